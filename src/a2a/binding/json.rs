@@ -1,0 +1,181 @@
+//! What the JSON bindings share: reading a result or an error, in any version.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::Value;
+
+use crate::a2a::{
+    ErrorKind, Event, Fault,
+    operation::{Source, Target},
+};
+
+pub struct JsonSource<'a>(pub &'a str);
+
+impl Source for JsonSource<'_> {
+    type Error = serde_json::Error;
+
+    #[inline]
+    fn read<T: DeserializeOwned>(self) -> serde_json::Result<T> {
+        serde_json::from_str(self.0)
+    }
+}
+
+pub struct JsonTarget<'a>(pub &'a mut Vec<u8>);
+
+impl Target for JsonTarget<'_> {
+    #[inline]
+    fn write<T: Serialize>(self, message: &T) {
+        write(self.0, message);
+    }
+}
+
+#[inline]
+pub fn write(out: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(out, value).expect("the model has only string keys, and memory takes any write");
+}
+
+/// Checking the whole body once is faster than serde's check of each string.
+#[inline]
+pub fn text(body: &[u8]) -> Result<&str, std::str::Utf8Error> {
+    std::str::from_utf8(body).map(|text| text.trim_start_matches('\u{feff}'))
+}
+
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Member {
+    Result,
+    Error,
+    Task,
+    #[serde(alias = "msg")]
+    Message,
+    #[serde(alias = "status_update")]
+    StatusUpdate,
+    #[serde(alias = "artifact_update")]
+    ArtifactUpdate,
+    Kind,
+    Status,
+    #[serde(other)]
+    Other,
+}
+
+/// What one pass over a reply found, inside a JSON-RPC envelope or not.
+#[derive(Default)]
+struct Found {
+    event: Option<Event>,
+    error: Option<Box<Value>>,
+    enveloped: bool,
+    /// The `kind` of a bare object, as 0.3 sends them.
+    bare: Option<String>,
+}
+
+/// Fills a `Found` in place: an event is too large to hand up through serde's layers by value.
+struct Finder<'a>(&'a mut Found);
+
+impl<'de> serde::de::DeserializeSeed<'de> for Finder<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Finder<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a task, a message or an update")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let found = self.0;
+        while let Some(member) = members.next_key()? {
+            match member {
+                Member::Result => {
+                    found.enveloped = true;
+                    members.next_value_seed(Finder(found))?;
+                }
+                Member::Error => found.error = members.next_value()?,
+                Member::Task => keep(&mut found.event, members.next_value()?, Event::Task),
+                Member::Message => keep(&mut found.event, members.next_value()?, Event::Message),
+                Member::StatusUpdate => keep(&mut found.event, members.next_value()?, Event::StatusUpdate),
+                Member::ArtifactUpdate => keep(&mut found.event, members.next_value()?, Event::ArtifactUpdate),
+                Member::Kind => found.bare = Some(members.next_value()?),
+                Member::Status => {
+                    members.next_value::<IgnoredAny>()?;
+                    found.bare.get_or_insert_default();
+                }
+                Member::Other => _ = members.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn keep<T>(slot: &mut Option<Event>, member: Option<T>, wrap: fn(T) -> Event) {
+    if let Some(member) = member {
+        *slot = Some(wrap(member));
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope<T> {
+    result: T,
+}
+
+/// Reads an event or a send's result: wrapped or bare, in an envelope or not.
+pub fn read_event(body: &[u8]) -> Result<Event, Fault> {
+    fn bare<T: DeserializeOwned>(json: &str, enveloped: bool) -> serde_json::Result<T> {
+        if enveloped {
+            serde_json::from_str(json).map(|envelope: Envelope<T>| envelope.result)
+        } else {
+            serde_json::from_str(json)
+        }
+    }
+    let json = text(body).map_err(|error| malformed(error, body))?;
+    let mut found = Found::default();
+    let mut parser = serde_json::Deserializer::from_str(json);
+    parser.deserialize_map(Finder(&mut found)).and_then(|()| parser.end()).map_err(|error| malformed(error, body))?;
+    let event = match (found.error, found.event, found.bare.as_deref()) {
+        (Some(error), ..) => return Err(fault(&error)),
+        (_, Some(event), _) => return Ok(event),
+        (.., Some("task" | "")) => bare(json, found.enveloped).map(Event::Task),
+        (.., Some("message")) => bare(json, found.enveloped).map(Event::Message),
+        (.., Some("status-update")) => bare(json, found.enveloped).map(Event::StatusUpdate),
+        (.., Some("artifact-update")) => bare(json, found.enveloped).map(Event::ArtifactUpdate),
+        _ => return Err(malformed("it holds no task, message or update", body)),
+    };
+    event.map_err(|error| malformed(error, body))
+}
+
+pub fn excerpt(body: &[u8]) -> String {
+    String::from_utf8_lossy(&body[..body.len().min(4096)]).into_owned()
+}
+
+pub fn malformed(why: impl fmt::Display, body: &[u8]) -> Fault {
+    Fault::malformed(format_args!("{why}: {}", excerpt(body)))
+}
+
+/// Reads the `error` of either JSON binding. A `reason` or a JSON-RPC code says more than an HTTP status.
+pub fn fault(error: &Value) -> Fault {
+    let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
+    let mut details = error["details"].as_array().into_iter().flatten();
+    let by_reason = details.find_map(|detail| ErrorKind::of_reason(detail["reason"].as_str()?));
+    let code = error["code"].as_f64().map(|code| code as i64);
+    let status =
+        code.filter(|code| (400..600).contains(code)).and_then(|code| hyper::StatusCode::from_u16(code as u16).ok());
+    match (by_reason, status, code) {
+        (Some(kind), ..) => Fault::of_kind(kind, message),
+        (_, Some(status), _) => Fault::of_status(status, message),
+        (.., Some(code)) => Fault::of_code(code, message),
+        _ => Fault::new("error with no code", message),
+    }
+}

@@ -1,0 +1,79 @@
+//! The command line. Each command parses its flags, calls the library and prints.
+
+mod check;
+mod flags;
+mod init;
+mod load;
+mod output;
+mod progress;
+mod run;
+mod serve;
+mod sim;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use console::style;
+
+use crate::{scenario::Problems, text::printable};
+
+#[derive(Parser)]
+#[command(
+    version,
+    about,
+    after_help = "Start with `hopmeter init`, then `hopmeter sim hopmeter.toml`.",
+    max_term_width = 110
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a scenario in virtual time
+    Sim(sim::Args),
+    /// Start a scenario's mock agents and send its load over real sockets
+    Run(run::Args),
+    /// Serve a scenario's mock agents for other programs to call
+    Serve(serve::Args),
+    /// Load-test one real agent, with no scenario file
+    Load(Box<load::Args>),
+    /// Validate a scenario, or read an agent's card
+    Check(Box<check::Args>),
+    /// Write a commented scenario to start from
+    Init(init::Args),
+}
+
+/// How a command ended. Scripts rely on these numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Ran = 0,
+    CouldNotRun = 1,
+    BadInput = 2,
+    ThresholdFailed = 99,
+    Interrupted = 130,
+}
+
+pub fn main() -> ExitCode {
+    let ended = match Cli::parse().command {
+        Command::Sim(args) => sim::run(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Serve(args) => serve::run(&args),
+        Command::Load(args) => load::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Init(args) => init::run(&args),
+    };
+    ExitCode::from(ended.unwrap_or_else(|error| complain(&error)) as u8)
+}
+
+fn complain(error: &anyhow::Error) -> Exit {
+    let label = style("error:").for_stderr().red().bold();
+    let Some(Problems(problems)) = error.downcast_ref() else {
+        output::note(format_args!("{label} {}", printable(&format!("{error:#}"))));
+        return if error.is::<crate::scenario::Flaw>() { Exit::BadInput } else { Exit::CouldNotRun };
+    };
+    problems.iter().for_each(|problem| output::note(format_args!("{label} {problem}")));
+    Exit::BadInput
+}

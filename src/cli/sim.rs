@@ -1,0 +1,30 @@
+//! `hopmeter sim`
+
+use super::{
+    Exit,
+    flags::{self, Scenario, Threads},
+    output::Output,
+    progress::Watcher,
+};
+use crate::sim::Simulation;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scenario: Scenario,
+    // One simulation is one thread's work. The flag is taken so that a script can pass the same ones to `run`.
+    #[command(flatten)]
+    _threads: Threads,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
+    let source = args.scenario.source()?;
+    let plan = flags::with_load(&source)?;
+    args.output.prepare()?;
+    let mut watcher = Watcher::new(true)?;
+    let result = Simulation::new(&plan).run(|progress| watcher.look(progress));
+    drop(watcher);
+    args.output.deliver(&result, source.name())
+}

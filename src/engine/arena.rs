@@ -1,0 +1,100 @@
+//! Slabs whose ids can outlive what they name.
+
+use std::{
+    num::NonZeroU32,
+    ops::{Index, IndexMut},
+};
+
+use slab::Slab;
+
+/// A link to nothing.
+pub const NONE: u32 = u32::MAX;
+
+/// An index with the serial number of its occupant, so that a late message can't reach a successor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Id {
+    index: u32,
+    serial: NonZeroU32,
+}
+
+impl Id {
+    #[inline]
+    pub(super) fn index(self) -> u32 {
+        self.index
+    }
+}
+
+/// Within the engine, links that are known to be live are bare indexes.
+pub struct Arena<T> {
+    slab: Slab<(NonZeroU32, T)>,
+    serial: NonZeroU32,
+}
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self { slab: Slab::new(), serial: NonZeroU32::MIN }
+    }
+}
+
+impl<T> Arena<T> {
+    #[inline]
+    pub fn insert(&mut self, value: T) -> Id {
+        self.serial = self.serial.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        Id { index: self.slab.insert((self.serial, value)) as u32, serial: self.serial }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, index: u32) -> T {
+        self.slab.remove(index as usize).1
+    }
+
+    #[inline]
+    pub fn id(&self, index: u32) -> Id {
+        Id { index, serial: self.slab[index as usize].0 }
+    }
+
+    #[inline]
+    pub fn get(&self, id: Id) -> Option<&T> {
+        self.slab.get(id.index as usize).filter(|(serial, _)| *serial == id.serial).map(|(_, value)| value)
+    }
+
+    /// Whatever is at an index now.
+    #[inline]
+    pub fn find(&self, index: u32) -> Option<&T> {
+        self.slab.get(index as usize).map(|(_, value)| value)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.slab.iter().map(|(_, (_, value))| value)
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slab.iter_mut().map(|(_, (_, value))| value)
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.slab.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.slab.is_empty()
+    }
+}
+
+impl<T> Index<u32> for Arena<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, index: u32) -> &T {
+        &self.slab[index as usize].1
+    }
+}
+
+impl<T> IndexMut<u32> for Arena<T> {
+    #[inline]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        &mut self.slab[index as usize].1
+    }
+}

@@ -1,0 +1,214 @@
+//! Reads the state of a run: its progress while it goes, and its result.
+
+use super::{
+    Engine, Sink,
+    arena::NONE,
+    task::{Phase, Turn},
+};
+use crate::{
+    metrics::{AgentLabel, Heading, Mode, Outcomes, RunResult, Stop, StopCause},
+    text::{count, counted, duration},
+    units::{Nanos, usd},
+};
+
+/// A run so far.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub now: Nanos,
+    /// How much of the load has been sent, from 0 to 1.
+    pub share: f64,
+    pub ended: Outcomes,
+    pub in_flight: u64,
+    /// Of completed requests, once there are any.
+    pub p50_p99_ms: Option<(f64, f64)>,
+    pub usd: f64,
+}
+
+impl<S: Sink> Engine<S> {
+    pub fn progress(&self, now: Nanos) -> Progress {
+        let by_time =
+            self.plan.load.as_ref().and_then(|load| load.duration).map_or(0.0, |duration| now as f64 / duration as f64);
+        let by_count =
+            self.load.total.map_or(0.0, |total| (self.load.issued - self.load.in_flight) as f64 / total as f64);
+        let quantiles = self.ledger.latency().quantiles_ms(&[0.5, 0.99]);
+        Progress {
+            now,
+            share: by_time.max(by_count).min(1.0),
+            ended: self.ledger.requests,
+            in_flight: self.load.in_flight,
+            p50_p99_ms: quantiles.first().copied().zip(quantiles.get(1).copied()),
+            usd: usd(self.load.spend.picos),
+        }
+    }
+
+    /// Stops the load if a threshold has failed on enough requests to be believed.
+    pub fn stop_if_failing(&mut self, now: Nanos) {
+        const ENOUGH: u64 = 100;
+        if !self.plan.stop_early || self.load.ended.is_some() || self.ledger.requests.total() < ENOUGH {
+            return;
+        }
+        let mut so_far = self.summarize(now, false);
+        // Open requests may yet complete, and what they have spent is not yet waste.
+        let (outcomes, ended) = (&mut so_far.requests.outcomes, self.ledger.requests.total());
+        so_far.success_rate = Some(outcomes.completed as f64 / ended as f64);
+        outcomes.unfinished = 0;
+        so_far.judge(&self.plan.thresholds);
+        // Only a limit that more time is unlikely to mend: a lower one on a count is met by going on.
+        let decisive = |threshold: &crate::metrics::Threshold| {
+            let key = threshold.key();
+            let distorted_by_open_requests =
+                ["per_completed", "wasted", "unfinished", "backlog"].iter().any(|part| key.contains(part));
+            key.ends_with("_rate") || threshold.is_upper_limit() && !distorted_by_open_requests
+        };
+        let mut judged = self.plan.thresholds.iter().zip(&so_far.thresholds);
+        if let Some((_, failed)) = judged.find(|(threshold, verdict)| {
+            decisive(threshold) && !verdict.passed && verdict.value.is_some() && !verdict.partial
+        }) {
+            self.stop_load(Stop::new(StopCause::Threshold, format!("The threshold `{}` failed.", failed.threshold)));
+        }
+    }
+
+    /// The result as of `now`, with whatever is still open counted as unfinished. Thresholds aren't judged.
+    pub fn result(&self, now: Nanos) -> RunResult {
+        let mut result = self.summarize(now, true);
+        result.stopped.clone_from(&self.stop);
+        result.scenario = self.plan.source.clone();
+        if !self.halted {
+            result.notes.extend(self.note_unfinished());
+        }
+        if result.attempts.turn_limits > 0 {
+            let attempts = counted(result.attempts.turn_limits, "attempt");
+            result.notes.push(format!(
+                "{attempts} hit the turn limit (`max_turns`) while the agent was still asking questions."
+            ));
+        }
+        let too_deep = self.ledger.depths.get(usize::from(self.plan.max_hops) + 1).map_or(0, |depth| depth.tasks);
+        if too_deep > 0 {
+            result.notes.push(format!(
+                "{} went deeper than `max_hops` ({}) and were rejected.",
+                counted(too_deep, "task"),
+                self.plan.max_hops
+            ));
+        }
+        result
+    }
+
+    fn summarize(&self, now: Nanos, with_histograms: bool) -> RunResult {
+        let is_real = |agent: &crate::scenario::Agent| S::MODE == Mode::Live && agent.remote.is_some();
+        let cut_short = self.halted || self.is_waiting() || !with_histograms;
+        let end = if cut_short { now.max(self.now) } else { self.progressed };
+        let mut ledger = self.ledger.clone();
+        let has_duration =
+            self.load.is_started() && self.plan.load.as_ref().is_some_and(|load| load.duration.is_some());
+        let slots_until = match self.load.ended {
+            Some(ended) if ended.by_time => {
+                (ledger.window.start, ledger.window.end) = (self.load.clip(0), ended.at);
+                ended.at
+            }
+            None if has_duration => {
+                (ledger.window.start, ledger.window.end) = (self.load.clip(0), self.load.clip(end));
+                end
+            }
+            _ => {
+                ledger.window.start = self.load.first_measured.map_or(end, |(_, due)| due);
+                ledger.window.end = if self.load.in_flight > 0 && cut_short { end } else { self.load.last_end };
+                ledger.window.completions = ledger.requests.completed;
+                end
+            }
+        };
+        if self.load.ended.is_none() {
+            ledger.backlog = self.load.in_flight;
+        }
+        // Slots that are still held count up to the end. Orphans can hold them past the window, so the
+        // share is taken over the whole time in which they were counted.
+        let slot_time =
+            self.load.clip(slots_until).saturating_sub(ledger.window.start.min(self.load.clip(slots_until)));
+        let scale = ledger.window.end.saturating_sub(ledger.window.start) as f64 / slot_time.max(1) as f64;
+        for (tally, pool) in ledger.agents.iter_mut().zip(&self.pools) {
+            tally.busy =
+                ((tally.busy + pool.busy as i128 * i128::from(self.load.clip(slots_until))) as f64 * scale) as i128;
+        }
+        let label = |agent: &crate::scenario::Agent| AgentLabel {
+            name: agent.name.clone(),
+            real: is_real(agent),
+            replicas: agent.replicas,
+            slots: agent.slots.filter(|_| !is_real(agent)).map(|slots| u64::from(slots) * u64::from(agent.replicas)),
+        };
+        let targets = self.plan.load.iter().filter(|_| self.load.is_started()).flat_map(|load| load.targets.items());
+        let tapped =
+            self.plan.agents.iter().zip(&ledger.agents).any(|(agent, tally)| is_real(agent) && tally.tasks > 0);
+        let heading = Heading {
+            mode: S::MODE,
+            seed: self.plan.seed,
+            elapsed: end.max(ledger.window.end),
+            agents: self.plan.agents.iter().map(label).collect(),
+            tools: self.plan.tools.clone(),
+            real_target: targets.into_iter().any(|&target| is_real(self.plan.agent(target)))
+                || !self.load.is_started() && tapped,
+            with_histograms,
+        };
+        ledger.summarize(&heading)
+    }
+
+    /// Says why tasks never ended.
+    fn note_unfinished(&self) -> Option<String> {
+        if self.tasks.is_empty() || !self.load.is_started() {
+            return None;
+        }
+        let open = counted(self.tasks.len() as u64, "task");
+        if self.is_waiting() {
+            let drain = self.drain_deadline()? - self.load.ended?.at;
+            return Some(format!(
+                "{open} had not ended {} after the last arrival (`drain`), so the figures leave out the slowest.",
+                duration(drain)
+            ));
+        }
+        let hung = self.tasks.values().filter(|task| matches!(task.phase, Phase::Hung)).count() as u64;
+        let paused = self.tasks.values().filter(|task| task.turn == Turn::Paused).count() as u64;
+        let queued = self.tasks.values().find(|task| task.waiter != NONE).map(|task| &self.plan.agent(task.agent).name);
+        Some(match queued {
+            Some(agent) if hung == 0 => format!(
+                "Deadlock: {open} never ended, because every slot of `{agent}` is held by a task that waits on a call which needs one. Set `hold_slot = false`, more `slots`, or a `timeout`."
+            ),
+            Some(agent) => format!(
+                "{open} never ended: {} hang and keep their slots, and others queue behind them at `{agent}`.",
+                count(hung)
+            ),
+            None => format!(
+                "{open} never ended: {} hang, and {} wait for an answer that nobody will send.",
+                count(hung),
+                count(paused)
+            ),
+        })
+    }
+
+    /// What the engine still holds beyond its open tasks and requests. Tests assert that there is none.
+    pub fn leaks(&self) -> Vec<String> {
+        let with_slot = self.tasks.values().filter(|task| task.has_slot).count();
+        let queued = self.tasks.values().filter(|task| task.waiter != NONE).count();
+        let mut books = vec![
+            ("slots", self.pools.iter().map(|pool| pool.busy).sum(), with_slot),
+            (
+                "replica loads",
+                self.pools.iter().flat_map(|pool| &pool.replicas).map(|replica| replica.load() as usize).sum(),
+                with_slot + queued,
+            ),
+            ("places in queues", self.waiters.len(), queued),
+        ];
+        if self.is_done() {
+            let held = [
+                ("calls", self.calls.len()),
+                ("attempts", self.attempts.len()),
+                ("loops", self.rounds.len()),
+                ("questions", self.questions.len()),
+            ];
+            books.extend(held.map(|(name, count)| (name, count, 0)));
+            books.push(("owed cancels", self.owed_cancels.len(), 0));
+        }
+        books
+            .into_iter()
+            .filter(|(_, held, owned)| held != owned)
+            .map(|(name, held, owned)| format!("{held} {name} for {owned}"))
+            .collect()
+    }
+}

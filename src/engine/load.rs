@@ -1,0 +1,336 @@
+//! The load: a caller that starts requests on schedule, or one after another for each user.
+
+use super::{
+    Engine, Lineage, Sink, Standing,
+    call::Owner,
+    schedule::Schedule,
+    timer::{Alarm, Kind},
+};
+use crate::{
+    metrics::{Mode, Outcome, Spend, Stop, StopCause},
+    random::Purpose,
+    scenario::{Load, Shape},
+    text::{counted, dollars},
+    units::{DAY, MINUTE, Nanos, Picos, usd},
+};
+
+pub struct LoadState {
+    pub lanes: Vec<Lane>,
+    pub end_alarm: Alarm,
+    /// The end of the warm-up and of the duration.
+    measured: (Nanos, Nanos),
+    /// The next conversation of a closed loop.
+    next_conversation: u64,
+    /// Requests started, how many there will be at most, and how many are open. Warm-up included.
+    pub issued: u64,
+    pub total: Option<u64>,
+    pub in_flight: u64,
+    pub ended: Option<ArrivalsEnd>,
+    /// The first measured request's number and due time, and the last one's end.
+    pub first_measured: Option<(u64, Nanos)>,
+    pub last_end: Nanos,
+    /// Warm-up included, for the budget.
+    pub spend: Spend,
+}
+
+#[derive(Clone, Copy)]
+pub struct ArrivalsEnd {
+    pub at: Nanos,
+    /// The duration ran out, rather than the requests.
+    pub by_time: bool,
+}
+
+/// One share of an open loop's schedule, so that each of a driver's threads can keep its own time.
+#[derive(Clone, Default)]
+pub struct Lane {
+    schedule: Schedule,
+    conversation: u64,
+    pub alarm: Alarm,
+}
+
+/// A request or, between two of them, the user or conversation that will make the next.
+pub struct Request<H> {
+    pub lineage: Lineage,
+    due: Nanos,
+    /// Time spent only on the load's own answers. It wraps while one is awaited.
+    pub waited: Nanos,
+    /// The conversation's previous task.
+    pub follows: Option<H>,
+    pub alarm: Alarm,
+    saw_chunk: bool,
+}
+
+impl Default for LoadState {
+    fn default() -> Self {
+        Self {
+            lanes: Vec::new(),
+            end_alarm: Alarm::default(),
+            measured: (0, Nanos::MAX),
+            next_conversation: 0,
+            issued: 0,
+            total: None,
+            in_flight: 0,
+            ended: None,
+            first_measured: None,
+            last_end: 0,
+            spend: Spend::default(),
+        }
+    }
+}
+
+impl LoadState {
+    /// The nearest time that is after the warm-up and within the duration.
+    #[inline]
+    pub fn clip(&self, time: Nanos) -> Nanos {
+        time.max(self.measured.0).min(self.measured.1)
+    }
+
+    pub fn is_warm(&self, time: Nanos) -> bool {
+        time >= self.measured.0
+    }
+
+    pub fn is_started(&self) -> bool {
+        !self.lanes.is_empty()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.ended.is_some() && self.in_flight == 0
+    }
+}
+
+impl<S: Sink> Engine<S> {
+    /// Readies the plan's load, in shares that [`Self::start_lane`] then starts. Without this the mocks only serve.
+    pub fn prepare_load(&mut self, lanes: usize) {
+        let Some(load) = &self.plan.load else { return };
+        self.load.lanes = vec![Lane::default(); lanes];
+        self.load.measured = (load.warmup, load.duration.unwrap_or(Nanos::MAX));
+        let traced = if let Shape::Trace(rows) = &load.shape { Some(rows.len() as u64 * load.turns) } else { None };
+        self.load.total = load.requests.into_iter().chain(traced).min();
+    }
+
+    pub fn start_lane(&mut self, now: Nanos, lane: usize) {
+        let plan = self.plan.clone();
+        let Some(load) = plan.load.as_ref().filter(|_| self.load.is_started() && self.load.ended.is_none()) else {
+            return;
+        };
+        self.enter(now);
+        if let (0, Some(duration)) = (lane, load.duration) {
+            self.clock.set(&mut self.load.end_alarm, &mut self.sink, Kind::ArrivalsEnd, 0, duration);
+        }
+        match load.shape {
+            Shape::Users(users) => {
+                for _ in (lane as u64..users).step_by(self.load.lanes.len()) {
+                    if let Some(number) = self.next_conversation(load) {
+                        self.open_conversation(load, number, self.now);
+                    }
+                }
+            }
+            _ => self.plan_arrival(load, lane as u32),
+        }
+    }
+
+    /// When to stop waiting for tasks; `None` while arrivals go on.
+    #[inline]
+    pub fn drain_deadline(&self) -> Option<Nanos> {
+        let default = if S::MODE == Mode::Sim { DAY } else { 10 * MINUTE };
+        Some(self.load.ended?.at.saturating_add(self.plan.load.as_ref()?.drain.unwrap_or(default)))
+    }
+
+    /// When the last request ended; `None` while more may.
+    pub fn requests_ended(&self) -> Option<Nanos> {
+        self.load.is_over().then_some(self.load.last_end)
+    }
+
+    #[inline]
+    fn plan_arrival(&mut self, load: &Load, index: u32) {
+        let lanes = self.load.lanes.len() as u64;
+        let lane = &mut self.load.lanes[index as usize];
+        while let Some((number, due)) = lane.schedule.next(load, self.root) {
+            if lanes == 1 || number % lanes == u64::from(index) {
+                lane.conversation = number;
+                return self.clock.set(&mut lane.alarm, &mut self.sink, Kind::Arrival, index, due);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn on_arrival_timer(&mut self, index: u32, due: Nanos) {
+        let plan = self.plan.clone();
+        let Some(load) = &plan.load else { return };
+        let lane = &mut self.load.lanes[index as usize];
+        self.clock.clear(&mut lane.alarm);
+        let number = lane.conversation * load.turns;
+        self.plan_arrival(load, index);
+        self.open_conversation(load, number, due);
+    }
+
+    /// The first request number of a closed loop's next conversation, if there is to be one.
+    fn next_conversation(&mut self, load: &Load) -> Option<u64> {
+        let number = self.load.next_conversation * load.turns;
+        self.load.next_conversation += 1;
+        self.load.total.is_none_or(|total| number < total).then_some(number)
+    }
+
+    #[inline]
+    fn open_conversation(&mut self, load: &Load, number: u64, due: Nanos) {
+        let lineage = Lineage { request: number, ..Lineage::default() };
+        let request = Request { lineage, due, waited: 0, follows: None, alarm: Alarm::default(), saw_chunk: false };
+        let index = self.requests.insert(request).index();
+        self.start_request(load, index, due);
+    }
+
+    #[inline]
+    fn start_request(&mut self, load: &Load, index: u32, due: Nanos) {
+        let request = &mut self.requests[index];
+        let number = request.lineage.request;
+        let conversation =
+            self.root.to(Purpose::Context).at(if load.turns == 1 { number } else { number / load.turns });
+        let key = self.root.to(Purpose::Request).at(number);
+        let standing = if self.load.is_warm(due) { Standing::Later } else { Standing::Warmup };
+        request.lineage = Lineage { key, context: conversation.0 as u32, standing, ..request.lineage };
+        (request.due, request.waited, request.saw_chunk) = (due, 0, false);
+        if standing.is_measured() {
+            self.ledger.offer(due);
+            let first = self.load.first_measured.get_or_insert((number, due));
+            *first = (first.0.min(number), first.1.min(due));
+        }
+        self.load.issued += 1;
+        self.load.in_flight += 1;
+        if self.load.total.is_some() {
+            // A counted load ends by itself, however little time it takes.
+            self.steps_this_instant = 0;
+        }
+        if load.max_in_flight.is_some_and(|limit| self.load.in_flight > limit) {
+            self.end_request(index, Outcome::Dropped, 0, None);
+        } else if self.may_step() {
+            self.start_call(
+                Owner::Request(index),
+                load.call,
+                *load.targets.pick(conversation.to(Purpose::Target)),
+                key,
+            );
+        }
+        if self.load.total == Some(self.load.issued) {
+            self.end_arrivals(self.now, false);
+        }
+    }
+
+    pub(super) fn see_chunks(&mut self, index: u32, count: u32) {
+        let request = &mut self.requests[index];
+        if request.lineage.standing.is_measured() {
+            self.ledger.chunks += u64::from(count);
+            if !std::mem::replace(&mut request.saw_chunk, true) {
+                self.ledger.first_chunk.record(self.now.saturating_sub(request.due));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn end_request(&mut self, index: u32, outcome: Outcome, spent: Picos, handle: Option<S::Handle>) {
+        let Request { lineage, due, waited, .. } = self.requests[index];
+        self.load.in_flight -= 1;
+        self.load.last_end = self.now;
+        if lineage.standing.is_measured() {
+            self.book_request(outcome, due, waited, spent);
+        }
+        // The window counts what ends in it, whenever that started. What ends on its edge is no backlog.
+        let (from, until) = self.load.measured;
+        if outcome == Outcome::Completed && (self.now > from || from == 0) && self.now <= until {
+            self.ledger.window.completions += 1;
+        }
+        if self.load.ended.is_some_and(|end| end.by_time && end.at == self.now) {
+            self.ledger.backlog = self.load.in_flight;
+        }
+        self.plan_next_request(index, outcome, handle);
+    }
+
+    #[inline]
+    pub(super) fn book_request(&mut self, outcome: Outcome, due: Nanos, waited: Nanos, spent: Picos) {
+        self.ledger.end_request(self.now, outcome, self.now.saturating_sub(due), waited);
+        if outcome == Outcome::Completed {
+            self.ledger.useful += u128::from(spent);
+        }
+    }
+
+    #[inline]
+    fn plan_next_request(&mut self, index: u32, outcome: Outcome, handle: Option<S::Handle>) {
+        let plan = self.plan.clone();
+        let Some(load) = &plan.load else { return };
+        let Lineage { request: number, key, .. } = self.requests[index].lineage;
+        let goes_on = load.turns > 1
+            && !(number + 1).is_multiple_of(load.turns)
+            && self.load.total.is_none_or(|total| number + 1 < total);
+        let next = match load.shape {
+            _ if self.load.ended.is_some() => None,
+            _ if goes_on => Some(number + 1),
+            Shape::Users(_) => self.next_conversation(load),
+            _ => None,
+        };
+        let due = self.now.saturating_add(load.think.time(key.to(Purpose::Think)));
+        let Some(next) = next.filter(|_| due < self.load.measured.1) else {
+            self.requests.remove(index);
+            return;
+        };
+        let request = &mut self.requests[index];
+        request.lineage.request = next;
+        request.follows = handle.or(request.follows.take()).filter(|_| goes_on);
+        // A dropped request ends as it starts, so its successor goes by way of a timer and not the stack.
+        if due == self.now && outcome != Outcome::Dropped {
+            self.start_request(load, index, due);
+        } else {
+            self.clock.set(&mut request.alarm, &mut self.sink, Kind::Think, index, due);
+        }
+    }
+
+    pub(super) fn on_think_timer(&mut self, index: u32, due: Nanos) {
+        let plan = self.plan.clone();
+        self.clock.clear(&mut self.requests[index].alarm);
+        plan.load.iter().for_each(|load| self.start_request(load, index, due));
+    }
+
+    /// Arrivals that were due before a duration's end are still sent, however late.
+    pub(super) fn end_arrivals(&mut self, at: Nanos, by_time: bool) {
+        self.clock.clear(&mut self.load.end_alarm);
+        if self.load.ended.is_none() {
+            self.load.ended = Some(ArrivalsEnd { at, by_time });
+            self.ledger.backlog = self.load.in_flight;
+        }
+    }
+
+    /// Sends no more requests, and lets those in flight end.
+    pub fn stop_load(&mut self, stop: Stop) {
+        self.stop.get_or_insert(stop);
+        let waiting = self
+            .load
+            .lanes
+            .iter_mut()
+            .map(|lane| &mut lane.alarm)
+            .chain(self.requests.values_mut().map(|request| &mut request.alarm));
+        waiting.for_each(|alarm| _ = self.clock.clear(alarm));
+        self.end_arrivals(self.now, false);
+    }
+
+    #[inline]
+    pub(super) fn spend_budget(&mut self, spend: Spend) {
+        self.load.spend += spend;
+        let Some(budget) = self
+            .plan
+            .load
+            .as_ref()
+            .map(|load| load.budget)
+            .filter(|_| self.load.is_started() && self.load.ended.is_none())
+        else {
+            return;
+        };
+        let Spend { picos, tokens_in, tokens_out, .. } = self.load.spend;
+        let spent = budget.picos.filter(|&limit| picos >= limit.into()).map(|limit| dollars(usd(limit.into())));
+        if let Some(limit) = spent.or_else(|| {
+            budget.tokens.filter(|&limit| tokens_in + tokens_out >= limit).map(|limit| counted(limit, "token"))
+        }) {
+            self.stop_load(Stop::new(
+                StopCause::Budget,
+                format!("The budget of {limit} was reached. Requests in flight were left to end."),
+            ));
+        }
+    }
+}

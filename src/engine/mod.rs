@@ -1,0 +1,259 @@
+//! What agents and the load do, with no clock, socket, thread or async.
+//!
+//! The engine holds both ends of every call: callers (`load`, `group`, `call`, `attempt`) and mock
+//! tasks (`task`, `steps`, `slots`). A driver is the wire between them. It hands the engine the time
+//! with each input, and the engine writes all it wants done to the driver's [`Sink`]:
+//!
+//! ```text
+//!  caller ── Sink::send(Order) ──▶ driver ── admit / resume / cancel ──▶ task
+//!  caller ◀── on_report(Report) ── driver ◀──── Sink::update(Update) ─── task
+//! ```
+
+mod arena;
+mod attempt;
+mod balance;
+mod books;
+mod call;
+mod finish;
+mod group;
+mod load;
+mod messages;
+mod network;
+mod remote;
+mod schedule;
+mod slots;
+mod steps;
+mod task;
+mod timer;
+
+use std::{collections::VecDeque, ops::Deref};
+
+use rustc_hash::FxHashMap;
+
+use self::{
+    arena::Arena,
+    timer::{Clock, Kind},
+};
+pub use self::{
+    arena::Id,
+    finish::Progress,
+    messages::*,
+    network::network_delay,
+    remote::{Clue, Sponsor},
+    timer::{Timer, TimerQueue},
+};
+use crate::{
+    limits,
+    metrics::{Ledger, Mode, Stop, StopCause},
+    random::Key,
+    scenario::{Plan, Question},
+    text::count,
+    units::Nanos,
+};
+
+/// A driver, as the engine sees it. Nothing here may call back into the engine.
+pub trait Sink {
+    /// A cheap handle on the plan.
+    type Plan: Deref<Target = Plan> + Clone;
+    /// How a caller names a task once it has heard of it.
+    type Handle: Clone;
+    /// How the driver knows a mock's task.
+    type Ticket;
+    const MODE: Mode;
+
+    fn set_timer(&mut self, timer: Timer);
+    fn send(&mut self, order: Order<Self::Handle>);
+    fn update(&mut self, now: Nanos, task: Reporter<'_, Self::Ticket>, update: Update<'_>);
+}
+
+pub struct Engine<S: Sink> {
+    pub sink: S,
+    plan: S::Plan,
+    now: Nanos,
+    root: Key,
+    clock: Clock,
+    ledger: Ledger,
+    load: load::LoadState,
+
+    requests: Arena<load::Request<S::Handle>>,
+    calls: Arena<call::CallState>,
+    attempts: Arena<attempt::Attempt<S::Handle>>,
+    transits: Arena<network::Transit<S::Handle>>,
+    /// Cancels that wait for a stream's first event to name the task.
+    owed_cancels: FxHashMap<Id, Envelope>,
+
+    tasks: Arena<task::Task<S::Ticket>>,
+    rounds: Arena<steps::Round>,
+    pools: Vec<slots::Pool>,
+    waiters: Arena<slots::Waiter>,
+    /// By task: the attempts whose questions it has to pass up. The first may already be open.
+    questions: FxHashMap<u32, VecDeque<(Id, Question)>>,
+    /// Tasks that can take their next step. A list, so that a long cascade uses no stack.
+    ready: VecDeque<Id>,
+    outside: remote::Outside,
+
+    /// When anything other than an idle poll last happened.
+    progressed: Nanos,
+    /// The longest poll interval plus round trip seen, beyond which polling can turn up nothing new.
+    poll_cycle: Nanos,
+    steps_this_instant: u64,
+    stop: Option<Stop>,
+    halted: bool,
+}
+
+impl<S: Sink> Engine<S> {
+    pub fn new(plan: S::Plan, sink: S) -> Self {
+        Self {
+            sink,
+            now: 0,
+            root: Key::seeded(plan.seed),
+            clock: Clock::default(),
+            ledger: Ledger::new(plan.agents.len(), plan.tools.len()),
+            load: load::LoadState::default(),
+            requests: Arena::default(),
+            calls: Arena::default(),
+            attempts: Arena::default(),
+            transits: Arena::default(),
+            owed_cancels: FxHashMap::default(),
+            tasks: Arena::default(),
+            rounds: Arena::default(),
+            pools: plan.agents.iter().map(slots::Pool::new).collect(),
+            waiters: Arena::default(),
+            questions: FxHashMap::default(),
+            ready: VecDeque::new(),
+            outside: remote::Outside::default(),
+            progressed: 0,
+            poll_cycle: 0,
+            steps_this_instant: 0,
+            stop: None,
+            halted: false,
+            plan,
+        }
+    }
+
+    /// Whether a timer is still wanted. The engine never takes one back; it only disowns it.
+    #[inline]
+    pub fn is_current(&self, timer: Timer) -> bool {
+        let index = timer.index();
+        let alarm = match timer.kind() {
+            Kind::Step => self.tasks.find(index).map(|task| task.alarm),
+            Kind::Attempt => self.attempts.find(index).map(|attempt| attempt.alarm),
+            Kind::Poll => self.attempts.find(index).map(|attempt| attempt.poll_alarm),
+            Kind::Call => self.calls.find(index).map(|call| call.alarm),
+            Kind::Transit => return true,
+            Kind::Arrival => Some(self.load.lanes[index as usize].alarm),
+            Kind::Think => self.requests.find(index).map(|request| request.alarm),
+            Kind::ArrivalsEnd => Some(self.load.end_alarm),
+        };
+        alarm.is_some_and(|alarm| alarm.rings_for(timer))
+    }
+
+    /// Acts on a timer whose time has come, and says whether it was still wanted.
+    #[inline]
+    pub fn on_timer(&mut self, now: Nanos, timer: Timer) -> bool {
+        if !self.is_current(timer) {
+            return false;
+        }
+        self.enter(now);
+        let index = timer.index();
+        match timer.kind() {
+            Kind::Step => self.on_step_timer(index, timer.at()),
+            Kind::Attempt => self.on_attempt_timer(index),
+            Kind::Poll => self.on_poll_timer(index),
+            Kind::Call => self.on_call_timer(index),
+            Kind::Transit => self.on_transit_timer(index),
+            Kind::Arrival => self.on_arrival_timer(index, timer.at()),
+            Kind::Think => self.on_think_timer(index, timer.at()),
+            Kind::ArrivalsEnd => self.end_arrivals(timer.at(), true),
+        }
+        self.settle();
+        true
+    }
+
+    #[inline]
+    fn enter(&mut self, now: Nanos) {
+        if now > self.now {
+            self.now = now;
+            self.steps_this_instant = 0;
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self) {
+        while let Some(task) = self.ready.pop_front() {
+            if self.tasks.get(task).is_some() {
+                self.advance(task.index());
+            }
+        }
+    }
+
+    /// Ends the run where it stands. The first reason given is the one that is reported.
+    pub fn halt(&mut self, stop: Stop) {
+        self.stop.get_or_insert(stop);
+        self.halted = true;
+    }
+
+    #[inline]
+    pub fn is_halted(&self) -> bool {
+        self.halted
+    }
+
+    /// Whether any timer is set. Without one, only a message can make something happen.
+    pub fn is_waiting(&self) -> bool {
+        self.clock.is_running() || !self.transits.is_empty()
+    }
+
+    /// Whether the load is over and every request and mock task has ended.
+    pub fn is_done(&self) -> bool {
+        self.load.is_over() && self.tasks.is_empty() && self.transits.is_empty()
+    }
+
+    /// Counts a step, and halts a scenario that loops while no time passes.
+    #[inline]
+    fn may_step(&mut self) -> bool {
+        self.steps_this_instant += 1;
+        if self.steps_this_instant > limits::STEPS_AT_ONE_INSTANT {
+            self.halt_endless();
+        }
+        !self.halted
+    }
+
+    #[cold]
+    fn halt_endless(&mut self) {
+        let message = format!(
+            "{} steps ran while no time passed. A closed loop, a cycle or a `repeat` takes no time: give it `work` or `think`, or end the load by `requests`.",
+            count(limits::STEPS_AT_ONE_INSTANT)
+        );
+        self.halt(Stop::new(StopCause::Limit, message));
+    }
+
+    /// Halts a scenario that has more in flight than memory should hold.
+    #[inline]
+    fn check_size(&mut self) {
+        let limit = if S::MODE == Mode::Sim { limits::SIM_IN_FLIGHT } else { limits::LIVE_IN_FLIGHT };
+        if self.tasks.len().max(self.calls.len()).max(self.transits.len()) > limit && !self.halted {
+            self.halt_oversized(limit);
+        }
+    }
+
+    #[cold]
+    fn halt_oversized(&mut self, limit: usize) {
+        let longest = self.pools.iter().zip(&self.plan.agents).max_by_key(|(pool, _)| pool.waiting);
+        let cause = match longest {
+            Some((pool, agent)) if pool.waiting > limit / 10 => {
+                format!(
+                    "`{}` is overloaded and its queue keeps growing: give it more `slots` or a `queue` limit, or lower the rate",
+                    agent.name
+                )
+            }
+            _ if self.calls.len() > 100 * self.requests.len() => {
+                "calls multiply down the chain: lower `fanout`, `layers` or `max_hops`".to_owned()
+            }
+            _ => "tasks arrive faster than they end: lower the rate, or set a `timeout` with `cancel`".to_owned(),
+        };
+        self.halt(Stop::new(
+            StopCause::Limit,
+            format!("More than {} tasks were in flight; {cause}.", count(limit as u64)),
+        ));
+    }
+}

@@ -1,0 +1,334 @@
+//! The world outside the engine: real agents' tasks, and calls that come in from real agents.
+//!
+//! A real agent passes no cost up with its result. What is spent behind one is joined to it by the
+//! trace context that it forwards, and counts as useful only if its own result is.
+
+use rustc_hash::FxHashMap;
+
+use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena};
+use crate::{
+    metrics::{Outcome, Spend, Stop, StopCause},
+    random::{Key, Purpose},
+    scenario::{AgentId, Via},
+    units::{Nanos, Picos},
+};
+
+/// Completed tasks with no usage, before any with some, that prove a budget can't be measured.
+const SILENT_TASKS: u32 = 3;
+
+#[derive(Default)]
+pub struct Outside {
+    tasks: Arena<RealTask>,
+    /// Each request's open real tasks, oldest first.
+    by_request: FxHashMap<u64, Vec<Id>>,
+    /// By mock task.
+    sponsors: FxHashMap<Id, Sponsor>,
+    arrivals: u64,
+    /// By agent: completed tasks that reported no usage, until one does.
+    silent: FxHashMap<AgentId, Option<u32>>,
+}
+
+struct RealTask {
+    agent: AgentId,
+    lineage: Lineage,
+    sponsor: Sponsor,
+    arrived: Nanos,
+    spent: Picos,
+    reported: bool,
+    /// Its spending is known in full, for now.
+    settled: bool,
+    children: u64,
+}
+
+/// What a call from outside says of where it comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Clue {
+    None,
+    /// The lineage of the real task that is calling.
+    Caller(Lineage),
+    /// Only a `traceparent`: the request, and a span that is the calling task's if it was passed on as it came.
+    Trace {
+        request: u64,
+        span: Key,
+    },
+    /// The lineage that another hopmeter process meant for the new task.
+    Foreign(Lineage),
+}
+
+/// Who gets the result of a task that came from outside.
+#[derive(Clone, Copy, Debug)]
+pub enum Sponsor {
+    Nobody,
+    RealTask(Id),
+    /// When only serving, each such task is a request of its own.
+    Request,
+}
+
+impl<S: Sink> Engine<S> {
+    /// Places a call from outside in the run. `context` is a hash of its context id, if it has one.
+    pub fn trace_outsider(
+        &mut self,
+        now: Nanos,
+        agent: AgentId,
+        clue: Clue,
+        context: Option<u32>,
+    ) -> (Lineage, Sponsor) {
+        self.enter(now);
+        let number = self.outside.arrivals;
+        self.outside.arrivals += 1;
+        let key = self.root.to(Purpose::Outsider).at(number);
+        let fresh = Lineage {
+            key,
+            request: number,
+            context: context.unwrap_or(key.0 as u32),
+            depth: 1,
+            standing: Standing::First,
+            via: Via::Blocking,
+        };
+        if !self.load.is_started() {
+            self.ledger.offer(self.now);
+            self.load.first_measured.get_or_insert((0, self.now));
+            self.load.in_flight += 1;
+            let lineage = if let Clue::Foreign(sent) = clue {
+                Lineage { key: sent.key, request: sent.request, ..fresh }
+            } else {
+                fresh
+            };
+            return (lineage, Sponsor::Request);
+        }
+        let (lineage, sponsor) = match clue {
+            Clue::Caller(caller) => self.join_request(agent, caller.request, caller.key, Some(caller), fresh),
+            Clue::Trace { request, span } => self.join_request(agent, request, span, None, fresh),
+            _ if self.load.is_warm(self.now) => {
+                (Lineage { standing: Standing::Unattributed, ..fresh }, Sponsor::Nobody)
+            }
+            _ => (Lineage { standing: Standing::Warmup, ..fresh }, Sponsor::Nobody),
+        };
+        self.ledger.behind_real += u64::from(lineage.standing.is_measured());
+        (lineage, sponsor)
+    }
+
+    fn join_request(
+        &mut self,
+        agent: AgentId,
+        request: u64,
+        span: Key,
+        caller: Option<Lineage>,
+        fresh: Lineage,
+    ) -> (Lineage, Sponsor) {
+        let tasks = &mut self.outside.tasks;
+        let open = self.outside.by_request.get(&request).map_or(&[][..], Vec::as_slice);
+        // With only a trace id to go by, the caller is taken to be the request's newest task at another real agent.
+        let newest = || open.iter().rev().find(|id| caller.is_none() && tasks[id.index()].agent != agent);
+        let parent = open.iter().find(|id| tasks[id.index()].lineage.key == span).or_else(newest).copied();
+        let below = |above: Lineage, key: Key| Lineage {
+            key,
+            depth: above.depth.saturating_add(1).min(u16::MAX - 1),
+            standing: above.standing.below(),
+            via: Via::Blocking,
+            ..above
+        };
+        match (parent, caller) {
+            (Some(id), _) => {
+                let parent = &mut tasks[id.index()];
+                parent.children += 1;
+                (
+                    below(parent.lineage, parent.lineage.key.to(Purpose::Outsider).at(parent.children)),
+                    Sponsor::RealTask(id),
+                )
+            }
+            (None, Some(caller)) => (below(caller, fresh.key), Sponsor::Nobody),
+            (None, None) => {
+                let measured = self.load.first_measured.is_some_and(|(first, _)| request >= first);
+                (
+                    Lineage {
+                        request,
+                        standing: if measured { Standing::Unplaced } else { Standing::Warmup },
+                        ..fresh
+                    },
+                    Sponsor::Nobody,
+                )
+            }
+        }
+    }
+
+    /// Starts a mock's task for a caller that [`Self::trace_outsider`] placed.
+    pub fn admit_outsider(&mut self, arrival: Arrival, sponsor: Sponsor, ticket: S::Ticket) -> Id {
+        let id = self.create_task(arrival, ticket);
+        if !matches!(sponsor, Sponsor::Nobody) {
+            self.outside.sponsors.insert(id, sponsor);
+        }
+        self.start_task(id.index(), arrival);
+        self.settle();
+        id
+    }
+
+    #[inline]
+    pub(super) fn repay_sponsor(&mut self, task: Id, outcome: Outcome, spent: Picos, arrived: Nanos) {
+        if !self.outside.sponsors.is_empty()
+            && let Some(sponsor) = self.outside.sponsors.remove(&task)
+        {
+            self.repay(sponsor, outcome, spent, arrived);
+        }
+    }
+
+    /// An outside caller hung up, so the task's result will reach no request. Returns whether that leaves
+    /// a measured task running.
+    pub fn disown(&mut self, task: Id, is_real: bool) -> bool {
+        let (lineage, sponsor) = if is_real && self.outside.tasks.get(task).is_some() {
+            let task = &mut self.outside.tasks[task.index()];
+            (Some(task.lineage), Some(&mut task.sponsor))
+        } else {
+            (
+                self.tasks.get(task).filter(|_| !is_real).map(|task| task.lineage),
+                self.outside.sponsors.get_mut(&task).filter(|_| !is_real),
+            )
+        };
+        if let Some(sponsor @ Sponsor::RealTask(_)) = sponsor {
+            *sponsor = Sponsor::Nobody;
+        }
+        lineage.is_some_and(|lineage| lineage.standing.is_measured())
+    }
+
+    fn repay(&mut self, sponsor: Sponsor, outcome: Outcome, spent: Picos, arrived: Nanos) {
+        match sponsor {
+            Sponsor::RealTask(parent) if outcome == Outcome::Completed && self.outside.tasks.get(parent).is_some() => {
+                let parent = &mut self.outside.tasks[parent.index()];
+                parent.spent = parent.spent.saturating_add(spent);
+            }
+            Sponsor::Request => {
+                self.book_request(outcome, arrived, 0, spent);
+                self.ledger.window.completions += u64::from(outcome == Outcome::Completed);
+                self.load.in_flight -= 1;
+                self.load.last_end = self.now;
+            }
+            _ => {}
+        }
+    }
+
+    /// A message has gone out to a real agent. `joinable` says that real agents can call back in.
+    pub fn begin_real(&mut self, now: Nanos, agent: AgentId, lineage: Lineage, sponsor: Sponsor, joinable: bool) -> Id {
+        self.enter(now);
+        self.book_arrival(agent, &lineage);
+        let task = RealTask {
+            agent,
+            lineage,
+            sponsor,
+            arrived: self.now,
+            spent: 0,
+            reported: false,
+            settled: true,
+            children: 0,
+        };
+        let id = self.outside.tasks.insert(task);
+        if joinable && lineage.standing != Standing::Unattributed {
+            self.outside.by_request.entry(lineage.request).or_default().push(id);
+        }
+        let price = self.plan.agent(agent).price;
+        self.charge_real(
+            id.index(),
+            Spend {
+                picos: price.map_or(0, |price| price.task.into()),
+                unpriced: price.is_none().into(),
+                ..Spend::default()
+            },
+        );
+        self.set_real_turn(id, true);
+        id
+    }
+
+    /// Tokens that a real task has newly reported.
+    pub fn spend_real(&mut self, now: Nanos, id: Id, tokens_in: u64, tokens_out: u64) {
+        let Some(&RealTask { agent, lineage, reported, .. }) = self.outside.tasks.get(id) else { return };
+        self.enter(now);
+        self.outside.tasks[id.index()].reported = true;
+        self.outside.silent.insert(agent, None);
+        self.ledger.agents[agent as usize].reporting += u64::from(!reported && lineage.standing.is_measured());
+        let picos = self.plan.agent(agent).price.unwrap_or_default().of_tokens(tokens_in, tokens_out);
+        self.charge_real(id.index(), Spend { picos: picos.into(), tokens_in, tokens_out, ..Spend::default() });
+    }
+
+    /// A real task's spending is known only between its turns, and only if it has reported some.
+    pub fn set_real_turn(&mut self, id: Id, running: bool) {
+        let Some(task) = self.outside.tasks.get(id).filter(|task| task.settled != (task.reported && !running)) else {
+            return;
+        };
+        let change = if task.settled { 1 } else { 0_u64.wrapping_sub(1) };
+        let by_tokens = self.plan.agent(task.agent).price.is_some_and(|price| price.counts_tokens());
+        self.outside.tasks[id.index()].settled ^= true;
+        self.charge_real(
+            id.index(),
+            Spend { uncounted: change, unpriced: if by_tokens { change } else { 0 }, ..Spend::default() },
+        );
+    }
+
+    /// Returns what was spent on the task's result. `Unfinished` means that its end will never be seen.
+    pub fn end_real(&mut self, now: Nanos, id: Id, outcome: Outcome) -> Picos {
+        if self.outside.tasks.get(id).is_none() {
+            return 0;
+        }
+        self.enter(now);
+        if !matches!(outcome, Outcome::Unfinished | Outcome::Errored) {
+            self.set_real_turn(id, false);
+        }
+        let task = self.outside.tasks.remove(id.index());
+        if let Some(open) = self.outside.by_request.get_mut(&task.lineage.request) {
+            open.retain(|other| *other != id);
+            if open.is_empty() {
+                self.outside.by_request.remove(&task.lineage.request);
+            }
+        }
+        self.book_end(task.agent, &task.lineage, outcome, task.arrived);
+        self.repay(task.sponsor, outcome, task.spent, task.arrived);
+        if outcome == Outcome::Completed && !task.reported {
+            self.doubt_budget(task.agent);
+        }
+        task.spent
+    }
+
+    /// Closes the books on real tasks that nobody watches any more.
+    pub fn forget_real(&mut self, now: Nanos, tasks: impl Iterator<Item = Id>) {
+        let progressed = self.progressed;
+        tasks.for_each(|id| _ = self.end_real(now, id, Outcome::Unfinished));
+        self.progressed = progressed;
+    }
+
+    pub fn open_real_tasks(&self) -> usize {
+        self.outside.tasks.len()
+    }
+
+    /// Whether a call from outside should be turned away, before the limit on tasks halts everything.
+    pub fn is_crowded(&self) -> bool {
+        self.tasks.len() + self.outside.tasks.len() >= crate::limits::LIVE_IN_FLIGHT * 9 / 10
+    }
+
+    /// A webhook or a resubscription, which only the driver sees.
+    pub fn count_request(&mut self, lineage: &Lineage) {
+        self.ledger.channels[lineage.via as usize].requests += u64::from(lineage.standing.is_measured());
+    }
+
+    fn charge_real(&mut self, index: u32, spend: Spend) {
+        let task = &mut self.outside.tasks[index];
+        task.spent = task.spent.saturating_add(spend.picos as Picos);
+        let (agent, lineage) = (task.agent, task.lineage);
+        self.book_spend(agent, &lineage, spend);
+    }
+
+    /// A budget that depends on usage which never comes would never trip, so it stops the run.
+    fn doubt_budget(&mut self, agent: AgentId) {
+        let Some(budget) = self.plan.load.as_ref().map(|load| load.budget) else { return };
+        let by_tokens = self.plan.agent(agent).price.is_some_and(|price| price.counts_tokens());
+        if self.load.ended.is_some() || !(budget.tokens.is_some() || budget.picos.is_some() && by_tokens) {
+            return;
+        }
+        let Some(silent) = self.outside.silent.entry(agent).or_insert(Some(0)) else { return };
+        *silent += 1;
+        if *silent >= SILENT_TASKS {
+            let name = &self.plan.agent(agent).name;
+            let message = format!(
+                "The budget can't be measured: `{name}` reports no token usage. Name its key with `usage`, or price it by `task`."
+            );
+            self.stop_load(Stop::new(StopCause::Budget, message));
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! Runs a task's steps until it has to wait.
+
+use super::{
+    Ending, Engine, Sink, Update,
+    arena::NONE,
+    task::{Phase, Task, Turn},
+    timer::Kind,
+};
+use crate::{
+    limits,
+    random::{Key, Purpose},
+    scenario::{Action, Emit, Failure, Op, Reply, Tokens, TraceRow, Work},
+    units::{Nanos, Picos},
+};
+
+/// A task's place in one `repeat`.
+pub struct Round {
+    number: u32,
+    total: u32,
+    /// The round around this one, and the task's key there.
+    outer: u32,
+    outer_key: Key,
+}
+
+impl<T> Task<T> {
+    #[inline]
+    fn step_key(&self, op: &Op) -> Key {
+        self.lineage.key.at(op.salt.into())
+    }
+}
+
+impl<S: Sink> Engine<S> {
+    /// Does nothing to a task that is waiting for something else.
+    pub(super) fn advance(&mut self, index: u32) {
+        let plan = self.plan.clone();
+        self.progressed = self.now;
+        while self.may_step() {
+            let task = &mut self.tasks[index];
+            if task.turn == Turn::Paused || task.waiter != NONE {
+                return;
+            }
+            let op = plan.op(task.pc);
+            match task.phase {
+                Phase::Ready => {}
+                Phase::Calling(_) => return self.relay_questions(index),
+                Phase::Called { succeeded } => {
+                    (task.phase, task.turn, task.pc) = (Phase::Ready, Turn::Open, op.next);
+                    if succeeded {
+                        continue;
+                    }
+                    return self.end_task(index, Ending::Failed);
+                }
+                Phase::Working { .. } | Phase::Emitting { .. } | Phase::Hung => return,
+            }
+            let key = task.step_key(op);
+            if op.chance < 1.0 && key.to(Purpose::Chance).unit() >= op.chance {
+                task.pc = op.next;
+                continue;
+            }
+            // A task that gave its slot back queues again only for a step that does something.
+            let needs_slot = || match &op.action {
+                Action::Choose(_) | Action::Repeat(_) | Action::Again(_) | Action::Jump | Action::End => false,
+                Action::Delegate(step) => {
+                    step.targets.iter().any(|&target| plan.agent(task.agent).resolve(target).is_some())
+                }
+                _ => true,
+            };
+            if !task.has_slot && needs_slot() && !self.take_slot(index) {
+                return;
+            }
+            if !self.take_step(index, op, key) {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether the task can go straight on.
+    #[inline]
+    fn take_step(&mut self, index: u32, op: &Op, key: Key) -> bool {
+        let mut next = op.next;
+        match &op.action {
+            Action::Work(work) => {
+                if !self.start_work(index, work, key) {
+                    return false;
+                }
+            }
+            Action::Delegate(step) => {
+                if self.start_calls(index, step, key) {
+                    return false;
+                }
+            }
+            Action::Emit(emit) => {
+                let task = &mut self.tasks[index];
+                task.phase =
+                    Phase::Emitting { sent: 0, total: emit.chunks.count(key.to(Purpose::Count), limits::COUNT) as u32 };
+                task.own_time = task.own_time.wrapping_sub(self.now);
+                if !self.emit(index, emit, key, None) {
+                    return false;
+                }
+            }
+            Action::Interrupt(question) => self.pause(index, *question),
+            Action::Reply(reply) => {
+                if matches!(**reply, Reply::Artifact(_)) {
+                    self.announce(index);
+                    self.tasks[index].chunks += 1;
+                }
+                self.tell(index, Update::Reply(reply));
+                if matches!(**reply, Reply::Message(_)) {
+                    self.end_task(index, Ending::Completed);
+                    return false;
+                }
+            }
+            Action::Fail(failure) => {
+                match *failure {
+                    Failure::Hang => self.tasks[index].phase = Phase::Hung,
+                    Failure::Failed => self.end_task(index, Ending::Failed),
+                    Failure::Rejected => self.end_task(index, Ending::Rejected),
+                    Failure::Break(how) => self.end_task(index, Ending::Broken(how)),
+                }
+                return false;
+            }
+            Action::Choose(branches) => next = *branches.pick(key.to(Purpose::Branch)),
+            Action::Repeat(rounds) => {
+                let total = rounds.count(key.to(Purpose::Count), limits::COUNT) as u32;
+                let task = &mut self.tasks[index];
+                if total > 0 {
+                    task.round = self
+                        .rounds
+                        .insert(Round { number: 0, total, outer: task.round, outer_key: task.lineage.key })
+                        .index();
+                    task.lineage.key = key.to(Purpose::Round).at(0);
+                    next = task.pc + 1;
+                }
+            }
+            Action::Again(repeat) => {
+                let task = &mut self.tasks[index];
+                let round = &mut self.rounds[task.round];
+                round.number += 1;
+                if round.number < round.total {
+                    task.lineage.key = round
+                        .outer_key
+                        .at(self.plan.op(*repeat).salt.into())
+                        .to(Purpose::Round)
+                        .at(round.number.into());
+                    next = repeat + 1;
+                } else {
+                    let round = self.rounds.remove(task.round);
+                    (task.round, task.lineage.key) = (round.outer, round.outer_key);
+                }
+            }
+            Action::Jump => {}
+            Action::End => {
+                self.end_task(index, Ending::Completed);
+                return false;
+            }
+        }
+        self.tasks[index].pc = next;
+        true
+    }
+
+    /// `due` is when the timer should have fired.
+    #[inline]
+    pub(super) fn on_step_timer(&mut self, index: u32, due: Nanos) {
+        let plan = self.plan.clone();
+        let task = &mut self.tasks[index];
+        self.clock.clear(&mut task.alarm);
+        let op = plan.op(task.pc);
+        let key = task.step_key(op);
+        match (&op.action, task.phase) {
+            (Action::Work(work), Phase::Working { since }) => self.end_work(index, work, key, since, 1.0),
+            (Action::Emit(emit), _) if !self.emit(index, emit, key, Some(due)) => return,
+            _ => {}
+        }
+        self.tasks[index].pc = op.next;
+        self.advance(index);
+    }
+
+    /// Breaks off whatever step a task is in.
+    pub(super) fn stop_step(&mut self, index: u32) {
+        let plan = self.plan.clone();
+        let task = &mut self.tasks[index];
+        self.clock.clear(&mut task.alarm);
+        let op = plan.op(task.pc);
+        let key = task.step_key(op);
+        match (&op.action, task.phase) {
+            (Action::Work(work), Phase::Working { since }) => {
+                let done = (self.now - since) as f64 / work.time.time(key.to(Purpose::Work)) as f64;
+                self.end_work(index, work, key, since, done.min(1.0));
+            }
+            (_, Phase::Calling(_)) => self.end_calls(index, false),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn leave_rounds(&mut self, index: u32) {
+        let task = &mut self.tasks[index];
+        while task.round != NONE {
+            task.round = self.rounds.remove(task.round).outer;
+        }
+    }
+
+    #[inline]
+    fn tokens(&self, index: u32, tokens: &Tokens, key: Key, column: fn(TraceRow) -> u32) -> u64 {
+        match tokens {
+            Tokens::Drawn(dist) => dist.count(key, limits::TOKENS),
+            Tokens::Traced => self
+                .plan
+                .load
+                .as_ref()
+                .map_or(0, |load| column(load.trace_row(self.tasks[index].lineage.request)).into()),
+        }
+    }
+
+    /// Returns whether the work is already over.
+    #[inline]
+    fn start_work(&mut self, index: u32, work: &Work, key: Key) -> bool {
+        let tokens_in = self.tokens(index, &work.tokens_in, key.to(Purpose::TokensIn), |row| row.tokens_in);
+        let picos = self.bill(index, work.tool.as_ref().map_or(0, |tool| tool.price), tokens_in, 0);
+        if let Some(tally) = self.tool_tally(index, work, picos) {
+            tally.calls += 1;
+        }
+        let time = work.time.time(key.to(Purpose::Work));
+        if time == 0 {
+            self.end_work(index, work, key, self.now, 1.0);
+            return true;
+        }
+        let task = &mut self.tasks[index];
+        task.phase = Phase::Working { since: self.now };
+        self.clock.set(&mut task.alarm, &mut self.sink, Kind::Step, index, self.now.saturating_add(time));
+        false
+    }
+
+    /// `done` is the share of the work that was done.
+    #[inline]
+    fn end_work(&mut self, index: u32, work: &Work, key: Key, since: Nanos, done: f64) {
+        let all = self.tokens(index, &work.tokens_out, key.to(Purpose::TokensOut), |row| row.tokens_out);
+        let picos = self.bill(index, 0, 0, if done < 1.0 { (all as f64 * done).round() as u64 } else { all });
+        let worked = self.now - since;
+        if let Some(tally) = self.tool_tally(index, work, picos).filter(|_| done == 1.0) {
+            tally.latency.record(worked);
+        }
+        let task = &mut self.tasks[index];
+        task.own_time += worked;
+        task.phase = Phase::Ready;
+    }
+
+    /// Adds spending to the step's tool, if it has one that is measured.
+    #[inline]
+    fn tool_tally(&mut self, index: u32, work: &Work, picos: Picos) -> Option<&mut crate::metrics::ToolTally> {
+        let tool = work.tool.as_ref().filter(|_| self.tasks[index].lineage.standing.is_measured())?;
+        let tally = &mut self.ledger.tools[tool.tool as usize];
+        tally.picos += u128::from(picos);
+        Some(tally)
+    }
+
+    /// Sends the chunks that are due, and returns whether that was all of them. `waited_until` is the due
+    /// time of a wait that has just ended: the next counts from there, so that lateness doesn't add up.
+    fn emit(&mut self, index: u32, emit: &Emit, key: Key, mut waited_until: Option<Nanos>) -> bool {
+        let Phase::Emitting { mut sent, total } = self.tasks[index].phase else { return true };
+        let from = waited_until.unwrap_or(self.now);
+        while sent < total && self.may_step() {
+            let chunk = key.at(sent.into());
+            let gap = if waited_until.take().is_some() { 0 } else { emit.every.time(chunk.to(Purpose::Gap)) };
+            if gap > 0 {
+                let task = &mut self.tasks[index];
+                task.phase = Phase::Emitting { sent, total };
+                self.clock.set(&mut task.alarm, &mut self.sink, Kind::Step, index, from.saturating_add(gap));
+                return false;
+            }
+            let bytes = emit.bytes.count(chunk.to(Purpose::Bytes), limits::PAYLOAD_BYTES as u64) as u32;
+            self.announce(index);
+            self.tasks[index].chunks += 1;
+            sent += 1;
+            self.tell(index, Update::Chunk { first: sent == 1, last: sent == total, bytes });
+        }
+        let task = &mut self.tasks[index];
+        task.own_time = task.own_time.wrapping_add(self.now);
+        task.phase = Phase::Ready;
+        true
+    }
+}

@@ -1,0 +1,148 @@
+//! Timers: how the engine sets and disowns them, and the queue in which drivers keep them.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+use super::Sink;
+use crate::units::Nanos;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A task's work, or its next chunk.
+    Step,
+    /// An attempt's timeout, or its answer.
+    Attempt,
+    Poll,
+    /// A call's hedge, or the end of its backoff.
+    Call,
+    Transit,
+    Arrival,
+    Think,
+    ArrivalsEnd,
+}
+
+const KINDS: [Kind; 8] =
+    [Kind::Step, Kind::Attempt, Kind::Poll, Kind::Call, Kind::Transit, Kind::Arrival, Kind::Think, Kind::ArrivalsEnd];
+const INDEX_BITS: u32 = 28;
+
+/// Time, sequence number, kind and index in one integer, so that one comparison orders timers by time
+/// and then by when they were set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timer(u128);
+
+impl Timer {
+    #[inline]
+    pub fn at(self) -> Nanos {
+        (self.0 >> 64) as Nanos
+    }
+
+    /// Whether it starts a request of the load.
+    pub fn is_arrival(self) -> bool {
+        matches!(self.kind(), Kind::Arrival | Kind::Think)
+    }
+
+    #[inline]
+    pub(super) fn kind(self) -> Kind {
+        KINDS[(self.0 as u32 >> INDEX_BITS) as usize % KINDS.len()]
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> u32 {
+        self.0 as u32 & ((1 << INDEX_BITS) - 1)
+    }
+}
+
+/// The sequence number of the one timer that its holder wants; zero for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Alarm(u32);
+
+impl Alarm {
+    #[inline]
+    pub fn rings_for(self, timer: Timer) -> bool {
+        self.0 == (timer.0 >> 32) as u32
+    }
+
+    #[inline]
+    pub fn is_set(self) -> bool {
+        self.0 != 0
+    }
+}
+
+/// Counts the alarms that are set, which tells a driver whether there is anything to wait for.
+#[derive(Default)]
+pub(super) struct Clock {
+    sequence: u32,
+    set: usize,
+    /// Those of them that are only polls.
+    pub polls: usize,
+}
+
+impl Clock {
+    /// Sets a timer that can't be disowned.
+    #[inline]
+    pub fn start(&mut self, sink: &mut impl Sink, kind: Kind, index: u32, at: Nanos) -> Alarm {
+        self.sequence = self.sequence.checked_add(1).unwrap_or(1);
+        let tail = u64::from(self.sequence) << 32 | (kind as u64) << INDEX_BITS | u64::from(index);
+        sink.set_timer(Timer(u128::from(at) << 64 | u128::from(tail)));
+        Alarm(self.sequence)
+    }
+
+    /// Replaces whatever timer `alarm` had.
+    #[inline]
+    pub fn set(&mut self, alarm: &mut Alarm, sink: &mut impl Sink, kind: Kind, index: u32, at: Nanos) {
+        self.set += usize::from(!alarm.is_set());
+        *alarm = self.start(sink, kind, index, at);
+    }
+
+    /// Says whether it was set.
+    #[inline]
+    pub fn clear(&mut self, alarm: &mut Alarm) -> bool {
+        let was_set = std::mem::take(alarm).is_set();
+        self.set -= usize::from(was_set);
+        was_set
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.set > 0
+    }
+
+    pub fn only_polls(&self) -> bool {
+        self.set == self.polls
+    }
+}
+
+/// Timers in order of time. Disowned ones are swept out whenever the queue has doubled, so that its
+/// size follows what is in flight even with a long timeout on every call.
+#[derive(Default)]
+pub struct TimerQueue {
+    heap: BinaryHeap<Reverse<Timer>>,
+    swept_len: usize,
+}
+
+impl TimerQueue {
+    #[inline]
+    pub fn push(&mut self, timer: Timer) {
+        self.heap.push(Reverse(timer));
+    }
+
+    #[inline]
+    pub fn next_at(&self) -> Option<Nanos> {
+        self.heap.peek().map(|timer| timer.0.at())
+    }
+
+    /// The first timer, if it is due by `limit`.
+    #[inline]
+    pub fn pop_due(&mut self, limit: Nanos) -> Option<Timer> {
+        self.next_at().filter(|&at| at <= limit)?;
+        self.heap.pop().map(|timer| timer.0)
+    }
+
+    #[inline]
+    pub fn needs_sweep(&self) -> bool {
+        self.heap.len() > 2 * self.swept_len + 256
+    }
+
+    pub fn sweep(&mut self, is_current: impl Fn(Timer) -> bool) {
+        self.heap.retain(|timer| is_current(timer.0));
+        self.swept_len = self.heap.len();
+    }
+}

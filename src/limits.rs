@@ -1,0 +1,29 @@
+//! What hopmeter refuses rather than run out of memory or time. `docs/limits.md` lists them for users.
+
+pub const MEGABYTE: usize = 1 << 20;
+
+pub const SCENARIO_BYTES: usize = 16 * MEGABYTE;
+/// Traces, prompts, samples, attachments and saved results.
+pub const DATA_FILE_BYTES: usize = 256 * MEGABYTE;
+/// One request, reply or stream event.
+pub const MESSAGE_BYTES: usize = 64 * MEGABYTE;
+/// What a scenario may put in one message or chunk; base64 and JSON must still fit [`MESSAGE_BYTES`].
+pub const PAYLOAD_BYTES: usize = 32 * MEGABYTE;
+
+/// Agents by name, after layers are expanded.
+pub const AGENTS: u64 = 100_000;
+pub const REPLICAS: u64 = 10_000_000;
+pub const HOPS: u64 = 10_000;
+/// Calls of one step, rounds of one loop, chunks of one artifact, and users.
+pub const COUNT: u64 = 1_000_000;
+pub const RETRIES: u64 = 1_000;
+pub const TOKENS: u64 = 1_000_000_000;
+pub const RATE_PER_S: f64 = 1e8;
+pub const USD: f64 = 1e6;
+
+/// Tasks or calls at one time in `sim`. Under 2 GB in all.
+pub const SIM_IN_FLIGHT: usize = 4_000_000;
+/// Tasks or calls at one time on sockets.
+pub const LIVE_IN_FLIGHT: usize = 250_000;
+/// Steps that may run with no time passing before the scenario is taken for an endless loop.
+pub const STEPS_AT_ONE_INSTANT: u64 = 30_000_000;

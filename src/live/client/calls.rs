@@ -1,0 +1,235 @@
+//! One worker's calls: its connections to each agent, and the exchanges in progress.
+
+use std::{
+    cell::RefCell,
+    io,
+    net::{Ipv4Addr, TcpListener, TcpStream},
+    rc::{Rc, Weak},
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use tokio::task::{JoinHandle, spawn_local};
+use url::Url;
+
+use super::{
+    endpoint::Endpoint,
+    exchange::{Failure, Incoming, Line},
+    link::Link,
+    order,
+};
+use crate::{
+    a2a::{Dialect, escape},
+    engine::{Id, Order},
+    live::{
+        net::{Pool, Route},
+        server, system,
+        worker::Worker,
+    },
+    scenario::{AgentId, Http, WireChoice},
+    units::{MINUTE, Nanos},
+};
+
+const CHORE_EVERY: Duration = Duration::from_millis(500);
+/// How long a real agent's abandoned exchange is still read, to learn what the task cost.
+pub const ORPHAN_LIFE: Nanos = 5 * MINUTE;
+
+pub struct Calls {
+    lines: RefCell<FxHashMap<(AgentId, WireChoice), Rc<Line>>>,
+    /// To this process's own mocks, by whether they use TLS and HTTP/2. All mocks share them.
+    own_pools: RefCell<FxHashMap<(bool, bool), Rc<Pool>>>,
+    /// Accepts only this worker's own connections, so that a chain of calls stays on one thread.
+    back_door: TcpListener,
+    exchanges: RefCell<Slab<Exchange>>,
+}
+
+struct Exchange {
+    attempt: Id,
+    is_real: bool,
+    unwanted_since: Option<Nanos>,
+    task: Option<JoinHandle<()>>,
+}
+
+/// Takes an exchange off the books however its task ends.
+struct Registered(Rc<Worker>, usize);
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        if !self.0.calls.exchanges.borrow_mut().remove(self.1).is_real {
+            self.0.hub.open_exchanges.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Calls {
+    pub fn new() -> io::Result<Self> {
+        let back_door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        Ok(Self { lines: RefCell::default(), own_pools: RefCell::default(), back_door, exchanges: RefCell::default() })
+    }
+
+    pub fn start(worker: &Rc<Worker>, order: Order<Arc<Link>>) {
+        let is_real = worker.hub.real(order.envelope.agent).is_some();
+        let exchange = Exchange { attempt: order.envelope.attempt, is_real, unwanted_since: None, task: None };
+        let key = worker.calls.exchanges.borrow_mut().insert(exchange);
+        let registered = Registered(worker.clone(), key);
+        let task = spawn_local(async move {
+            order::carry_out(registered.0.clone(), order).await;
+            drop(registered);
+        });
+        // A runtime that is shutting down drops the task at once.
+        if let Some(exchange) = worker.calls.exchanges.borrow_mut().get_mut(key) {
+            exchange.task = Some(task);
+        }
+    }
+
+    pub fn line(&self, worker: &Rc<Worker>, agent: AgentId, wire: WireChoice) -> Rc<Line> {
+        let open = || match worker.hub.real(agent) {
+            Some(real) => Line::to(&real.endpoints[&wire]),
+            None => self.own_line(worker, agent, wire),
+        };
+        self.lines.borrow_mut().entry((agent, wire)).or_insert_with(|| Rc::new(open())).clone()
+    }
+
+    /// The line by which a tap forwards to its agent.
+    pub fn tap_line(&self, agent: AgentId, endpoint: &Arc<Endpoint>) -> Rc<Line> {
+        // Out of the range of agents, so that it never stands in for a line with credentials.
+        let key = (!agent, WireChoice::only(endpoint.dialect));
+        self.lines.borrow_mut().entry(key).or_insert_with(|| Rc::new(Line::to(endpoint))).clone()
+    }
+
+    fn own_line(&self, worker: &Rc<Worker>, agent: AgentId, wire: WireChoice) -> Line {
+        let agent = worker.hub.plan.agent(agent);
+        let dialect = server::dialects(&agent.serving)
+            .chain(Dialect::ALL)
+            .find(|&dialect| wire.allows(dialect))
+            .unwrap_or(Dialect::JsonRpc);
+        let (mut url, pool) = self.own_pool(worker, agent.serving.tls, wire.http != Some(Http::One));
+        let tenant = if dialect == Dialect::Grpc { agent.name.clone() } else { String::new() };
+        if dialect != Dialect::Grpc {
+            url.set_path(&format!("{}{}", server::AGENTS_PATH, escape(&agent.name)));
+        }
+        let endpoint =
+            Endpoint::new(dialect, url, pool.route.clone(), tenant).expect("an escaped name is a valid path");
+        Line { endpoint: Arc::new(endpoint), pool }
+    }
+
+    pub fn own_pool(&self, worker: &Rc<Worker>, tls: bool, http2: bool) -> (Url, Rc<Pool>) {
+        let url =
+            Url::parse(if tls { "https://localhost" } else { "http://localhost" }).expect("it is a valid address");
+        let open = || {
+            let route = Route::new(&url, http2, || worker.hub.site.own_tls_client())
+                .expect("the site made its own TLS settings at the start");
+            let worker = Rc::downgrade(worker);
+            Pool::with(route, None, Some(Box::new(move || dial_own(&worker, tls))))
+        };
+        let pool = self.own_pools.borrow_mut().entry((tls, http2)).or_insert_with(open).clone();
+        (url, pool)
+    }
+
+    /// Opens the connection to the mocks, so that the first request doesn't pay for it.
+    pub async fn warm_up(worker: &Rc<Worker>) -> anyhow::Result<()> {
+        let mocks = worker.hub.plan.agents.iter().filter(|agent| agent.remote.is_none());
+        let mut kinds: Vec<_> = mocks.map(|agent| agent.serving.tls).collect();
+        kinds.sort_unstable();
+        kinds.dedup();
+        for tls in kinds {
+            let (_, pool) = worker.calls.own_pool(worker, tls, true);
+            let mut request = hyper::Request::default();
+            pool.route.address(&mut request, hyper::http::uri::PathAndQuery::from_static(server::HEALTH_PATH));
+            let greet = async || Incoming::receive(pool.lease().await?, request).await;
+            greet().await.map_err(|failure: Failure| failure.fault)?.finish().await;
+        }
+        Ok(())
+    }
+
+    /// Hangs up on exchanges that nobody wants. A mock's gets a moment first, so that its order is never
+    /// lost; a real agent's is kept while there are files to spare.
+    fn hang_up(&self, worker: &Worker) {
+        const AT_A_TIME: usize = 4096;
+        let now = worker.hub.now();
+        let mut exchanges = self.exchanges.borrow_mut();
+        let mut all: Vec<_> = exchanges.iter_mut().map(|(_, exchange)| exchange).collect();
+        for some in all.chunks_mut(AT_A_TIME) {
+            let engine = worker.hub.engine.lock();
+            some.iter_mut()
+                .filter(|exchange| !engine.is_wanted(exchange.attempt))
+                .for_each(|exchange| _ = exchange.unwanted_since.get_or_insert(now));
+        }
+        all.retain(|exchange| exchange.unwanted_since.is_some());
+        all.sort_by_key(|exchange| std::cmp::Reverse(exchange.unwanted_since));
+        let spare = (system::file_limit().min(40_000) as usize / 4 / worker.hub.threads).max(1);
+        for (rank, exchange) in all.iter().enumerate() {
+            let life = if exchange.is_real && rank < spare { ORPHAN_LIFE } else { 0 };
+            if let (Some(task), true) =
+                (&exchange.task, exchange.unwanted_since.is_some_and(|since| now > since + life))
+            {
+                task.abort();
+            }
+        }
+    }
+}
+
+/// A loopback connection completes in the kernel, so both of its ends can be had at once.
+fn dial_own(worker: &Weak<Worker>, tls: bool) -> io::Result<tokio::net::TcpStream> {
+    let worker = worker.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+    let door = &worker.calls.back_door;
+    let near = TcpStream::connect_timeout(&door.local_addr()?, Duration::from_secs(5))?;
+    let far = loop {
+        // The mocks trust whoever comes in here, so anyone else is shown out.
+        let (far, from) = door.accept()?;
+        if from == near.local_addr()? {
+            break far;
+        }
+    };
+    server::serve_own(&worker, far, tls)?;
+    near.set_nonblocking(true)?;
+    tokio::net::TcpStream::from_std(near)
+}
+
+/// Starts the housekeeping that no request should wait for.
+pub fn start_chores(worker: &Rc<Worker>) {
+    let tidy = worker.clone();
+    spawn_local(async move {
+        loop {
+            tokio::time::sleep(CHORE_EVERY).await;
+            let (calls, hub) = (&tidy.calls, &tidy.hub);
+            calls.hang_up(&tidy);
+            calls.lines.borrow().values().for_each(|line| line.pool.close_idle());
+            if tidy.index == 0 {
+                hub.inbox.sweep(hub);
+                hub.engine.lock().forget_real(hub.now(), hub.forgotten.1.try_iter());
+            }
+        }
+    });
+    if worker.index == 0 {
+        worker
+            .hub
+            .plan
+            .agent_ids()
+            .filter(|&agent| worker.hub.real(agent).is_some())
+            .for_each(|agent| _ = spawn_local(renew_tokens(worker.clone(), agent)));
+    }
+}
+
+async fn renew_tokens(worker: Rc<Worker>, agent: AgentId) {
+    const RETRY: Duration = Duration::from_secs(1);
+    let Some((real, (source, first))) = worker.hub.real(agent).and_then(|real| Some((real, real.tokens.as_ref()?)))
+    else {
+        return;
+    };
+    let mut wait = *first;
+    loop {
+        tokio::time::sleep(wait).await;
+        wait = source.renew(&real.fetcher, &real.credentials).await.unwrap_or_else(|error| {
+            let name = &worker.hub.plan.agent(agent).name;
+            worker
+                .observed
+                .borrow_mut()
+                .errors
+                .add(name, "token renewal failed", 1, || real.credentials.scrub(&format!("{error:#}")));
+            RETRY
+        });
+    }
+}

@@ -1,0 +1,139 @@
+//! Finds a real agent's card, and says what is wrong with it.
+
+use anyhow::{Context, bail};
+use hyper::{HeaderMap, StatusCode};
+use serde_json::Value;
+use url::Url;
+
+use super::fetch::{Fetcher, shown};
+use crate::{
+    a2a::{AgentCard, CARD_PATHS, CardVerifier, Dialect, read_card},
+    limits,
+    scenario::read_text,
+    text::shorten,
+};
+
+pub struct Card {
+    /// Where it was found.
+    pub url: Url,
+    pub json: Value,
+    pub card: AgentCard,
+}
+
+/// Where a card may be: at the address itself, below it, or at the root of its origin.
+fn candidates(url: &Url) -> Vec<Url> {
+    if url.path().ends_with(".json") {
+        return vec![url.clone()];
+    }
+    let at = |path: String| {
+        let mut url = url.clone();
+        url.set_path(&path);
+        url
+    };
+    let mut bases = vec![url.path().trim_end_matches('/'), ""];
+    bases.dedup();
+    bases.into_iter().flat_map(|base| CARD_PATHS.map(|path| at(format!("{base}{path}")))).collect()
+}
+
+impl Card {
+    pub async fn fetch(fetcher: &Fetcher, headers: &HeaderMap, http2: bool) -> anyhow::Result<Self> {
+        let (given, candidates) = (&fetcher.remote.url, candidates(&fetcher.remote.url));
+        for (index, candidate) in candidates.iter().enumerate() {
+            let (url, reply) = fetcher.get(candidate, headers, http2).await?;
+            match reply.status() {
+                StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::GONE => continue,
+                status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                    bail!(
+                        "{} answers HTTP {status}: the card needs credentials (--bearer-env, --api-key-env or --header)",
+                        shown(&url)
+                    )
+                }
+                status if !status.is_success() => bail!("{} answers HTTP {status}", shown(&url)),
+                _ => {}
+            }
+            let text = String::from_utf8_lossy(reply.body());
+            let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(|| {
+                format!("{} is not JSON; it starts with `{}`", shown(&url), shorten(text.trim(), 60))
+            })?;
+            let card = read_card(&json).with_context(|| format!("{} is not an agent card", shown(&url)))?;
+            // The root's card may be another agent's, and load must not go to one that the user didn't name.
+            let is_meant = |interface: &crate::a2a::Interface| {
+                url.join(&interface.url)
+                    .is_ok_and(|at| at.path().trim_end_matches('/') == given.path().trim_end_matches('/'))
+            };
+            if index >= CARD_PATHS.len() && !card.supported_interfaces.iter().any(is_meant) {
+                bail!(
+                    "there is no agent card below {}. The one at {} is for other addresses; to call that agent, give its origin alone",
+                    shown(given),
+                    shown(&url)
+                );
+            }
+            let found = Self { url, json, card };
+            found.verify(fetcher).with_context(|| format!("the card at {} is refused", shown(&found.url)))?;
+            return Ok(found);
+        }
+        bail!("there is no agent card at {}. Give the agent's base address, or its card's", shown(&candidates[0]))
+    }
+
+    fn verify(&self, fetcher: &Fetcher) -> anyhow::Result<()> {
+        if fetcher.remote.card_keys.is_empty() {
+            return Ok(());
+        }
+        let mut verifier = CardVerifier::default();
+        for path in &fetcher.remote.card_keys {
+            verifier
+                .add_keys(&read_text(path, limits::MEGABYTE)?)
+                .with_context(|| format!("can't use {}", path.display()))?;
+        }
+        verifier.verify(&self.json)
+    }
+
+    /// Where the card departs from the specification. None of it stops a run.
+    pub fn flaws(&self) -> Vec<String> {
+        let card = &self.card;
+        let required = [
+            ("name", card.name.is_empty()),
+            ("description", card.description.is_empty()),
+            ("version", card.version.is_empty()),
+            ("capabilities", self.json.get("capabilities").is_none()),
+            ("defaultInputModes", card.default_input_modes.is_empty()),
+            ("defaultOutputModes", card.default_output_modes.is_empty()),
+            ("skills", self.json.get("skills").is_none()),
+        ];
+        let mut flaws: Vec<_> = required
+            .iter()
+            .filter(|(_, missing)| *missing)
+            .map(|(key, _)| format!("The required field `{key}` is missing or empty."))
+            .collect();
+        if self.url.path().ends_with(CARD_PATHS[1]) {
+            flaws.push(format!(
+                "The card is only at the address of A2A 0.2; current clients look at {}.",
+                CARD_PATHS[0]
+            ));
+        }
+        for interface in &card.supported_interfaces {
+            let (binding, dialect) = (&interface.protocol_binding, Dialect::of(interface));
+            if interface.protocol_version.is_empty() {
+                flaws.push(format!("The {binding} interface has no `protocolVersion`; it is taken as 1.0."));
+            }
+            if dialect.is_some_and(|dialect| dialect != Dialect::Grpc) && Url::parse(&interface.url).is_err() {
+                flaws.push(format!("The {binding} interface's address `{}` is not absolute.", interface.url));
+            }
+        }
+        for skill in card.skills.iter().filter(|skill| {
+            skill.id.is_empty() || skill.name.is_empty() || skill.description.is_empty() || skill.tags.is_empty()
+        }) {
+            flaws.push(format!(
+                "The skill `{}` lacks one of id, name, description and tags.",
+                if skill.id.is_empty() { &skill.name } else { &skill.id }
+            ));
+        }
+        let demanded = card.security_requirements.iter().flat_map(|requirement| requirement.schemes.keys());
+        flaws.extend(
+            demanded
+                .filter(|name| !card.security_schemes.contains_key(*name))
+                .map(|name| format!("The security scheme `{name}` is required but not defined.")),
+        );
+        flaws
+    }
+}

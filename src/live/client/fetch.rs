@@ -1,0 +1,96 @@
+//! Plain HTTP requests off the timed path: cards, discovery documents and tokens.
+
+use std::{sync::OnceLock, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{HeaderMap, Method, Request, Response, header::LOCATION};
+use tokio_rustls::rustls::ClientConfig;
+use url::{Position, Url};
+
+use super::exchange::Failure;
+use crate::{
+    live::net::{Pool, Route, read_whole, tls},
+    scenario::Remote,
+};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+pub const MOST_REDIRECTS: usize = 5;
+
+/// An address as it may be shown: a query can hold a secret.
+pub fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+/// Makes routes with one real agent's TLS settings.
+pub struct Fetcher {
+    pub remote: std::sync::Arc<Remote>,
+    tls: OnceLock<ClientConfig>,
+}
+
+impl Fetcher {
+    pub fn new(remote: std::sync::Arc<Remote>) -> Self {
+        Self { remote, tls: OnceLock::new() }
+    }
+
+    pub fn route(&self, url: &Url, http2: bool) -> anyhow::Result<Route> {
+        anyhow::ensure!(matches!(url.scheme(), "http" | "https"), "{} is not an http or https address", shown(url));
+        Route::new(url, http2, || match self.tls.get() {
+            Some(config) => Ok(config.clone()),
+            None => tls::client(self.remote.ca.as_deref(), self.remote.auth.identity.as_ref())
+                .map(|config| self.tls.get_or_init(|| config).clone()),
+        })
+    }
+
+    /// Whether requests and credentials may go from `from` to `to`.
+    pub fn may_follow(&self, from: &Url, to: &Url) -> bool {
+        self.remote.trust_card || from.origin() == to.origin()
+    }
+
+    pub async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: &HeaderMap,
+        body: Bytes,
+        http2: bool,
+    ) -> anyhow::Result<Response<Bytes>> {
+        let pool = Pool::new(self.route(url, http2)?);
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.headers_mut()) = (method, headers.clone());
+        pool.route.address(&mut request, url[Position::BeforePath..Position::AfterQuery].parse()?);
+        let exchange = async {
+            let mut lease = pool.lease().await?;
+            let (head, mut body) = lease.send(request).await?.into_parts();
+            let (bytes, _) = read_whole(&mut body).await?.ok_or_else(crate::a2a::Fault::oversized)?;
+            Ok::<_, Failure>(Response::from_parts(head, bytes))
+        };
+        let reply =
+            tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| anyhow!("no reply in {} s", PATIENCE.as_secs()));
+        reply
+            .and_then(|reply| Ok(reply.map_err(|failure| failure.fault)?))
+            .with_context(|| format!("can't fetch {}", shown(url)))
+    }
+
+    /// Follows redirects that stay on the origin. Returns where it ended up, too.
+    pub async fn get(&self, url: &Url, headers: &HeaderMap, http2: bool) -> anyhow::Result<(Url, Response<Bytes>)> {
+        let mut url = url.clone();
+        for _ in 0..=MOST_REDIRECTS {
+            let reply = self.send(Method::GET, &url, headers, Bytes::new(), http2).await?;
+            let Some(location) = reply.headers().get(LOCATION).filter(|_| reply.status().is_redirection()) else {
+                return Ok((url, reply));
+            };
+            let next = url.join(location.to_str()?)?;
+            if !self.may_follow(&url, &next) {
+                bail!(
+                    "{} redirects to another origin, {}. Use that address, or allow it with --trust-card",
+                    shown(&url),
+                    shown(&next)
+                );
+            }
+            url = next;
+        }
+        bail!("{} redirects more than {MOST_REDIRECTS} times", shown(&url))
+    }
+}

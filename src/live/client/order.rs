@@ -1,0 +1,202 @@
+//! Carries out one order of the engine: a send, an answer, a poll or a cancel.
+
+use std::{rc::Rc, sync::Arc};
+
+use super::{
+    exchange::{Failure, Incoming, Line},
+    link::Link,
+    stream,
+    watch::Source,
+};
+use crate::{
+    a2a::{
+        self, Content, EventReader, Fault, GetTaskRequest, Message, Operation, Part, Request, Role, SendConfiguration,
+        SendRequest, TaskRef, TaskState,
+    },
+    engine::{Envelope, Order, OrderKind},
+    live::worker::Worker,
+    scenario::{self, Body, Via},
+};
+
+/// One attempt's exchanges with its agent.
+pub struct Errand {
+    pub worker: Rc<Worker>,
+    pub line: Rc<Line>,
+    pub link: Arc<Link>,
+    pub envelope: Envelope,
+}
+
+pub fn wire_part(part: &scenario::Part) -> Part {
+    let content = match &part.body {
+        Body::Text(text) => Content::Text(text.clone()),
+        Body::Data(json) => Content::Data(a2a::value_from_json(json)),
+        Body::Raw(bytes) => Content::Raw(bytes.clone()),
+        Body::Url(url) => Content::Url(url.clone()),
+    };
+    Part {
+        content: Some(content),
+        metadata: None,
+        filename: part.filename.clone(),
+        media_type: part.media_type.clone(),
+    }
+}
+
+pub async fn carry_out(worker: Rc<Worker>, order: Order<Arc<Link>>) {
+    let Order { envelope, kind } = order;
+    let link = match &kind {
+        OrderKind::Send(_) => Link::new(&worker.hub, envelope.agent, envelope.lineage, Some(envelope)),
+        OrderKind::Answer(link, _) | OrderKind::Poll(link) | OrderKind::Cancel(link) => link.clone(),
+    };
+    let line = worker.calls.line(&worker, envelope.agent, worker.hub.plan.call(envelope.call).wire);
+    let errand = Errand { worker, line, link, envelope };
+    let result = match kind {
+        OrderKind::Send(_) | OrderKind::Answer(..) => errand.take_turn(&kind).await,
+        OrderKind::Poll(_) => Box::pin(errand.poll()).await,
+        // A cancel is best effort: the task may just have ended.
+        OrderKind::Cancel(_) => {
+            Box::pin(errand.fetch(|id| Request::Cancel(TaskRef { id, ..TaskRef::default() }))).await.or(Ok(()))
+        }
+    };
+    if let Err(failure) = result {
+        errand.link.fail(&errand.worker, &failure);
+    }
+}
+
+impl Errand {
+    pub fn is_real(&self) -> bool {
+        self.worker.hub.real(self.envelope.agent).is_some()
+    }
+
+    fn message(&self, kind: &OrderKind<Arc<Link>>) -> Request {
+        let (hub, Envelope { lineage, call: call_id, .. }) = (&self.worker.hub, self.envelope);
+        let call = hub.plan.call(call_id);
+        let mut message = Message { role: Role::User.into(), ..Message::default() };
+        let mut configuration = matches!(call.via, Via::Poll | Via::Push)
+            .then(|| SendConfiguration { return_immediately: true, ..SendConfiguration::default() });
+        if let &OrderKind::Answer(_, number) = kind {
+            let mut watch = self.link.watch();
+            watch.start_turn();
+            let question = watch.more.as_ref().map_or("", |more| &more.said);
+            message.parts = vec![Part::text(call.answer_text(question, number.into()))];
+            message.message_id = hub.stamp.id(&[lineage.key.0, u64::from(number) + 1]);
+            (message.task_id, message.context_id) = (watch.task_id.clone(), watch.context_id.clone());
+        } else {
+            message.parts = match &call.content {
+                scenario::Content::Parts(parts) => parts.iter().map(wire_part).collect(),
+                _ => vec![Part::text(hub.plan.message_text(call_id, lineage.request, lineage.key))],
+            };
+            message.message_id = hub.stamp.id(&[lineage.key.0, 0]);
+            hub.stamp.write_lineage(&mut message.metadata, &lineage);
+            if let OrderKind::Send(Some(earlier)) = kind {
+                message.context_id.clone_from(&earlier.watch().context_id);
+            }
+            if let (Via::Push, Some(configuration)) = (call.via, &mut configuration) {
+                configuration.task_push_notification_config = Some(hub.inbox.expect(&self.worker, &self.link));
+            }
+        }
+        let send = SendRequest { message, configuration: configuration.map(Box::new), ..SendRequest::default() };
+        if call.via == Via::Stream { Request::Stream(send) } else { Request::Send(send) }
+    }
+
+    /// Encodes and addresses a request, with the credentials and trace context that a real agent gets.
+    fn prepare(&self, mut request: Request) -> Result<hyper::Request<http_body_util::Full<bytes::Bytes>>, Failure> {
+        let (hub, endpoint) = (&self.worker.hub, &self.line.endpoint);
+        request.tenant_mut().clone_from(&endpoint.tenant);
+        let mut outgoing = a2a::encode_request(endpoint.dialect, &request);
+        if let Some(real) = hub.real(self.envelope.agent) {
+            real.credentials.add_to(&mut outgoing.headers);
+            hub.stamp.write_trace_context(&mut outgoing.headers, &self.envelope.lineage);
+        }
+        self.line.address(outgoing)
+    }
+
+    /// `make` is called again if a redirect has to be followed, which spares every other call a copy.
+    pub async fn send(&self, starts_turn: bool, make: impl Fn() -> Request) -> Result<Incoming, Failure> {
+        let lease = self.line.pool.lease().await?;
+        let request = self.prepare(make())?;
+        if starts_turn && self.is_real() {
+            self.link.start_real_turn(&self.worker);
+        }
+        let incoming = Incoming::receive(lease, request).await?;
+        self.worker.observed.borrow_mut().counts.stale_connections += incoming.lease.stale;
+        match self.worker.hub.real(self.envelope.agent) {
+            Some(real) if incoming.is_redirect() => {
+                Box::pin(self.line.redirect(&real.fetcher, self.prepare(make())?, incoming)).await
+            }
+            _ => Ok(incoming),
+        }
+    }
+
+    async fn take_turn(&self, kind: &OrderKind<Arc<Link>>) -> Result<(), Failure> {
+        let (dialect, via) = (self.line.endpoint.dialect, self.envelope.lineage.via);
+        let operation = if via == Via::Stream { Operation::Stream } else { Operation::Send };
+        let sent = self.worker.hub.now();
+        let mut incoming = self.send(true, || self.message(kind)).await?;
+        if let Some(reader) = EventReader::for_reply(dialect, operation, &incoming.head) {
+            return Box::pin(stream::follow(self, incoming, reader, sent)).await;
+        }
+        let waits = matches!(via, Via::Blocking | Via::Stream);
+        let is_over =
+            self.take_reply(&mut incoming, operation, if waits { Source::Reply } else { Source::Opening }).await?;
+        drop(incoming);
+        // The specification lets a blocking send return before the turn is over.
+        if waits && !is_over { Box::pin(self.poll_to_end()).await } else { Ok(()) }
+    }
+
+    /// Reads a task or a message and reports it. Returns whether the turn is over.
+    async fn take_reply(&self, incoming: &mut Incoming, operation: Operation, source: Source) -> Result<bool, Failure> {
+        let reply = incoming.reply(self.line.endpoint.dialect, operation).await?;
+        let is_over = reply.into_event().is_some_and(|event| self.link.see(&self.worker.hub, &event, source));
+        self.check_followable()?;
+        self.link.report(&self.worker);
+        Ok(is_over)
+    }
+
+    /// A task that goes on must have a known state, and an id to be asked for by.
+    pub fn check_followable(&self) -> Result<(), Fault> {
+        let watch = self.link.watch();
+        match watch.state {
+            TaskState::Unspecified => {
+                Err(Fault::new("unknown task state", "the task's state is missing, or is none that A2A defines"))
+            }
+            state if !state.is_terminal() && watch.task_id.is_empty() => Err(Fault::malformed("the task has no id")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a call about the task, whose reply is the task.
+    async fn fetch(&self, request: impl Fn(String) -> Request) -> Result<(), Failure> {
+        let make = || request(self.link.watch().task_id.clone());
+        let mut incoming = self.send(false, make).await?;
+        self.take_reply(&mut incoming, make().operation(), Source::Reply).await.map(drop)
+    }
+
+    async fn poll(&self) -> Result<(), Failure> {
+        self.fetch(|id| Request::GetTask(GetTaskRequest { id, ..GetTaskRequest::default() })).await
+    }
+
+    /// Polls, outside the engine's policy, for as long as the turn lasts and the attempt is wanted.
+    pub async fn poll_to_end(&self) -> Result<(), Failure> {
+        let hub = &self.worker.hub;
+        loop {
+            self.worker.sleep_until(hub.now() + hub.plan.call(self.envelope.call).poll_every).await;
+            if !self.poll_again().await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns whether the turn goes on.
+    pub async fn poll_again(&self) -> Result<bool, Failure> {
+        if !self.link.is_wanted(&self.worker.hub) {
+            return Ok(false);
+        }
+        self.count_request();
+        self.poll().await?;
+        Ok(!self.link.watch().state.ends_turn())
+    }
+
+    pub fn count_request(&self) {
+        self.worker.engine(|engine, _| engine.count_request(&self.envelope.lineage));
+    }
+}

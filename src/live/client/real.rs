@@ -1,0 +1,173 @@
+//! A real agent: everything that is settled about it before the clock starts.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail};
+use hyper::HeaderMap;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::{
+    card::Card, credentials::Credentials, endpoint::Endpoint, exchange::Failure, fetch::Fetcher, oauth::TokenSource,
+};
+use crate::{
+    a2a::{Dialect, ErrorKind},
+    metrics::{Stop, StopCause},
+    scenario::{Action, AgentId, Call, Http, Plan, Remote, Via, WireChoice},
+};
+
+pub struct RealAgent {
+    pub fetcher: Fetcher,
+    pub card: Card,
+    pub credentials: Credentials,
+    /// With when its first token is to be renewed.
+    pub tokens: Option<(TokenSource, Duration)>,
+    pub endpoints: FxHashMap<WireChoice, Arc<Endpoint>>,
+    /// What its tap forwards to, with no credentials of ours.
+    pub tapped: Vec<Arc<Endpoint>>,
+    pub notices: Vec<String>,
+    pub health: Health,
+}
+
+/// Reads the card of every agent with a `url`.
+pub async fn discover_all(plan: &Plan, has_load: bool) -> anyhow::Result<Vec<Option<RealAgent>>> {
+    let budget = plan.load.as_ref().filter(|_| has_load).and_then(|load| load.budget.picos);
+    let discover = async |id: AgentId| {
+        let agent = plan.agent(id);
+        let Some(remote) = &agent.remote else { return Ok(None) };
+        if budget.is_some() && agent.price.is_none() {
+            bail!(
+                "The budget can't be measured: `{}` has no price. Give it one (--price-input and --price-output, or `price`), or set the budget in tokens",
+                agent.name
+            );
+        }
+        let calls = calls_to(plan, id, has_load);
+        RealAgent::discover(&agent.name, remote, &calls)
+            .await
+            .map(Some)
+            .with_context(|| format!("the agent `{}` can't be called", agent.name))
+    };
+    futures_util::future::try_join_all(plan.agent_ids().map(discover)).await
+}
+
+/// The calls that this process makes to an agent. A real agent's own steps are only a stand-in, and make none.
+fn calls_to(plan: &Plan, target: AgentId, has_load: bool) -> Vec<&Call> {
+    let from_load =
+        plan.load.iter().filter(|load| has_load && load.targets.items().contains(&target)).map(|load| load.call);
+    let edges = plan.agent_ids().filter(|&from| plan.agent(from).remote.is_none()).flat_map(|from| plan.edges(from));
+    let from_mocks = edges.filter(|edge| edge.to == target).filter_map(|edge| match &plan.op(edge.pc).action {
+        Action::Delegate(step) => Some(step.call),
+        _ => None,
+    });
+    from_load.chain(from_mocks).map(|call| plan.call(call)).collect()
+}
+
+impl RealAgent {
+    pub async fn discover(name: &str, remote: &Arc<Remote>, calls: &[&Call]) -> anyhow::Result<Self> {
+        let fetcher = Fetcher::new(remote.clone());
+        let first = Credentials::new(remote, None)?;
+        let http2 = calls.iter().any(|call| call.wire.http == Some(Http::Two));
+        let card =
+            fetch_card(&fetcher, &first, http2).await.map_err(|error| anyhow!(first.scrub(&format!("{error:#}"))))?;
+        let credentials = Credentials::new(remote, Some(&card.card))?;
+        let mut tokens = None;
+        if let Some(settings) = &remote.auth.oauth {
+            let source = TokenSource::new(settings, &fetcher, Some(&card), &credentials).await?;
+            let renew_after = source.renew(&fetcher, &credentials).await?;
+            tokens = Some((source, renew_after));
+        }
+        let (endpoints, tapped, notices) = (FxHashMap::default(), Vec::new(), Vec::new());
+        let mut agent =
+            Self { fetcher, card, credentials, tokens, endpoints, tapped, notices, health: Health::new(name) };
+        for call in calls {
+            agent.prepare(name, call).await?;
+        }
+        agent.notices.dedup();
+        for dialect in Dialect::ALL {
+            // An interface that can't be reached is left off the tap's card, and harms no other.
+            if let Ok((endpoint, _)) = Endpoint::choose(&agent.fetcher, &agent.card, WireChoice::only(dialect)).await {
+                agent.tapped.push(Arc::new(endpoint));
+            }
+        }
+        Ok(agent)
+    }
+
+    async fn prepare(&mut self, name: &str, call: &Call) -> anyhow::Result<()> {
+        let capabilities = &self.card.card.capabilities;
+        let lacks = match call.via {
+            Via::Stream => (capabilities.streaming != Some(true)).then_some("streaming"),
+            Via::Push => (capabilities.push_notifications != Some(true)).then_some("push notifications"),
+            Via::Blocking | Via::Poll => None,
+        };
+        if !self.endpoints.contains_key(&call.wire) {
+            let (chosen, overruled) = Endpoint::choose(&self.fetcher, &self.card, call.wire).await?;
+            let aside = overruled
+                .map(|stated| format!(" (the card says {stated}; follow it with --trust-card)"))
+                .unwrap_or_default();
+            self.notices.push(self.credentials.scrub(&format!("{name}: {chosen}{aside}")));
+            let mut url = chosen.url;
+            self.credentials.add_to_query(&mut url);
+            self.endpoints
+                .insert(call.wire, Arc::new(Endpoint::new(chosen.dialect, url, chosen.route, chosen.tenant)?));
+        }
+        self.notices
+            .extend(lacks.map(|what| format!("{name}: its card doesn't offer {what}, so these calls may be refused")));
+        Ok(())
+    }
+}
+
+async fn fetch_card(fetcher: &Fetcher, credentials: &Credentials, http2: bool) -> anyhow::Result<Card> {
+    // The card may itself be behind the token, which can be had first if the user named the endpoint.
+    if let Some(settings) = fetcher.remote.auth.oauth.as_ref().filter(|settings| settings.token_url.is_some()) {
+        TokenSource::new(settings, fetcher, None, credentials).await?.renew(fetcher, credentials).await?;
+    }
+    let mut headers = HeaderMap::new();
+    credentials.add_to(&mut headers);
+    Card::fetch(fetcher, &headers, http2).await
+}
+
+/// Notices an agent that can't be called at all. One reply of any other kind clears it for good.
+pub struct Health {
+    name: String,
+    proven: AtomicBool,
+    /// How many calls were hopeless, and why the last was.
+    hopeless: Mutex<(u32, String)>,
+}
+
+impl Health {
+    fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), proven: AtomicBool::new(false), hopeless: Mutex::default() }
+    }
+
+    #[inline]
+    pub fn prove(&self) {
+        if !self.proven.load(Ordering::Relaxed) {
+            self.proven.store(true, Ordering::Relaxed);
+        }
+    }
+
+    pub fn note(&self, failure: &Failure) {
+        let advice = match failure.fault.kind {
+            _ if failure.own_limit => return,
+            _ if failure.unsent => "no connection opens",
+            Some(ErrorKind::Unauthenticated) => "every call is refused for its credentials",
+            Some(ErrorKind::MethodNotFound) => "it doesn't know the method; try another --protocol or --binding",
+            _ => return self.prove(),
+        };
+        let mut hopeless = self.hopeless.lock();
+        *hopeless = (hopeless.0 + 1, format!("{advice} ({})", failure.fault.cause));
+    }
+
+    /// The reason to stop, if at least `calls` were made and all were hopeless.
+    pub fn verdict(&self, calls: u32) -> Option<Stop> {
+        let hopeless = self.hopeless.lock();
+        let message = || format!("`{}` can't be called: {}.", self.name, hopeless.1);
+        (hopeless.0 >= calls && !self.proven.load(Ordering::Relaxed)).then(|| Stop::new(StopCause::Target, message()))
+    }
+}

@@ -1,0 +1,236 @@
+//! What a caller knows of one task, from the events that it has seen, by whichever channel they came.
+
+use std::hash::BuildHasher;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::usage::Meter;
+use crate::{
+    a2a::{Artifact, Content, Event, Part, TaskState, TaskStatus, Timestamp},
+    engine::State,
+    limits,
+    live::stamp,
+    metrics::Outcome,
+    scenario::{Question, UsageKey},
+    units::{Nanos, Picos},
+};
+
+/// How an event came.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// In a reply that waited for the turn to end, or that answers a poll or a cancel.
+    Reply,
+    /// First in a stream, or in a reply that came at once. After an answer it may still show the question.
+    Opening,
+    Stream,
+    Webhook,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    pub task_id: String,
+    pub context_id: String,
+    pub state: TaskState,
+    pub chunks: u32,
+    parts: usize,
+    /// A mock's cost, and when its turn ended.
+    pub receipt: Option<(Picos, Nanos)>,
+    /// What only real agents and checks need, so that a mock's call stays small.
+    pub more: Option<Box<More>>,
+    /// Tells the question that was last heard from a new one; zero if its status had no time or message.
+    question: Option<u64>,
+    /// The opening event showed a question that could be the old one.
+    doubt: Option<TaskState>,
+}
+
+#[derive(Default)]
+pub struct More {
+    pub meter: Meter,
+    /// The text of the latest status message.
+    pub said: String,
+    /// By id. Their text is kept only for checks.
+    artifacts: IndexMap<String, String, FxBuildHasher>,
+    kept_bytes: usize,
+    pub keeps_text: bool,
+    pub stray_appends: u64,
+    latest: Option<(i64, i32)>,
+    webhooks: FxHashSet<u64>,
+}
+
+fn fingerprint(status: &TaskStatus) -> u64 {
+    let message = status.message.as_ref().map(|message| &message.message_id);
+    if message.is_none() && status.timestamp.is_none() {
+        0
+    } else {
+        FxBuildHasher.hash_one((message, status.timestamp))
+    }
+}
+
+/// Data parts count as their JSON, so that a check can look inside them.
+fn text_of(parts: &[Part]) -> String {
+    let text = |part: &Part| match &part.content {
+        Some(Content::Text(text)) => Some(text.clone()),
+        Some(Content::Data(_)) => Some(serde_json::to_value(part).ok()?["data"].to_string()),
+        _ => None,
+    };
+    parts.iter().filter_map(text).collect()
+}
+
+impl Watch {
+    pub fn start_turn(&mut self) {
+        if self.state.is_interrupted() {
+            self.state = TaskState::Working;
+        }
+        self.doubt = None;
+        self.more.iter_mut().for_each(|more| more.meter.start_turn());
+    }
+
+    /// The task's state in the engine's terms. One that isn't known counts as running.
+    pub fn engine_state(&self) -> State {
+        match self.state {
+            TaskState::Completed => State::Ended(Outcome::Completed),
+            TaskState::Failed => State::Ended(Outcome::Failed),
+            TaskState::Canceled => State::Ended(Outcome::Canceled),
+            TaskState::Rejected => State::Ended(Outcome::Rejected),
+            TaskState::InputRequired => State::Asking(Question::Input),
+            TaskState::AuthRequired => State::Asking(Question::Auth),
+            TaskState::Unspecified | TaskState::Submitted | TaskState::Working => State::Running,
+        }
+    }
+
+    /// A stream that ends on a doubtful question was asking it anew.
+    pub fn resolve_doubt(&mut self) {
+        self.state = self.doubt.take().unwrap_or(self.state);
+    }
+
+    /// Whether a webhook's body is new. Appended chunks can be alike and yet distinct, so they always are.
+    pub fn is_new_webhook(&mut self, event: &Event, body: &[u8]) -> bool {
+        let may_recur = matches!(event, Event::ArtifactUpdate(update) if update.append && !update.last_chunk);
+        let seen = &mut self.more.get_or_insert_default().webhooks;
+        may_recur || seen.len() > limits::COUNT as usize || seen.insert(FxBuildHasher.hash_one(body))
+    }
+
+    pub fn see(&mut self, event: &Event, source: Source, usage: Option<&UsageKey>) {
+        if self.state.is_terminal() {
+            return;
+        }
+        let (task_id, context_id) = event.ids();
+        // A lone message may name the task that it is about, but starts none.
+        let had_task = !self.task_id.is_empty();
+        if !had_task && !matches!(event, Event::Message(_)) {
+            task_id.clone_into(&mut self.task_id);
+        }
+        if self.context_id.is_empty() {
+            context_id.clone_into(&mut self.context_id);
+        }
+        match event {
+            // In the midst of a task's events, a message only tells of progress.
+            Event::Message(_) if had_task && matches!(source, Source::Stream | Source::Webhook) => {}
+            Event::Message(_) => self.state = TaskState::Completed,
+            Event::ArtifactUpdate(update) => {
+                self.chunks = self.chunks.saturating_add(1);
+                self.parts += update.artifact.parts.len();
+                self.doubt = None;
+                if self.state == TaskState::Unspecified {
+                    self.state = TaskState::Working;
+                }
+            }
+            Event::Task(task) => {
+                // A snapshot holds each chunk as a part, those that were streamed among them.
+                let parts: usize = task.artifacts.iter().map(|artifact| artifact.parts.len()).sum();
+                self.chunks = self.chunks.saturating_add(parts.saturating_sub(self.parts) as u32);
+                self.parts = self.parts.max(parts);
+            }
+            Event::StatusUpdate(_) => {}
+        }
+        let is_current =
+            event.status().is_none_or(|status| self.see_status(status, source, matches!(event, Event::Task(_))));
+        if self.state.ends_turn() && is_current {
+            self.receipt = stamp::read_receipt(event.metadata());
+        }
+        if let Some(more) = &mut self.more {
+            more.see_content(event, is_current);
+            // A late update is still a report, but an old snapshot only repeats one.
+            if is_current || !matches!(event, Event::Task(_)) {
+                more.meter.see(event, usage);
+            }
+        }
+    }
+
+    /// Returns whether it is the task's state now, and not one from before.
+    fn see_status(&mut self, status: &TaskStatus, source: Source, is_snapshot: bool) -> bool {
+        let state = status.state();
+        let time = status.timestamp.map(|Timestamp { seconds, nanos }| (seconds, nanos));
+        if let (Some(more), Some(_)) = (&mut self.more, time) {
+            if source == Source::Webhook && time < more.latest && !state.is_terminal() {
+                return false;
+            }
+            more.latest = more.latest.max(time);
+        }
+        self.doubt = None;
+        if state.is_interrupted() {
+            let print = fingerprint(status);
+            let is_old = self.question == Some(print)
+                && (print != 0 || source == Source::Opening)
+                && (is_snapshot || source == Source::Webhook);
+            if is_old {
+                self.doubt = Some(state);
+                return false;
+            }
+            self.question = Some(print);
+        } else if self.state.is_interrupted() && !state.is_terminal() && source != Source::Stream {
+            // Webhooks can overtake the reply to the send, and each other.
+            return false;
+        }
+        self.state = state;
+        true
+    }
+
+    /// The artifacts' text, and then what the status or the lone message said.
+    pub fn reply_text(&self) -> String {
+        self.more
+            .iter()
+            .flat_map(|more| more.artifacts.values().chain([&more.said]))
+            .filter(|text| !text.is_empty())
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}
+
+impl More {
+    fn see_content(&mut self, event: &Event, is_current: bool) {
+        let message = match event {
+            Event::Message(message) => Some(message),
+            Event::ArtifactUpdate(update) => return self.see_artifact(&update.artifact, update.append),
+            Event::Task(task) if self.keeps_text || !task.status.state().is_terminal() => {
+                task.artifacts.iter().for_each(|artifact| self.see_artifact(artifact, false));
+                task.status.message.as_deref()
+            }
+            _ => event.status().and_then(|status| status.message.as_deref()),
+        };
+        if is_current {
+            self.said = message.map(|message| text_of(&message.parts)).unwrap_or_default();
+        }
+    }
+
+    fn see_artifact(&mut self, artifact: &Artifact, append: bool) {
+        const MOST_ARTIFACTS: usize = 100_000;
+        if !self.artifacts.contains_key(&artifact.artifact_id) {
+            if self.artifacts.len() >= MOST_ARTIFACTS {
+                return;
+            }
+            self.stray_appends += u64::from(append);
+            self.artifacts.insert(artifact.artifact_id.clone(), String::new());
+        }
+        if self.keeps_text && self.kept_bytes < limits::MESSAGE_BYTES {
+            let (kept, text) = (&mut self.artifacts[&artifact.artifact_id], text_of(&artifact.parts));
+            if !append {
+                self.kept_bytes -= std::mem::take(kept).len();
+            }
+            self.kept_bytes += text.len();
+            kept.push_str(&text);
+        }
+    }
+}

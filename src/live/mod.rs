@@ -1,0 +1,19 @@
+//! Drives the engine on real sockets: mocks are served over A2A, and calls go out over A2A.
+//!
+//! Each thread is a [`worker::Worker`] with its own runtime, timers and connections, and does all the
+//! parsing, encoding and I/O of what reaches it. The engine stands behind one lock, held for well under
+//! a microsecond at a time, so slots, queues and balancing are exact at any number of threads.
+
+mod alarm;
+mod client;
+mod fleet;
+mod hub;
+mod net;
+mod server;
+mod stamp;
+mod system;
+mod worker;
+
+pub use client::{Inspection, Probe};
+pub use fleet::{Fleet, Options};
+pub use system::raise_file_limit;

@@ -1,0 +1,33 @@
+//! Sockets, TLS and HTTP, with nothing of A2A in them.
+
+mod body;
+mod pool;
+mod socket;
+pub mod tls;
+
+use std::{io, net::SocketAddr};
+
+pub use body::{Body, Cut, read_whole};
+pub use pool::{Lease, Pool, Route, SendError};
+pub use socket::{Gathering, LocalExecutor, MAX_WINDOW, STREAM_WINDOW};
+use tokio::{net::TcpSocket, runtime::LocalRuntime};
+
+/// Tasks stay on their thread, so they share state without locks.
+pub fn runtime() -> io::Result<LocalRuntime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build_local(tokio::runtime::LocalOptions::default())
+}
+
+/// Runs async work to its end on a thread of its own, so that the caller may itself be in a runtime.
+pub fn block_on<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> io::Result<T> {
+    let run = || runtime().map(|runtime| runtime.block_on(work()));
+    std::thread::scope(|scope| scope.spawn(run).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+}
+
+/// With a long backlog: a full one would stall a burst of connections for a second.
+pub fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    #[cfg(unix)]
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(16_384)?.into_std()
+}

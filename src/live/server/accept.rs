@@ -1,0 +1,123 @@
+//! Takes connections, deals them out to the workers, and serves HTTP on them.
+
+use std::{
+    io,
+    net::{TcpListener, TcpStream},
+    rc::Rc,
+    time::Duration,
+};
+
+use hyper::service::service_fn;
+use hyper_util::{rt::TokioIo, server::conn::auto};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    task::spawn_local,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{
+    guard::{Owner, digest},
+    route,
+};
+use crate::live::{
+    net::{Gathering, LocalExecutor, MAX_WINDOW, STREAM_WINDOW},
+    system,
+    worker::Worker,
+};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
+
+/// The connections that are dealt to one worker.
+pub type Arrivals = flume::Receiver<TcpStream>;
+/// The port, and the way to each worker.
+pub type Front = (TcpListener, Vec<flume::Sender<TcpStream>>);
+
+/// The other end of a connection.
+#[derive(Clone, Copy, Default)]
+pub struct Peer {
+    /// It is this process's own caller, whose lineage is believed and whose delays the engine adds.
+    pub is_own: bool,
+    pub tls: bool,
+    pub certificate: Option<Owner>,
+}
+
+/// One worker is given the `front`, and with it the chores of the whole server.
+pub fn start(worker: &Rc<Worker>, arrivals: Arrivals, front: Option<Front>) -> io::Result<()> {
+    if let Some((listener, doors)) = front {
+        spawn_local(deal(worker.clone(), tokio::net::TcpListener::from_std(listener)?, doors));
+        spawn_local(sweep(worker.clone()));
+    }
+    let worker = worker.clone();
+    spawn_local(async move {
+        while let Ok(socket) = arrivals.recv_async().await {
+            // A connection that fails before it is served concerns only its own caller.
+            let _ = serve(&worker, socket, Peer::default());
+        }
+    });
+    Ok(())
+}
+
+async fn deal(worker: Rc<Worker>, listener: tokio::net::TcpListener, doors: Vec<flume::Sender<TcpStream>>) {
+    for door in doors.iter().cycle() {
+        match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
+            Ok(socket) => drop(door.send(socket)),
+            Err(error) => {
+                system::own_limit(&error)
+                    .inspect(|cause| worker.observed.borrow_mut().errors.add("", cause, 1, || error.to_string()));
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}
+
+async fn sweep(worker: Rc<Worker>) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let now = worker.hub.now();
+        if worker.hub.engine.lock().sink.store.has_expired(now) {
+            worker.engine(super::store::evict);
+        }
+        worker.hub.taps.sweep(now, worker.hub.plan.server.keep_for);
+    }
+}
+
+pub fn serve_own(worker: &Rc<Worker>, socket: TcpStream, tls: bool) -> io::Result<()> {
+    serve(worker, socket, Peer { is_own: true, tls, certificate: None })
+}
+
+fn serve(worker: &Rc<Worker>, socket: TcpStream, mut peer: Peer) -> io::Result<()> {
+    const TLS_HANDSHAKE: u8 = 0x16;
+    socket.set_nonblocking(true)?;
+    socket.set_nodelay(true)?;
+    let (socket, worker) = (tokio::net::TcpStream::from_std(socket)?, worker.clone());
+    spawn_local(async move {
+        let mut first = [0];
+        let tls = worker.hub.site.tls.as_ref();
+        if tls.is_some() && !peer.is_own {
+            peer.tls = socket.peek(&mut first).await.is_ok() && first[0] == TLS_HANDSHAKE;
+        }
+        let Some(tls) = tls.filter(|_| peer.tls) else { return speak_http(&worker, socket, peer) };
+        let acceptor = TlsAcceptor::from(if peer.is_own { &tls.own } else { &tls.public }.clone());
+        if let Ok(Ok(stream)) = Box::pin(tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket))).await {
+            peer.certificate =
+                stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|certificate| digest(certificate));
+            speak_http(&worker, stream, peer);
+        }
+    });
+    Ok(())
+}
+
+fn speak_http(worker: &Rc<Worker>, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer) {
+    let mut builder = auto::Builder::new(LocalExecutor);
+    // A limit on streams would be a queue that no figure shows, and mass hang-ups are what timeouts do.
+    let mut http2 = builder.http2();
+    http2.max_concurrent_streams(None).max_pending_accept_reset_streams(100_000).max_local_error_reset_streams(None);
+    http2
+        .initial_connection_window_size(MAX_WINDOW)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .auto_date_header(!peer.is_own);
+    let worker = worker.clone();
+    let service = service_fn(move |request| route::handle(worker.clone(), peer, request));
+    spawn_local(async move { builder.serve_connection(TokioIo::new(Gathering(stream)), service).await });
+}

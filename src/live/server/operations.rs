@@ -1,0 +1,220 @@
+//! The one request handler under every binding.
+
+use std::sync::Arc;
+
+use super::{
+    cards,
+    record::{Entry, Log, Record},
+    render::{Renderer, View},
+    respond::{self, Answer},
+    route::{Call, refusal},
+    turns::{self, Turn},
+    webhooks,
+};
+use crate::a2a::{
+    Error, ErrorKind, ListTasksRequest, PushPage, PushRef, Reply, Request, Responder, TaskPage, TaskState,
+};
+
+/// What a request comes to, before any waiting.
+enum Step {
+    Done(Answer),
+    Reply(Turn),
+    Stream(Turn),
+    Subscription(Turn),
+}
+
+pub fn perform(call: Call, request: Request) -> impl Future<Output = Answer> {
+    let step = begin(&call, request);
+    let step = step.unwrap_or_else(|error| {
+        Step::Done(Ok(refusal(&call.worker, &call.head, &call.responder, Some(call.address.agent), &error)))
+    });
+    async move {
+        match step {
+            Step::Done(answer) => answer,
+            Step::Reply(turn) => turn.reply(call).await,
+            Step::Stream(turn) => Box::pin(turn.stream(call, false)).await,
+            Step::Subscription(turn) => Box::pin(turn.stream(call, true)).await,
+        }
+    }
+}
+
+fn begin(call: &Call, request: Request) -> Result<Step, Error> {
+    let serving = &call.agent().serving;
+    if request.operation().is_streaming() && !serving.streaming && !call.peer.is_own {
+        return Err(ErrorKind::UnsupportedOperation.because("this agent doesn't stream"));
+    }
+    let reply = match request {
+        Request::Send(send) => return turns::open(call, send).map(Step::Reply),
+        Request::Stream(send) => return turns::open(call, send).map(Step::Stream),
+        Request::Subscribe(task) => return Turn::subscription(call, &task.id).map(Step::Subscription),
+        Request::GetTask(get) => {
+            check_history_length(get.history_length)?;
+            return Ok(Step::Done(show(call, &*find(call, &get.id)?, get.history_length)));
+        }
+        Request::Cancel(task) => return Ok(Step::Done(show(call, &*cancel(call, &task.id)?, None))),
+        Request::ListTasks(list) => Reply::Tasks(list_tasks(call, &list)?),
+        Request::CreatePush(config) => {
+            let record = find_for_push(call, &config.task_id)?;
+            let from = record.log().entries.len();
+            Reply::Push(webhooks::register(call, &record, webhooks::check(call, config)?, from)?)
+        }
+        Request::GetPush(PushRef { task_id, id, .. }) => {
+            let configs = find_for_push(call, &task_id)?.log().push_configs.clone();
+            // 0.3 may leave the id out.
+            let found = configs.into_iter().find(|(_, config)| config.id == id || id.is_empty());
+            Reply::Push(
+                found.ok_or_else(|| ErrorKind::TaskNotFound.because("the task has no such push configuration"))?.1,
+            )
+        }
+        Request::ListPush(list) => {
+            let configs = find_for_push(call, &list.task_id)?.log().push_configs.clone();
+            let from =
+                if list.page_token.is_empty() { Ok(0) } else { list.page_token.parse().map_err(|_| bad_token()) }?;
+            let size = list.page_size.filter(|&size| size > 0).map_or(configs.len(), |size| size as usize);
+            let next_page_token = Some(size.saturating_add(from))
+                .filter(|&next| next < configs.len())
+                .map(|next| next.to_string())
+                .unwrap_or_default();
+            Reply::Pushes(PushPage {
+                configs: configs.into_iter().skip(from).take(size).map(|(_, config)| config).collect(),
+                next_page_token,
+            })
+        }
+        Request::DeletePush(PushRef { task_id, id, .. }) => {
+            let record = find_for_push(call, &task_id)?;
+            record.log().push_configs.retain(|(_, config)| config.id != id);
+            record.wake_readers();
+            Reply::Empty
+        }
+        Request::ExtendedCard(_) if serving.extended_skills.is_none() => {
+            return Err(ErrorKind::UnsupportedOperation.because("this agent has no extended card"));
+        }
+        Request::ExtendedCard(_) => Reply::Card(Box::new(cards::extended(call.hub(), &call.head, call.address))),
+    };
+    Ok(Step::Done(Ok(respond::encoded(call.responder.reply(&reply)))))
+}
+
+fn may_see(call: &Call, record: &Record) -> bool {
+    record.agent == call.address.agent && record.owner == call.owner && record.own_via.is_some() == call.peer.is_own
+}
+
+/// Another caller's task looks like a missing one.
+pub fn find(call: &Call, id: &str) -> Result<Arc<Record>, Error> {
+    if id.is_empty() {
+        return Err(ErrorKind::InvalidParams.because("the task's id is missing"));
+    }
+    let hub = call.hub();
+    let record = hub.stamp.task_number(id).and_then(|number| hub.engine.lock().sink.store.get(number));
+    record
+        .filter(|record| may_see(call, record))
+        .ok_or_else(|| ErrorKind::TaskNotFound.because("there is no such task"))
+}
+
+fn find_for_push(call: &Call, id: &str) -> Result<Arc<Record>, Error> {
+    webhooks::check_offered(call)?;
+    find(call, id)
+}
+
+pub fn check_history_length(length: Option<i32>) -> Result<(), Error> {
+    if length.is_some_and(i32::is_negative) {
+        Err(ErrorKind::InvalidParams.because("`historyLength` can't be negative"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Answers with a task as it stood after `end` entries, or stands now. A task that broke breaks this exchange.
+pub fn snapshot(
+    responder: &Responder,
+    record: &Record,
+    end: Option<usize>,
+    render: impl FnOnce(&Log, usize) -> Reply,
+) -> Answer {
+    let log = record.log();
+    let end = end.unwrap_or(log.entries.len());
+    if let Some(Entry::Broken { how, .. }) = log.entries[..end].last() {
+        return respond::broken(responder, *how);
+    } else if !Renderer::fits(&log, end) {
+        return Ok(respond::encoded(
+            responder.error(&ErrorKind::Internal.because("the artifacts are too large for one reply; stream them")),
+        ));
+    }
+    let reply = render(&log, end);
+    drop(log);
+    Ok(respond::encoded(responder.reply(&reply)))
+}
+
+fn show(call: &Call, record: &Record, history: Option<i32>) -> Answer {
+    let renderer = Renderer { hub: call.hub(), record };
+    let has_ended = record.log().has_ended();
+    if has_ended && call.peer.is_own {
+        call.hub().engine.lock().sink.store.collect(record.number);
+    }
+    snapshot(&call.responder, record, None, |log, end| {
+        Reply::Task(renderer.task(log, end, View::with_history(history)))
+    })
+}
+
+fn cancel(call: &Call, id: &str) -> Result<Arc<Record>, Error> {
+    let record = find(call, id)?;
+    call.worker.engine(|engine, now| {
+        let open = Some(record.log()).filter(|log| !log.has_ended()).and_then(|log| log.task);
+        open.map(|task| engine.cancel(now, task))
+            .ok_or_else(|| ErrorKind::TaskNotCancelable.because("the task has already ended"))
+    })?;
+    Ok(record)
+}
+
+fn bad_token() -> Error {
+    ErrorKind::InvalidParams.because("`pageToken` is not one that this agent gave")
+}
+
+/// Newest first. The token is the last task's place in that order, so that new tasks don't shift later pages.
+fn list_tasks(call: &Call, list: &ListTasksRequest) -> Result<TaskPage, Error> {
+    check_history_length(list.history_length)?;
+    let size = list.page_size.unwrap_or(50);
+    if !(1..=100).contains(&size) {
+        return Err(ErrorKind::InvalidParams.because("`pageSize` must be from 1 to 100"));
+    }
+    let wanted = TaskState::try_from(list.status)
+        .map_err(|_| ErrorKind::InvalidParams.because("`status` is not a task state"))?;
+    let parse_token = || {
+        list.page_token
+            .split_once('-')
+            .and_then(|(updated, number)| Some((updated.parse().ok()?, number.parse().ok()?)))
+    };
+    let after: (u64, u64) =
+        if list.page_token.is_empty() { (u64::MAX, u64::MAX) } else { parse_token().ok_or_else(bad_token)? };
+
+    let hub = call.hub();
+    let visible: Vec<_> = hub.engine.lock().sink.store.all().filter(|record| may_see(call, record)).cloned().collect();
+    let place = |record: Arc<Record>| {
+        let (state, updated) = Some(record.log()).map(|log| (log.state(), log.updated))?;
+        let time = hub.timestamp(updated);
+        let matches = (wanted == TaskState::Unspecified || state == wanted)
+            && list
+                .status_timestamp_after
+                .is_none_or(|least| (time.seconds, time.nanos) >= (least.seconds, least.nanos))
+            && (list.context_id.is_empty() || list.context_id == Renderer { hub, record: &record }.context_id());
+        matches.then_some(((updated, record.number), record))
+    };
+    let mut found: Vec<_> = visible.into_iter().filter_map(place).collect();
+    let total_size = Some(found.len() as i32);
+    found.retain(|(place, _)| *place < after);
+    found.sort_unstable_by_key(|(place, _)| std::cmp::Reverse(*place));
+    let (page, rest) = found.split_at(found.len().min(size as usize));
+    let render = |(_, record): &(_, Arc<Record>)| {
+        let log = record.log();
+        let view = View {
+            history: list.history_length,
+            artifacts: list.include_artifacts && Renderer::fits(&log, log.entries.len()),
+        };
+        Renderer { hub, record }.task(&log, log.entries.len(), view)
+    };
+    let next_page_token = page
+        .last()
+        .filter(|_| !rest.is_empty())
+        .map(|((updated, number), _)| format!("{updated}-{number}"))
+        .unwrap_or_default();
+    Ok(TaskPage { tasks: page.iter().map(render).collect(), next_page_token, page_size: Some(size), total_size })
+}

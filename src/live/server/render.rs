@@ -1,0 +1,186 @@
+//! Turns a task's log into the protocol's tasks and events.
+
+use super::record::{Closing, Entry, Log, Record};
+use crate::{
+    a2a::{
+        Artifact, ArtifactUpdate, Event, Kind, Message, Part, Role, StatusUpdate, Struct, Task, TaskState, TaskStatus,
+        Value,
+    },
+    limits,
+    live::{client::wire_part, hub::Hub, stamp},
+    scenario::{Reply, filler},
+    units::Nanos,
+};
+
+/// How much of a task to show.
+#[derive(Clone, Copy)]
+pub struct View {
+    /// At most this many of the latest messages.
+    pub history: Option<i32>,
+    pub artifacts: bool,
+}
+
+impl View {
+    pub fn with_history(history: Option<i32>) -> Self {
+        Self { history, artifacts: true }
+    }
+}
+
+pub struct Renderer<'a> {
+    pub hub: &'a Hub,
+    pub record: &'a Record,
+}
+
+impl Renderer<'_> {
+    pub fn task_id(&self) -> String {
+        self.hub.stamp.id(&[self.record.number])
+    }
+
+    pub fn context_id(&self) -> String {
+        if self.record.context_id.is_empty() {
+            self.hub.stamp.id(&[self.record.number, 0])
+        } else {
+            self.record.context_id.clone()
+        }
+    }
+
+    /// Whether the first `end` entries fit in one message.
+    pub fn fits(log: &Log, end: usize) -> bool {
+        const PART_OVERHEAD: usize = 32;
+        let size =
+            |entry: &Entry| if let Entry::Chunk { bytes, .. } = entry { *bytes as usize + PART_OVERHEAD } else { 0 };
+        log.entries[..end].iter().map(size).sum::<usize>() < limits::MESSAGE_BYTES - limits::MEGABYTE
+    }
+
+    /// The task as it stood after its first `end` entries, or the lone message that it came to.
+    pub fn reply(&self, log: &Log, end: usize, view: View) -> Event {
+        match &log.entries[..end] {
+            [Entry::Message { .. }] => self.event(log, 0),
+            _ => Event::Task(self.task(log, end, view)),
+        }
+    }
+
+    pub fn task(&self, log: &Log, end: usize, view: View) -> Task {
+        let mut task = Task { id: self.task_id(), context_id: self.context_id(), ..Task::default() };
+        if let Some(index) = log.entries[..end].iter().rposition(|entry| entry.state().is_some()) {
+            (task.status, task.metadata) = self.status(log, index);
+        }
+        for (artifact, part) in log.entries[..end].iter().filter(|_| view.artifacts).filter_map(part_of) {
+            if task.artifacts.len() < artifact as usize {
+                task.artifacts.push(artifact_of(artifact, part));
+            } else if let Some(open) = task.artifacts.last_mut() {
+                open.parts.push(part);
+            }
+        }
+        let hidden = view.history.map_or(0, |shown| log.history.len().saturating_sub(shown as usize));
+        let placed = |message: &Message| Message {
+            task_id: task.id.clone(),
+            context_id: task.context_id.clone(),
+            ..message.clone()
+        };
+        task.history = log.history[hidden..].iter().map(placed).collect();
+        task
+    }
+
+    /// The event of one entry.
+    pub fn event(&self, log: &Log, index: usize) -> Event {
+        let (task_id, context_id) = (self.task_id(), self.context_id());
+        let entry = &log.entries[index];
+        if let Some((artifact, part)) = part_of(entry) {
+            let (first, last) =
+                if let Entry::Chunk { first, last, .. } = entry { (*first, *last) } else { (true, true) };
+            let artifact = artifact_of(artifact, part);
+            return Event::ArtifactUpdate(ArtifactUpdate {
+                task_id,
+                context_id,
+                artifact,
+                append: !first,
+                last_chunk: last,
+                metadata: None,
+            });
+        }
+        match (entry, self.status(log, index)) {
+            (Entry::Message { .. }, (TaskStatus { message: Some(message), .. }, metadata)) => {
+                Event::Message(Message { task_id: String::new(), metadata, ..*message })
+            }
+            (_, (status, metadata)) => Event::StatusUpdate(StatusUpdate { task_id, context_id, status, metadata }),
+        }
+    }
+
+    /// With the metadata that goes beside it.
+    fn status(&self, log: &Log, index: usize) -> (TaskStatus, Option<Struct>) {
+        let entry = &log.entries[index];
+        let state = entry.state().unwrap_or(TaskState::Working);
+        let (at, closing) = match entry {
+            Entry::Status { at, closing, .. } | Entry::Message { at, closing } => (*at, Some(closing)),
+            Entry::Broken { at, .. } => (*at, None),
+            Entry::Chunk { .. } | Entry::Literal { .. } => (log.updated, None),
+        };
+        let words = match (closing.and_then(|closing| closing.words.as_deref()), state) {
+            (Some(Reply::Status(text) | Reply::Message(text)), _) => Some(text.as_str()),
+            (_, TaskState::InputRequired) => Some("More input is needed."),
+            (_, TaskState::AuthRequired) => Some("Authorization is needed."),
+            // A real caller expects some text from a task that made no artifact.
+            (_, TaskState::Completed)
+                if self.record.own_via.is_none() && log.entries.iter().all(|entry| entry.state().is_some()) =>
+            {
+                Some("Done.")
+            }
+            _ => None,
+        };
+        let message = words.map(|text| Message {
+            message_id: self.hub.stamp.id(&[self.record.number, 0, index as u64]),
+            context_id: self.context_id(),
+            task_id: self.task_id(),
+            role: Role::Agent.into(),
+            parts: vec![Part::text(text)],
+            ..Message::default()
+        });
+        let status =
+            TaskStatus { state: state.into(), message: message.map(Box::new), timestamp: Some(self.hub.timestamp(at)) };
+        (status, closing.filter(|_| state.ends_turn()).and_then(|closing| self.metadata(closing, at)))
+    }
+
+    /// The fleet's own callers get a receipt. Others get the turn's tokens, in the shape that Google's ADK gives them.
+    fn metadata(&self, closing: &Closing, at: Nanos) -> Option<Struct> {
+        let mut metadata = None;
+        let (input, output) = closing.tokens;
+        if self.record.own_via.is_some() {
+            stamp::write_receipt(&mut metadata, closing.spent, at);
+        } else if let Some(key) =
+            self.hub.plan.agent(self.record.agent).serving.usage_key.as_ref().filter(|_| input + output > 0)
+        {
+            let counts =
+                [("promptTokenCount", input), ("candidatesTokenCount", output), ("totalTokenCount", input + output)];
+            let fields = counts
+                .map(|(name, count)| (name.to_owned(), Value { kind: Some(Kind::NumberValue(count as f64)) }))
+                .into();
+            metadata = Some(Struct {
+                fields: [(key.clone(), Value { kind: Some(Kind::StructValue(Struct { fields })) })].into(),
+            });
+        }
+        metadata
+    }
+}
+
+fn part_of(entry: &Entry) -> Option<(u32, Part)> {
+    match entry {
+        Entry::Chunk { artifact, bytes, .. } => Some((*artifact, Part::text(filler(*bytes as usize)))),
+        Entry::Literal { artifact, reply } => {
+            if let Reply::Artifact(part) = &**reply {
+                Some((*artifact, wire_part(part)))
+            } else {
+                None
+            }
+        }
+        _ => None,
+    }
+}
+
+fn artifact_of(number: u32, part: Part) -> Artifact {
+    Artifact {
+        artifact_id: ["artifact-", itoa::Buffer::new().format(number)].concat(),
+        parts: vec![part],
+        ..Artifact::default()
+    }
+}

@@ -1,0 +1,245 @@
+//! Finds what a request is for, checks that it may be made, and hands it on.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use hyper::{
+    Method, Response, StatusCode,
+    body::Incoming,
+    header::{HeaderValue, WWW_AUTHENTICATE},
+    http::request::Parts,
+};
+use percent_encoding::percent_decode_str;
+
+use super::{
+    accept::Peer,
+    cards, delay,
+    guard::{ANYONE, Owner},
+    operations,
+    respond::{self, Answer},
+    tap,
+};
+use crate::{
+    a2a::{CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, Request, Responder, decode_request},
+    limits,
+    live::{
+        client::HOOK_PATH,
+        hub::Hub,
+        net::{Body, read_whole},
+        worker::Worker,
+    },
+    scenario::{Agent, AgentId, WireChoice},
+};
+
+pub const AGENTS_PATH: &str = "/agents/";
+pub const HEALTH_PATH: &str = "/healthz";
+const KEYS_PATH: &str = "/.well-known/jwks.json";
+const CERTIFICATE_PATH: &str = "/.well-known/certificate.pem";
+
+/// An agent, or one of its replicas.
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub agent: AgentId,
+    pub replica: Option<u32>,
+    /// It was reached at the root, and not by name.
+    pub is_root: bool,
+}
+
+/// A request that has found its agent and may be made.
+pub struct Call {
+    pub worker: Rc<Worker>,
+    pub peer: Peer,
+    pub head: Parts,
+    pub address: Address,
+    pub owner: Owner,
+    pub responder: Responder,
+}
+
+impl Call {
+    pub fn hub(&self) -> &Hub {
+        &self.worker.hub
+    }
+
+    pub fn agent(&self) -> &Agent {
+        self.hub().plan.agent(self.address.agent)
+    }
+}
+
+fn no_agent(name: &str) -> Error {
+    ErrorKind::MethodNotFound.because(format_args!("there is no agent `{name}` here; agents are at {AGENTS_PATH}NAME"))
+}
+
+/// Reads `NAME` or `NAME/I` off the front of a path or a tenant, and returns the rest.
+fn named<'a>(hub: &Hub, path: &'a str, is_escaped: bool) -> Result<(Address, &'a str), Error> {
+    let segment = |path: &'a str| path.split_at(path.find('/').unwrap_or(path.len()));
+    let (name, rest) = segment(path);
+    let name = if is_escaped { percent_decode_str(name).decode_utf8_lossy() } else { name.into() };
+    let agent = hub.site.agent_named(&name).ok_or_else(|| no_agent(&name))?;
+    let (number, after) = segment(rest.get(1..).unwrap_or_default());
+    match number.parse() {
+        Ok(replica) if replica < hub.plan.agent(agent).replicas => {
+            Ok((Address { agent, replica: Some(replica), is_root: false }, after))
+        }
+        Ok(_) => Err(no_agent(&format!("{name}/{number}"))),
+        Err(_) => Ok((Address { agent, replica: None, is_root: false }, rest)),
+    }
+}
+
+/// The agent that a path names, if any, and what follows it.
+fn locate<'a>(hub: &Hub, path: &'a str) -> Result<(Option<Address>, &'a str), Error> {
+    match path.strip_prefix(AGENTS_PATH) {
+        Some(path) => named(hub, path, true).map(|(address, rest)| (Some(address), rest)),
+        None => Ok((None, path)),
+    }
+}
+
+/// At the root, the tenant picks the agent.
+fn at_root(hub: &Hub, tenant: &str) -> Result<Address, Error> {
+    if !tenant.is_empty() {
+        return named(hub, tenant, false).map(|(address, _)| address);
+    }
+    let agent = hub.plan.root_agent().ok_or_else(|| {
+        ErrorKind::MethodNotFound.because(format_args!("there are several agents here, each at {AGENTS_PATH}NAME"))
+    })?;
+    Ok(Address { agent, replica: None, is_root: true })
+}
+
+pub async fn handle(worker: Rc<Worker>, peer: Peer, request: hyper::Request<Incoming>) -> Answer {
+    let (head, mut body) = request.into_parts();
+    let body = read_whole(&mut body).await.map_err(|_| crate::live::net::Cut)?.map(|(body, _)| body);
+    let (call, request) = match admit(worker, peer, head, body.as_ref()) {
+        Ok(admitted) => admitted,
+        Err(response) => return Ok(*response),
+    };
+    let is_tap = call.agent().remote.is_some();
+    let is_delayed = !peer.is_own && !call.agent().network.is_zero();
+    match (is_tap, is_delayed) {
+        (false, false) => {
+            drop(body);
+            operations::perform(call, request).await
+        }
+        _ => {
+            Box::pin(delay::around(call, async |call| {
+                if is_tap {
+                    tap::forward(call, request, body.unwrap_or_default()).await
+                } else {
+                    operations::perform(call, request).await
+                }
+            }))
+            .await
+        }
+    }
+}
+
+/// Returns the call to make, or else the whole response: a card, a receipt for a webhook, or a refusal.
+fn admit(
+    worker: Rc<Worker>,
+    peer: Peer,
+    head: Parts,
+    body: Option<&Bytes>,
+) -> Result<(Call, Request), Box<Response<Body>>> {
+    let hub = &worker.hub;
+    let path = head.uri.path();
+    let refuse = |responder: &Responder, agent: Option<AgentId>, error: Error| {
+        Box::new(refusal(&worker, &head, responder, agent, &error))
+    };
+    let (address, rest) =
+        locate(hub, path).map_err(|error| refuse(&Responder::for_request(&head, path), None, error))?;
+    let Some(body) = body else {
+        let error = ErrorKind::TooLarge
+            .because(format_args!("a request may be at most {} MB", limits::MESSAGE_BYTES / limits::MEGABYTE));
+        return Err(refuse(&Responder::for_request(&head, rest), None, error));
+    };
+    if let Some(number) = path.strip_prefix(HOOK_PATH).filter(|_| head.method == Method::POST) {
+        return Err(Box::new(respond::empty(hub.inbox.receive(&worker, number, &head.headers, body))));
+    }
+    if matches!(head.method, Method::GET | Method::HEAD)
+        && let Some(page) = page(hub, &head, address, rest)
+    {
+        return Err(page.map_or_else(|error| refuse(&Responder::for_request(&head, rest), None, error), Box::new));
+    }
+
+    let (mut responder, request) = decode_request(&head, rest, body);
+    let address = address.map_or_else(|| at_root(hub, request.as_ref().map_or("", Request::tenant)), Ok);
+    let address =
+        address.map_err(|error| refuse(&responder, None, request.as_ref().err().cloned().unwrap_or(error)))?;
+    responder.original_errors = hub.plan.agent(address.agent).serving.original_errors;
+    let owner = if peer.is_own { Ok(ANYONE) } else { check_outsider(hub, peer, &head, address.agent, &responder) };
+    match owner.and_then(|owner| Ok((owner, request?))) {
+        Ok((owner, request)) => Ok((Call { worker, peer, head, address, owner, responder }, request)),
+        Err(error) => Err(refuse(&responder, Some(address.agent), error)),
+    }
+}
+
+/// What is served with no call to an agent.
+fn page(hub: &Hub, head: &Parts, address: Option<Address>, rest: &str) -> Option<Result<Response<Body>, Error>> {
+    let site = &hub.site;
+    Some(Ok(match rest {
+        _ if CARD_PATHS.contains(&rest) => {
+            return Some(address.map_or_else(|| at_root(hub, ""), Ok).map(|address| cards::serve(hub, head, address)));
+        }
+        HEALTH_PATH => respond::empty(StatusCode::OK),
+        KEYS_PATH => respond::typed("application/json", Body::of(site.signer.as_ref()?.key_set().to_string())),
+        CERTIFICATE_PATH => respond::typed("application/x-pem-file", Body::of(site.tls.as_ref()?.generated.clone()?)),
+        _ => return None,
+    }))
+}
+
+/// Holds a caller from outside to what the agent's card says, and finds out who it is.
+fn check_outsider(hub: &Hub, peer: Peer, head: &Parts, agent: AgentId, responder: &Responder) -> Result<Owner, Error> {
+    let (serving, dialect) = (&hub.plan.agent(agent).serving, responder.dialect);
+    if serving.tls && !peer.tls {
+        return Err(ErrorKind::InvalidRequest.because("this agent is served over TLS only: use https"));
+    }
+    let owner = hub.site.guards.get(&agent).map_or(Some(ANYONE), |guard| guard.admit(&head.headers, peer.certificate));
+    let owner = owner.ok_or_else(|| {
+        ErrorKind::Unauthenticated.because("credentials are missing or wrong; the agent's card says which it takes")
+    })?;
+    if hub.real(agent).is_none() && !cards::dialects(serving).any(|served| served == dialect) {
+        let has_binding = WireChoice::only(dialect).binding.is_some_and(|binding| serving.bindings.contains(&binding));
+        let kind = if has_binding { ErrorKind::VersionNotSupported } else { ErrorKind::MethodNotFound };
+        return Err(kind.because(format_args!("this agent doesn't serve {dialect}; its card lists what it does")));
+    }
+    let opted = || {
+        [EXTENSIONS_HEADER, "x-a2a-extensions"]
+            .into_iter()
+            .flat_map(|name| head.headers.get_all(name))
+            .filter_map(|list| list.to_str().ok())
+    };
+    match serving
+        .required_extensions
+        .iter()
+        .find(|uri| !opted().flat_map(|list| list.split(',')).any(|opted| opted.trim() == *uri))
+    {
+        Some(uri) => {
+            Err(ErrorKind::ExtensionSupportRequired.because(format_args!("send the header A2A-Extensions: {uri}")))
+        }
+        None => Ok(owner),
+    }
+}
+
+/// Counts a refusal, so that a misdirected client shows in the result.
+pub fn refusal(
+    worker: &Worker,
+    head: &Parts,
+    responder: &Responder,
+    agent: Option<AgentId>,
+    error: &Error,
+) -> Response<Body> {
+    let name = agent.map_or("", |agent| &worker.hub.plan.agent(agent).name);
+    let cause = if error.kind == ErrorKind::MethodNotFound {
+        "unknown path or method".to_owned()
+    } else {
+        format!("{:?}", error.kind)
+    };
+    worker
+        .observed
+        .borrow_mut()
+        .refused
+        .add(name, &cause, 1, || format!("{} {}: {}", head.method, head.uri.path(), error.message));
+    let mut response = respond::encoded(responder.error(error));
+    if error.kind == ErrorKind::Unauthenticated {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}

@@ -1,0 +1,183 @@
+//! What a run writes on the wire to know its own again: ids, lineage and trace context.
+//!
+//! Everything is a string, because protobuf turns numbers in metadata into floats.
+
+use hyper::{
+    HeaderMap,
+    header::{HeaderName, HeaderValue},
+};
+
+use crate::{
+    a2a::{Kind, Struct, Value},
+    engine::{Clue, Lineage, Standing},
+    random::Key,
+    scenario::Via,
+    units::{Nanos, Picos},
+};
+
+/// The key in metadata, `baggage` and `tracestate`.
+const KEY: &str = "hopmeter";
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const LISTS: [HeaderName; 2] = [HeaderName::from_static("tracestate"), HeaderName::from_static("baggage")];
+
+/// A run's nonce, so that two runs with one seed never share an id.
+pub struct Stamp {
+    nonce: u64,
+    prefix: String,
+}
+
+fn join(start: &str, numbers: &[u64]) -> String {
+    let mut text = String::with_capacity(start.len() + 21 * numbers.len().min(3));
+    text.push_str(start);
+    let mut digits = itoa::Buffer::new();
+    for number in numbers {
+        text.push('-');
+        text.push_str(digits.format(*number));
+    }
+    text
+}
+
+fn split<const N: usize>(text: &str) -> Option<(&str, [u64; N])> {
+    let mut fields = text.split('-');
+    let start = fields.next()?;
+    let mut numbers = [0; N];
+    for number in &mut numbers {
+        *number = fields.next()?.parse().ok()?;
+    }
+    Some((start, numbers))
+}
+
+fn put(metadata: &mut Option<Struct>, text: String) {
+    metadata.get_or_insert_default().fields.insert(KEY.to_owned(), Value { kind: Some(Kind::StringValue(text)) });
+}
+
+fn get(metadata: Option<&Struct>) -> Option<&str> {
+    if let Some(Kind::StringValue(text)) = &metadata?.fields.get(KEY)?.kind { Some(text) } else { None }
+}
+
+impl Stamp {
+    pub fn new() -> Self {
+        let nonce = rand::random::<u64>().max(1);
+        Self { nonce, prefix: format!("{nonce:016x}") }
+    }
+
+    /// An id for a task, a context or a message.
+    pub fn id(&self, numbers: &[u64]) -> String {
+        join(&self.prefix, numbers)
+    }
+
+    pub fn task_number(&self, id: &str) -> Option<u64> {
+        id.strip_prefix(&self.prefix)?.strip_prefix('-')?.parse().ok()
+    }
+
+    fn lineage_text(&self, lineage: &Lineage) -> String {
+        let Lineage { key, request, context, depth, standing, via } = *lineage;
+        self.id(&[key.0, request, context.into(), depth.into(), standing as u64, via as u64])
+    }
+
+    /// With whether it is this run's.
+    fn parse_lineage(&self, text: &str) -> Option<(Lineage, bool)> {
+        let (prefix, [key, request, context, depth, standing, via]) = split(text)?;
+        let lineage = Lineage {
+            key: Key(key),
+            request,
+            context: context.try_into().ok()?,
+            depth: depth.try_into().ok().filter(|_| (1..=crate::limits::HOPS + 1).contains(&depth))?,
+            standing: *Standing::ALL.get(standing as usize)?,
+            via: Via::NAMES.get(via as usize)?.1,
+        };
+        Some((lineage, prefix == self.prefix))
+    }
+
+    pub fn write_lineage(&self, metadata: &mut Option<Struct>, lineage: &Lineage) {
+        put(metadata, self.lineage_text(lineage));
+    }
+
+    pub fn read_lineage(&self, metadata: Option<&Struct>) -> Option<Lineage> {
+        self.parse_lineage(get(metadata)?).map(|(lineage, _)| lineage)
+    }
+
+    /// One trace for each request, and a span for each task. Other vendors' entries are kept.
+    pub fn write_trace_context(&self, headers: &mut HeaderMap, lineage: &Lineage) {
+        // Each is sent once, so HTTP/2 shouldn't index it.
+        let mut set = |name, text: String| {
+            if let Ok(mut value) = HeaderValue::try_from(text) {
+                value.set_sensitive(true);
+                headers.insert(name, value);
+            }
+        };
+        set(
+            TRACEPARENT,
+            format!("00-{}{:016x}-{:016x}-01", self.prefix, self.scramble(lineage.request), lineage.key.0.max(1)),
+        );
+        let ours = format!("{KEY}={}", self.lineage_text(lineage));
+        for name in LISTS {
+            let others = entries(headers, &name).filter(|(key, _)| *key != KEY);
+            let list = others.fold(ours.clone(), |list, (key, value)| format!("{list},{key}={value}"));
+            if let Ok(mut value) = HeaderValue::try_from(list) {
+                value.set_sensitive(true);
+                headers.insert(name, value);
+            }
+        }
+    }
+
+    /// Samplers go by the low half of a trace id, so it is spread out, in a way that can be undone.
+    fn scramble(&self, request: u64) -> u64 {
+        request.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ self.nonce
+    }
+
+    fn unscramble(&self, half: u64) -> u64 {
+        (half ^ self.nonce).wrapping_mul(0xf1de_83e1_9937_733d)
+    }
+
+    /// Finds whatever of its caller's lineage a real agent has passed on.
+    pub fn read_clue(&self, headers: &HeaderMap, metadata: Option<&Struct>) -> Clue {
+        let in_headers = || {
+            LISTS.iter().find_map(|name| entries(headers, name).find(|(key, _)| *key == KEY)).map(|(_, value)| value)
+        };
+        let by_trace_id = || {
+            let parent = headers.get(TRACEPARENT)?.to_str().ok()?.get(3..)?.strip_prefix(&self.prefix)?;
+            let [half, span] =
+                [parent.get(..16)?, parent.get(17..33)?].map(|digits| u64::from_str_radix(digits, 16).ok());
+            Some(Clue::Trace { request: self.unscramble(half?), span: Key(span?) })
+        };
+        match in_headers().or(get(metadata)).and_then(|text| self.parse_lineage(text)) {
+            Some((lineage, true)) => Clue::Caller(lineage),
+            Some((lineage, false)) => Clue::Foreign(lineage),
+            None => by_trace_id().unwrap_or(Clue::None),
+        }
+    }
+}
+
+fn entries<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+    let lists = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).filter_map(|entry| entry.trim().split_once('='))
+}
+
+/// What flows up with a mock's result: its cost, and when its turn ended.
+pub fn write_receipt(metadata: &mut Option<Struct>, spent: Picos, at: Nanos) {
+    put(metadata, join("r", &[spent, at]));
+}
+
+pub fn read_receipt(metadata: Option<&Struct>) -> Option<(Picos, Nanos)> {
+    split(get(metadata)?).map(|(_, [spent, at])| (spent, at))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_found_again_from_any_one_header() {
+        let stamp = Stamp::new();
+        let lineage = Lineage { key: Key(7), request: 123_456, depth: 2, ..Lineage::default() };
+        let mut all = HeaderMap::new();
+        all.insert("baggage", HeaderValue::from_static("user=ada"));
+        stamp.write_trace_context(&mut all, &lineage);
+        assert!(all["baggage"].to_str().unwrap().ends_with(",user=ada"));
+        let only = |name: HeaderName| stamp.read_clue(&HeaderMap::from_iter([(name.clone(), all[name].clone())]), None);
+        assert!(matches!(only(TRACEPARENT), Clue::Trace { request: 123_456, span: Key(7) }));
+        assert!(LISTS.into_iter().all(|name| matches!(only(name), Clue::Caller(found) if found == lineage)));
+        assert!(matches!(Stamp::new().read_clue(&all, None), Clue::Foreign(_)));
+    }
+}

@@ -1,0 +1,176 @@
+//! The running totals of a run. Everything in it adds up, so nothing depends on the order of events.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Latencies, Outcome, Outcomes, Timeline};
+use crate::units::Nanos;
+
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    pub offered: u64,
+    /// Of requests that have ended.
+    pub requests: Outcomes,
+    /// Of completed requests, in two parts, so that most are recorded once: those that never waited for
+    /// the load's answers, and those that did.
+    pub latency_unasked: Latencies,
+    pub latency_asked: Latencies,
+    /// The latter, less that wait.
+    pub active_asked: Latencies,
+    pub latency_unsuccessful: Latencies,
+    pub first_chunk: Latencies,
+    pub chunks: u64,
+    pub interrupts: u64,
+    pub window: Window,
+    pub backlog: u64,
+
+    pub agents: Vec<Tally>,
+    /// Tasks of unknown depth are at index 0.
+    pub depths: Vec<Tally>,
+    pub tools: Vec<ToolTally>,
+    /// In the order of `Via`.
+    pub channels: [ChannelTally; 4],
+    pub attempts: Attempts,
+
+    /// What each request's first task spent itself.
+    pub base: Spend,
+    /// The time that completed depth-1 mocks spent in their own steps, and how many there were.
+    pub own_time: (u128, u64),
+    /// Spent on results that reached a completed request.
+    pub useful: u128,
+    pub unattributed: u128,
+    /// Tasks that a real agent was seen to cause.
+    pub behind_real: u64,
+    pub timeline: Timeline,
+}
+
+/// The stretch of the run over which rates are taken.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Window {
+    pub start: Nanos,
+    pub end: Nanos,
+    pub completions: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spend {
+    pub picos: u128,
+    pub tokens_in: u64,
+    pub tokens_out: u64,
+    /// Real tasks whose bill, or whose tokens, aren't fully known.
+    pub unpriced: u64,
+    pub uncounted: u64,
+}
+
+impl AddAssign for Spend {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.picos += other.picos;
+        self.tokens_in += other.tokens_in;
+        self.tokens_out += other.tokens_out;
+        // Wrapping, so that a task is taken off these counts by adding minus one.
+        self.unpriced = self.unpriced.wrapping_add(other.unpriced);
+        self.uncounted = self.uncounted.wrapping_add(other.uncounted);
+    }
+}
+
+/// The tasks of one agent, or at one depth.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub tasks: u64,
+    pub outcomes: Outcomes,
+    /// Of completed tasks, from arrival to end.
+    pub latency: Latencies,
+    /// Each wait for a slot.
+    pub queue: Latencies,
+    pub spend: Spend,
+    /// Real tasks that reported any tokens.
+    pub reporting: u64,
+    /// Slot-nanoseconds in use within the window.
+    pub busy: i128,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ToolTally {
+    pub calls: u64,
+    pub latency: Latencies,
+    pub picos: u128,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ChannelTally {
+    pub tasks: u64,
+    /// Sends, answers, polls, cancels and webhooks.
+    pub requests: u64,
+    /// From the end of a turn to its caller's hearing of it.
+    pub delay: Latencies,
+}
+
+/// What callers did about slow and failed tasks, at every depth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempts {
+    pub retries: u64,
+    pub hedges: u64,
+    pub timeouts: u64,
+    /// CancelTask calls sent.
+    pub cancels: u64,
+    /// Attempts given up without a cancel, whose tasks were left to run or wait.
+    pub orphans: u64,
+    /// Attempts abandoned for asking more than `max_turns` questions.
+    pub turn_limits: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn end(&mut self, outcome: Outcome, latency: Nanos) {
+        self.outcomes[outcome] += 1;
+        if outcome == Outcome::Completed {
+            self.latency.record(latency);
+        }
+    }
+}
+
+impl Ledger {
+    pub fn new(agents: usize, tools: usize) -> Self {
+        Self { agents: vec![Tally::default(); agents], tools: vec![ToolTally::default(); tools], ..Self::default() }
+    }
+
+    #[inline]
+    pub fn depth(&mut self, depth: usize) -> &mut Tally {
+        if depth >= self.depths.len() {
+            self.depths.resize_with(depth + 1, Tally::default);
+        }
+        &mut self.depths[depth]
+    }
+
+    #[inline]
+    pub fn offer(&mut self, due: Nanos) {
+        self.offered += 1;
+        self.timeline.at(due).offered += 1;
+    }
+
+    /// `waited` is the part of the latency that went on the load's own answers.
+    #[inline]
+    pub fn end_request(&mut self, now: Nanos, outcome: Outcome, latency: Nanos, waited: Nanos) {
+        self.requests[outcome] += 1;
+        self.timeline.end(now, outcome, latency);
+        match outcome {
+            Outcome::Completed if waited == 0 => self.latency_unasked.record(latency),
+            Outcome::Completed => {
+                self.latency_asked.record(latency);
+                self.active_asked.record(latency.saturating_sub(waited));
+            }
+            // It has no latency, and a zero would flatter the rest.
+            Outcome::Dropped => {}
+            _ => self.latency_unsuccessful.record(latency),
+        }
+    }
+
+    /// Of completed requests.
+    pub fn latency(&self) -> Latencies {
+        let mut latency = self.latency_unasked.clone();
+        latency.merge(&self.latency_asked);
+        latency
+    }
+}

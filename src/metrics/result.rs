@@ -1,0 +1,193 @@
+//! The result format. `docs/result.md` describes every key.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Attempts, Causes, Checks, Generator, LineageCount, Outcomes, Percentiles, StoredLatencies, Streaming, Verdict,
+};
+
+/// The version of the result format.
+pub const FORMAT: u32 = 1;
+
+/// Everything that a run measured. What can't be known is `None`, never zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunResult {
+    pub format: u32,
+    pub mode: Mode,
+    pub seed: u64,
+    /// Why the run ended before its time, if it did.
+    pub stopped: Option<Stop>,
+    /// From the start to the last thing that happened.
+    pub elapsed_s: f64,
+    /// The time over which rates are taken.
+    pub window_s: f64,
+    pub requests: Requests,
+    pub success_rate: Option<f64>,
+    pub throughput_per_s: Option<f64>,
+    pub backlog: u64,
+    pub latency_ms: Percentiles,
+    pub latency_all_ms: Percentiles,
+    pub latency_active_ms: Percentiles,
+    pub first_chunk_ms: Percentiles,
+    pub chunks: u64,
+    pub interrupts: u64,
+    pub tasks: u64,
+    pub attempts: Attempts,
+    pub cost: Cost,
+    pub multipliers: Multipliers,
+    pub thresholds: Vec<Verdict>,
+    /// What a reader should know before trusting the figures.
+    pub notes: Vec<String>,
+    pub depths: Vec<DepthRow>,
+    pub agents: IndexMap<String, AgentRow>,
+    pub tools: IndexMap<String, ToolRow>,
+    pub channels: IndexMap<String, ChannelRow>,
+    pub errors: Causes,
+    pub refused: Causes,
+    pub streaming: Option<Streaming>,
+    pub checks: Option<Checks>,
+    pub lineage: IndexMap<String, LineageCount>,
+    pub generator: Option<Generator>,
+    pub scenario: serde_json::Value,
+    pub timeline: TimelineRows,
+    /// By the dotted key of the percentiles that each one gave.
+    pub histograms: IndexMap<String, StoredLatencies>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Sim,
+    Live,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    pub cause: StopCause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StopCause {
+    Interrupted,
+    Limit,
+    Budget,
+    Threshold,
+    /// The target can't be called at all.
+    Target,
+}
+
+impl Stop {
+    pub fn new(cause: StopCause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requests {
+    pub offered: u64,
+    #[serde(flatten)]
+    pub outcomes: Outcomes,
+}
+
+/// A bill. It is `None` where nothing is known, and `partial` where only some is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bill {
+    pub usd: Option<f64>,
+    pub tokens_in: Option<u64>,
+    pub tokens_out: Option<u64>,
+    pub usd_partial: bool,
+    pub tokens_partial: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    #[serde(flatten)]
+    pub bill: Bill,
+    pub usd_per_completed: Option<f64>,
+    pub wasted_usd: Option<f64>,
+    pub unattributed_usd: Option<f64>,
+    /// The share of real agents' tasks that reported any tokens.
+    pub reported_share: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Multipliers {
+    pub calls: Option<f64>,
+    pub cost: Option<f64>,
+    pub tokens: Option<f64>,
+    pub latency: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskRow {
+    pub tasks: u64,
+    #[serde(flatten)]
+    pub outcomes: Outcomes,
+    pub latency_ms: Percentiles,
+    #[serde(flatten)]
+    pub bill: Bill,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DepthRow {
+    /// `None` for tasks that came with no lineage. That row is last.
+    pub depth: Option<usize>,
+    #[serde(flatten)]
+    pub row: TaskRow,
+    /// The multipliers of everything down to this depth.
+    pub calls_multiplier: Option<f64>,
+    pub cost_multiplier: Option<f64>,
+    pub tokens_multiplier: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentRow {
+    pub real: bool,
+    pub replicas: u32,
+    #[serde(flatten)]
+    pub row: TaskRow,
+    pub queue_ms: Percentiles,
+    pub utilization: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolRow {
+    pub calls: u64,
+    pub latency_ms: Percentiles,
+    pub usd: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChannelRow {
+    pub tasks: u64,
+    pub requests: u64,
+    pub requests_per_task: f64,
+    pub added_delay_ms: Percentiles,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TimelineRows {
+    pub interval_s: f64,
+    pub intervals: Vec<IntervalRow>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IntervalRow {
+    pub offered: u64,
+    pub completed: u64,
+    pub unsuccessful: u64,
+    pub usd: f64,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub histogram: Option<StoredLatencies>,
+}
+
+impl RunResult {
+    pub fn thresholds_pass(&self) -> bool {
+        self.thresholds.iter().all(|verdict| verdict.passed)
+    }
+}

@@ -1,0 +1,342 @@
+//! Turns a ledger into a result.
+
+use indexmap::IndexMap;
+
+use super::{
+    AgentRow, Bill, ChannelRow, Checks, Cost, CpuUse, DepthRow, FORMAT, Generator, IntervalRow, Latencies, Ledger,
+    Mode, Multipliers, Observed, Outcomes, Percentiles, Requests, RunResult, Spend, StoredLatencies, Streaming, Tally,
+    TaskRow, TimelineRows, ToolRow,
+};
+use crate::{
+    text::{counted, duration_ms, number, percent},
+    units::{MILLISECOND, Nanos, seconds, usd},
+};
+
+const CHANNELS: [&str; 4] = ["blocking", "stream", "poll", "push"];
+
+/// What a ledger's indexes stand for, and what else a result says of its run.
+#[derive(Clone, Debug, Default)]
+pub struct Heading {
+    pub mode: Mode,
+    pub seed: u64,
+    pub elapsed: Nanos,
+    pub agents: Vec<AgentLabel>,
+    pub tools: Vec<String>,
+    /// The load calls a real agent, whose inner hops show only if they pass through hopmeter.
+    pub real_target: bool,
+    /// Histograms take longer to pack than the rest, and a run in progress doesn't need them.
+    pub with_histograms: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AgentLabel {
+    pub name: String,
+    pub real: bool,
+    pub replicas: u32,
+    /// Over all replicas.
+    pub slots: Option<u64>,
+}
+
+fn ratio(amount: f64, base: f64) -> Option<f64> {
+    (base > 0.0).then(|| amount / base)
+}
+
+/// Collects the histograms behind the percentiles that a result shows.
+struct Shelf(Option<IndexMap<String, StoredLatencies>>);
+
+impl Shelf {
+    fn put(&mut self, key: impl std::fmt::Display, latencies: &Latencies) -> Percentiles {
+        if let Some(shelf) = &mut self.0 {
+            shelf.extend(latencies.store().map(|stored| (key.to_string(), stored)));
+        }
+        latencies.percentiles()
+    }
+
+    fn task_row(&mut self, key: &str, tally: &Tally) -> TaskRow {
+        TaskRow {
+            tasks: tally.tasks,
+            outcomes: with_unfinished(tally.outcomes, tally.tasks),
+            latency_ms: self.put(format_args!("{key}.latency_ms"), &tally.latency),
+            bill: tally.spend.bill(),
+        }
+    }
+}
+
+fn with_unfinished(ended: Outcomes, started: u64) -> Outcomes {
+    Outcomes { unfinished: ended.unfinished + started - ended.total(), ..ended }
+}
+
+impl Spend {
+    fn tokens(&self) -> u64 {
+        self.tokens_in + self.tokens_out
+    }
+
+    fn bill(&self) -> Bill {
+        let tokens_known = self.uncounted == 0 || self.tokens() > 0;
+        Bill {
+            usd: (self.unpriced == 0 || self.picos > 0).then(|| usd(self.picos)),
+            tokens_in: tokens_known.then_some(self.tokens_in),
+            tokens_out: tokens_known.then_some(self.tokens_out),
+            usd_partial: self.unpriced > 0,
+            tokens_partial: self.uncounted > 0,
+        }
+    }
+}
+
+impl Ledger {
+    pub fn summarize(&self, heading: &Heading) -> RunResult {
+        let mut shelf = Shelf(heading.with_histograms.then(IndexMap::new));
+        let latency = self.latency();
+        let [all, active] = [(&latency, &self.latency_unsuccessful), (&self.latency_unasked, &self.active_asked)].map(
+            |(some, more)| {
+                let mut both = some.clone();
+                both.merge(more);
+                both
+            },
+        );
+        let mut spend = Spend::default();
+        self.agents.iter().for_each(|agent| spend += agent.spend);
+        let tasks = self.agents.iter().map(|agent| agent.tasks).sum();
+        let window = self.window.end.saturating_sub(self.window.start);
+        let mut multipliers = self.multipliers(heading, tasks, &spend);
+        multipliers.latency = latency.mean_ms().and_then(|mean| {
+            let (own_time, count) = self.own_time;
+            ratio(mean * MILLISECOND as f64 * count as f64, own_time as f64).filter(|_| !heading.real_target)
+        });
+        RunResult {
+            format: FORMAT,
+            mode: heading.mode,
+            seed: heading.seed,
+            elapsed_s: seconds(heading.elapsed),
+            window_s: seconds(window),
+            requests: Requests { offered: self.offered, outcomes: with_unfinished(self.requests, self.offered) },
+            success_rate: ratio(self.requests.completed as f64, self.offered as f64),
+            throughput_per_s: ratio(self.window.completions as f64, seconds(window)),
+            backlog: self.backlog,
+            latency_ms: shelf.put("latency_ms", &latency),
+            latency_all_ms: shelf.put("latency_all_ms", &all),
+            latency_active_ms: shelf.put("latency_active_ms", &active),
+            first_chunk_ms: shelf.put("first_chunk_ms", &self.first_chunk),
+            chunks: self.chunks,
+            interrupts: self.interrupts,
+            tasks,
+            attempts: self.attempts,
+            cost: self.cost(heading, &spend),
+            multipliers,
+            depths: self.depth_rows(heading, &mut shelf),
+            agents: self.agent_rows(heading, window, &mut shelf),
+            tools: self.tool_rows(heading, &mut shelf),
+            channels: self.channel_rows(&mut shelf),
+            timeline: self.timeline_rows(heading),
+            histograms: shelf.0.unwrap_or_default(),
+            ..RunResult::default()
+        }
+    }
+
+    fn multipliers(&self, heading: &Heading, tasks: u64, spend: &Spend) -> Multipliers {
+        if heading.real_target && self.behind_real == 0 {
+            return Multipliers::default();
+        }
+        Multipliers {
+            calls: ratio(tasks as f64, (self.offered - self.requests.dropped) as f64),
+            cost: ratio(spend.picos as f64, self.base.picos as f64),
+            tokens: ratio(spend.tokens() as f64, self.base.tokens() as f64),
+            latency: None,
+        }
+    }
+
+    fn cost(&self, heading: &Heading, spend: &Spend) -> Cost {
+        let bill = spend.bill();
+        let real = || self.agents.iter().zip(&heading.agents).filter(|(_, label)| label.real).map(|(tally, _)| tally);
+        Cost {
+            bill,
+            usd_per_completed: bill.usd.and_then(|usd| ratio(usd, self.requests.completed as f64)),
+            wasted_usd: bill.usd.map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed))),
+            unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),
+            reported_share: ratio(
+                real().map(|tally| tally.reporting).sum::<u64>() as f64,
+                real().map(|tally| tally.tasks).sum::<u64>() as f64,
+            ),
+        }
+    }
+
+    fn depth_rows(&self, heading: &Heading, shelf: &mut Shelf) -> Vec<DepthRow> {
+        let known = self.depths.iter().enumerate().skip(1).map(|(depth, tally)| (Some(depth), tally));
+        let unknown = self.depths.first().filter(|tally| tally.tasks > 0).map(|tally| (None, tally));
+        let (mut tasks, mut spend) = (0, Spend::default());
+        let row = |(index, (depth, tally)): (usize, (Option<usize>, &Tally))| {
+            tasks += tally.tasks;
+            spend += tally.spend;
+            let Multipliers { calls, cost, tokens, .. } = self.multipliers(heading, tasks, &spend);
+            let row = shelf.task_row(&format!("depths.{index}"), tally);
+            DepthRow { depth, row, calls_multiplier: calls, cost_multiplier: cost, tokens_multiplier: tokens }
+        };
+        known.chain(unknown).enumerate().map(row).collect()
+    }
+
+    fn agent_rows(&self, heading: &Heading, window: Nanos, shelf: &mut Shelf) -> IndexMap<String, AgentRow> {
+        let row = |(label, tally): (&AgentLabel, &Tally)| {
+            let key = format!("agents.{}", label.name);
+            let row = AgentRow {
+                real: label.real,
+                replicas: label.replicas,
+                row: shelf.task_row(&key, tally),
+                queue_ms: shelf.put(format_args!("{key}.queue_ms"), &tally.queue),
+                utilization: label.slots.and_then(|slots| ratio(tally.busy as f64, slots as f64 * window as f64)),
+            };
+            (label.name.clone(), row)
+        };
+        heading.agents.iter().zip(&self.agents).map(row).collect()
+    }
+
+    fn tool_rows(&self, heading: &Heading, shelf: &mut Shelf) -> IndexMap<String, ToolRow> {
+        let rows = heading.tools.iter().zip(&self.tools).map(|(name, tally)| {
+            let latency_ms = shelf.put(format_args!("tools.{name}.latency_ms"), &tally.latency);
+            (name.clone(), ToolRow { calls: tally.calls, latency_ms, usd: usd(tally.picos) })
+        });
+        rows.collect()
+    }
+
+    fn channel_rows(&self, shelf: &mut Shelf) -> IndexMap<String, ChannelRow> {
+        let rows = CHANNELS.iter().zip(&self.channels).filter_map(|(name, tally)| {
+            let requests_per_task = ratio(tally.requests as f64, tally.tasks as f64)?;
+            let added_delay_ms = shelf.put(format_args!("channels.{name}.added_delay_ms"), &tally.delay);
+            Some((
+                (*name).to_owned(),
+                ChannelRow { tasks: tally.tasks, requests: tally.requests, requests_per_task, added_delay_ms },
+            ))
+        });
+        rows.collect()
+    }
+
+    fn timeline_rows(&self, heading: &Heading) -> TimelineRows {
+        let rows = self.timeline.intervals.iter().map(|interval| {
+            let quantiles = interval.latency.quantiles_ms(&[0.5, 0.99]);
+            IntervalRow {
+                offered: interval.offered,
+                completed: interval.latency.count(),
+                unsuccessful: interval.unsuccessful,
+                usd: usd(interval.picos),
+                p50_ms: quantiles.first().copied(),
+                p99_ms: quantiles.get(1).copied(),
+                histogram: heading.with_histograms.then(|| interval.latency.store()).flatten(),
+            }
+        });
+        TimelineRows { interval_s: seconds(self.timeline.width), intervals: rows.collect() }
+    }
+}
+
+/// The causes under which the generator files its own failures to send.
+pub const GENERATOR_LIMITS: [(&str, &str); 2] =
+    [("files", "generator: out of files"), ("ports", "generator: out of ports")];
+
+impl RunResult {
+    /// Adds what a run on sockets saw.
+    pub fn add_observed(&mut self, observed: &Observed, cpu: CpuUse, has_load: bool) {
+        let mut shelf = Shelf(Some(std::mem::take(&mut self.histograms)));
+        self.errors = observed.errors.clone();
+        self.refused = observed.refused.clone();
+        self.lineage.clone_from(&observed.lineage);
+        self.streaming = Some(Streaming {
+            counts: observed.counts,
+            first_event_ms: shelf.put("streaming.first_event_ms", &observed.first_event),
+            chunk_gap_ms: shelf.put("streaming.chunk_gap_ms", &observed.chunk_gap),
+            submitted_ms: shelf.put("streaming.submitted_ms", &observed.submitted),
+            working_ms: shelf.put("streaming.working_ms", &observed.working),
+        });
+        self.checks = (!observed.checks.is_empty()).then(|| {
+            let (passed, failed) =
+                observed.checks.values().fold((0, 0), |sum, count| (sum.0 + count.passed, sum.1 + count.failed));
+            Checks {
+                passed,
+                failed,
+                pass_rate: ratio(passed as f64, (passed + failed) as f64),
+                each: observed.checks.clone(),
+            }
+        });
+        let offered = self.requests.offered;
+        let generator = Generator {
+            asked_per_s: ratio(offered as f64, self.window_s),
+            sent_per_s: ratio((offered - self.requests.outcomes.dropped) as f64, self.window_s),
+            arrival_lag_ms: shelf.put("generator.arrival_lag_ms", &observed.arrival_lag),
+            timer_lag_ms: shelf.put("generator.timer_lag_ms", &observed.timer_lag),
+            threads: cpu.threads,
+            cpu_s: seconds(cpu.total),
+            busiest_thread: cpu.busiest_share,
+            ..Generator::default()
+        };
+        self.histograms = shelf.0.unwrap_or_default();
+        self.generator = Some(self.judge_generator(generator));
+        self.note_wire(observed, has_load);
+    }
+
+    fn judge_generator(&mut self, mut generator: Generator) -> Generator {
+        const SATURATED: f64 = 0.9;
+        const NOTICEABLE_LAG_MS: f64 = 5.0;
+        const NOTICEABLE_SHARE: f64 = 0.05;
+        let hit = |cause: &str| self.errors.0.iter().any(|error| error.cause == cause);
+        generator
+            .limits
+            .extend(GENERATOR_LIMITS.iter().filter(|(_, cause)| hit(cause)).map(|(limit, _)| (*limit).to_owned()));
+        let dropped = self.requests.outcomes.dropped;
+        if dropped > 0 && generator.limits.is_empty() {
+            generator.limits.push("max_in_flight".to_owned());
+        }
+        if !generator.limits.is_empty() {
+            let [asked, sent] = [generator.asked_per_s, generator.sent_per_s].map(|rate| number(rate.unwrap_or(0.0)));
+            let remedy = match generator.limits[0].as_str() {
+                "files" => "Raise `ulimit -n`",
+                "ports" => "Use HTTP/2 or more machines",
+                _ => "Raise `max_in_flight`",
+            };
+            self.notes.push(format!(
+                "Unreliable: the generator hit its own limit ({}) and dropped {}: {asked}/s asked, {sent}/s sent. {remedy}.",
+                generator.limits.join(", "),
+                counted(dropped, "request"),
+            ));
+        }
+        let lag = generator.arrival_lag_ms.p99.into_iter().chain(generator.timer_lag_ms.p99).fold(0.0, f64::max);
+        let lagged = lag > NOTICEABLE_LAG_MS && lag > NOTICEABLE_SHARE * self.latency_all_ms.p99.unwrap_or(0.0);
+        if lagged || generator.busiest_thread > SATURATED {
+            generator.limits.push("cpu".to_owned());
+            self.notes.push(format!(
+                "Unreliable: hopmeter itself was short of CPU (busiest thread {}, timers {} late at p99), and the latencies include that wait.",
+                percent(generator.busiest_thread.min(1.0)),
+                duration_ms(lag),
+            ));
+        }
+        generator.reliable = generator.limits.is_empty();
+        generator
+    }
+
+    fn note_wire(&mut self, observed: &Observed, has_load: bool) {
+        let counts = observed.counts;
+        if counts.buffered * 2 > counts.streams {
+            self.notes.push(
+                "Most streams delivered all their events at once, at the end: a proxy seems to buffer them.".to_owned(),
+            );
+        }
+        if counts.broken > 0 {
+            let (broken, resumed) = (counted(counts.broken, "broken stream"), counts.resumed);
+            self.notes.push(format!("{broken} ended before the task did; {resumed} resumed by task id."));
+        }
+        if counts.stray_appends > 0 {
+            let chunks = counted(counts.stray_appends, "chunk");
+            self.notes.push(format!(
+                "Protocol violation: {chunks} appended to an artifact that was never started. The text was kept."
+            ));
+        }
+        let untraced: Vec<_> = observed.lineage.iter().filter(|(_, count)| count.untraced > 0).collect();
+        if has_load && !untraced.is_empty() {
+            let places: Vec<_> = untraced
+                .iter()
+                .take(5)
+                .map(|(agent, count)| format!("{agent} ({})", counted(count.untraced, "task")))
+                .collect();
+            self.notes.push(format!(
+                "Trace context was dropped on the way to {}. Their depth is unknown and their cost unattributed; have the caller forward `traceparent`.",
+                places.join(", ")
+            ));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! A result's figures in words, the same in every report. What is unknown is never shown as zero.
+
+use crate::{
+    metrics::{Bill, Outcome, Outcomes, Percentiles, RunResult, Verdict},
+    text::{count, dollars, duration_ms, number, percent},
+};
+
+pub const UNKNOWN: &str = "unknown";
+
+pub fn or_unknown(value: Option<f64>, show: impl FnOnce(f64) -> String) -> String {
+    value.map_or_else(|| UNKNOWN.to_owned(), show)
+}
+
+/// For a table's cell, where there were no samples.
+pub fn time(ms: Option<f64>) -> String {
+    ms.map_or_else(|| "–".to_owned(), duration_ms)
+}
+
+fn at_least(partial: bool, figure: String) -> String {
+    if partial { format!("at least {figure}") } else { figure }
+}
+
+/// An amount that is part of `bill`, and so as partial as it is.
+pub fn usd(amount: Option<f64>, bill: &Bill) -> String {
+    or_unknown(amount, |usd| at_least(bill.usd_partial, dollars(usd)))
+}
+
+pub fn tokens(bill: &Bill) -> String {
+    let both = bill.tokens_in.zip(bill.tokens_out);
+    both.map_or_else(
+        || UNKNOWN.to_owned(),
+        |(input, output)| at_least(bill.tokens_partial, format!("{} in, {} out", count(input), count(output))),
+    )
+}
+
+pub fn times(multiplier: Option<f64>, partial: bool) -> String {
+    or_unknown(multiplier, |multiplier| at_least(partial, format!("{}×", number(multiplier))))
+}
+
+pub fn per_second(rate: Option<f64>) -> String {
+    or_unknown(rate, |rate| format!("{}/s", number(rate)))
+}
+
+pub fn share(part: u64, whole: u64) -> String {
+    if whole == 0 { "–".to_owned() } else { percent(part as f64 / whole as f64) }
+}
+
+/// Such as `12 failed, 3 timed out`.
+pub fn unsuccessful(outcomes: &Outcomes) -> Vec<String> {
+    let some = outcomes.iter().filter(|&(outcome, count)| outcome != Outcome::Completed && count > 0);
+    some.map(|(outcome, number)| format!("{} {}", count(number), outcome.name().replace('_', " "))).collect()
+}
+
+pub fn percentiles(latency: &Percentiles) -> [(&'static str, Option<f64>); 6] {
+    [
+        ("p50", latency.p50),
+        ("p90", latency.p90),
+        ("p99", latency.p99),
+        ("p99.9", latency.p999),
+        ("max", latency.max),
+        ("mean", latency.mean),
+    ]
+}
+
+pub fn waste(result: &RunResult) -> Option<String> {
+    let (wasted, total) = result.cost.wasted_usd.zip(result.cost.bill.usd).filter(|(_, total)| *total > 0.0)?;
+    Some(format!("{} ({})", dollars(wasted), percent(wasted / total)))
+}
+
+/// What a threshold was judged on.
+pub fn judged(verdict: &Verdict) -> String {
+    // Enough digits that a value just past its limit doesn't read as equal to it.
+    let shown = |value: f64| {
+        if value.fract() == 0.0 {
+            format!("{value}")
+        } else {
+            format!("{value:.*}", (5.0 - value.abs().log10().floor()).clamp(1.0, 14.0) as usize)
+                .trim_end_matches('0')
+                .trim_end_matches('.')
+                .to_owned()
+        }
+    };
+    verdict.value.map_or_else(|| "no samples".to_owned(), |value| at_least(verdict.partial, shown(value)))
+}

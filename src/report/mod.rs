@@ -1,0 +1,7 @@
+//! Results as people read them.
+
+pub mod figures;
+mod table;
+pub mod terminal;
+
+pub use table::table;

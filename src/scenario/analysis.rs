@@ -1,0 +1,274 @@
+//! What a plan implies without running it: its graph, its worst case, and its likely bottleneck.
+
+use super::{Action, AgentId, Call, Delegate, Failure, OnInterrupt, Pc, Plan, Shape};
+use crate::{
+    text::{duration, number, percent},
+    units::{Nanos, SECOND},
+};
+
+/// Estimates for one request, taking every call to succeed at the first try and nothing to queue.
+#[derive(Debug)]
+pub struct Analysis {
+    /// By agent: whom it calls.
+    pub edges: Vec<Vec<Edge>>,
+    pub agents: Vec<AgentLoad>,
+    pub tasks: f64,
+    /// With every step taken and every retry and hedge spent. Infinite if a drawn count has no bound.
+    pub worst_tasks: f64,
+    /// A lower bound, since side-by-side calls are taken at their means.
+    pub latency: f64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Edge {
+    pub to: AgentId,
+    /// Calls for each task: on average, and at worst.
+    pub calls: f64,
+    pub worst: f64,
+    /// The op that makes them.
+    pub pc: Pc,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct AgentLoad {
+    /// For each request.
+    pub tasks: f64,
+    /// Requests a second at which its slots are all in use.
+    pub capacity: Option<f64>,
+}
+
+/// The mean times of a task: in all, and holding a slot.
+#[derive(Clone, Copy, Default)]
+struct Times {
+    total: f64,
+    held: f64,
+}
+
+fn attempts(call: &Call) -> f64 {
+    f64::from(call.retries + 1) * if call.hedge.is_some() { 2.0 } else { 1.0 }
+}
+
+/// A product in which nothing times no bound is still nothing.
+fn times(a: f64, b: f64) -> f64 {
+    if a == 0.0 || b == 0.0 { 0.0 } else { a * b }
+}
+
+impl Analysis {
+    pub fn new(plan: &Plan) -> Self {
+        let edges: Vec<_> = plan.agent_ids().map(|agent| plan.edges(agent)).collect();
+        let entries: Vec<(f64, AgentId)> = match &plan.load {
+            Some(load) => load.targets.shares().map(|(share, &agent)| (share, agent)).collect(),
+            None => plan.root_agent().map(|agent| (1.0, agent)).into_iter().collect(),
+        };
+        // A cycle's figures depend on the hops that are left, so they are built up one hop at a time.
+        let mut below = vec![(1.0, Times::default()); plan.agents.len()];
+        let mut level = vec![0.0; plan.agents.len()];
+        entries.iter().for_each(|&(share, agent)| level[agent as usize] += share);
+        let mut agents = vec![AgentLoad::default(); plan.agents.len()];
+        for _ in 0..plan.max_hops {
+            let own = |agent: AgentId| {
+                let spec = plan.agent(agent);
+                let programs = std::iter::once(spec.program).chain(spec.rules.iter().map(|rule| rule.program));
+                let worst = programs.map(|program| worst_tasks(plan, agent, program.start, &below)).fold(0.0, f64::max);
+                (1.0 + worst, mean_times(plan, agent, spec.program.start, &below))
+            };
+            let next: Vec<_> = plan.agent_ids().map(own).collect();
+            let settled = next.iter().zip(&below).all(|(a, b)| a.0 == b.0 && a.1.total == b.1.total);
+            below = next;
+            let mut deeper = vec![0.0; level.len()];
+            for (index, &tasks) in level.iter().enumerate().filter(|(_, tasks)| **tasks > 0.0) {
+                agents[index].tasks += tasks;
+                edges[index].iter().for_each(|edge| deeper[edge.to as usize] += times(tasks, edge.calls));
+            }
+            level = deeper;
+            if settled && level.iter().all(|&tasks| tasks == 0.0) {
+                break;
+            }
+        }
+        for ((load, agent), (_, time)) in agents.iter_mut().zip(&plan.agents).zip(&below) {
+            let demand = load.tasks * time.held / SECOND as f64;
+            load.capacity =
+                agent.slots.filter(|_| demand > 0.0).map(|slots| f64::from(slots) * f64::from(agent.replicas) / demand);
+        }
+        let round_trip = |agent: AgentId| below[agent as usize].1.total + 2.0 * plan.agent(agent).network.mean();
+        let tries = plan.load.as_ref().map_or(1.0, |load| attempts(plan.call(load.call)));
+        let mut analysis = Self {
+            tasks: agents.iter().map(|load| load.tasks).chain(level).sum(),
+            worst_tasks: tries * entries.iter().map(|&(_, agent)| below[agent as usize].0).fold(0.0, f64::max),
+            latency: entries.iter().map(|&(share, agent)| share * round_trip(agent)).sum(),
+            edges,
+            agents,
+            warnings: Vec::new(),
+        };
+        analysis.warnings = analysis.warn(plan, &round_trip);
+        analysis
+    }
+
+    /// The agent whose slots fill first, and the rate at which they do.
+    pub fn bottleneck(&self) -> Option<(AgentId, f64)> {
+        let capacities =
+            self.agents.iter().enumerate().filter_map(|(index, load)| Some((index as AgentId, load.capacity?)));
+        capacities.min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    fn warn(&self, plan: &Plan, round_trip: &dyn Fn(AgentId) -> f64) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let name = |agent: AgentId| format!("`{}`", plan.agent(agent).name);
+        let from_load =
+            plan.load.iter().flat_map(|load| load.targets.items().iter().map(|&to| (None, to, plan.call(load.call))));
+        let from_agents = plan.agent_ids().flat_map(|from| {
+            self.edges[from as usize]
+                .iter()
+                .filter_map(move |edge| Some((Some(from), edge.to, plan.call(delegate_at(plan, edge.pc)?.call))))
+        });
+        for (from, to, call) in from_load.chain(from_agents) {
+            let caller = from.map_or("the load".to_owned(), name);
+            let asks = call.on_interrupt != OnInterrupt::Abandon
+                && plan.ops.iter().any(|op| matches!(op.action, Action::Interrupt(_)));
+            if let Some(timeout) = call.timeout.filter(|&timeout| (timeout as f64) < round_trip(to) && !asks) {
+                let (timeout, work) = (duration(timeout), duration(round_trip(to) as Nanos));
+                warnings.push(format!("The timeout from {caller} to {} ({timeout}) is shorter than the work below it ({work} on average).", name(to)));
+            }
+            let retries = |edge: &Edge| delegate_at(plan, edge.pc).is_some_and(|step| plan.call(step.call).retries > 0);
+            let lower = || self.reachable(to).into_iter().find(|&agent| self.edges[agent as usize].iter().any(retries));
+            if let Some(lower) = (call.retries > 0).then(lower).flatten() {
+                warnings.push(format!("Retries are stacked: {caller} retries {}, and {} retries in turn, so they multiply. Retry at one layer.", name(to), name(lower)));
+            }
+            if warnings.len() > 8 {
+                break;
+            }
+        }
+        let holds_slots = |&agent: &AgentId| plan.agent(agent).slots.is_some() && plan.agent(agent).hold_slot;
+        // A cycle needs an edge that leads back, which spares most agents the search.
+        let has_back_edge = plan.agent_ids().any(|from| self.edges[from as usize].iter().any(|edge| edge.to <= from));
+        let on_cycle = |&agent: &AgentId| {
+            has_back_edge && self.edges[agent as usize].iter().any(|edge| self.reachable(edge.to).contains(&agent))
+        };
+        if let Some(agent) = plan.agent_ids().filter(holds_slots).take(1000).find(on_cycle) {
+            warnings.push(format!("{} is on a cycle and holds its slot while it waits, which can deadlock. Set `hold_slot = false` or a `timeout`.", name(agent)));
+        }
+        let rate =
+            plan.load.as_ref().filter(|load| !matches!(load.shape, Shape::Users(_))).and_then(super::Load::peak_rate);
+        if let Some(((agent, capacity), rate)) =
+            self.bottleneck().zip(rate).filter(|((_, capacity), rate)| rate >= capacity)
+        {
+            let (share, capacity) = (percent(rate / capacity), number(capacity));
+            warnings.push(format!(
+                "{} is overloaded: the load needs {share} of its slots, which serve about {capacity}/s.",
+                name(agent)
+            ));
+        }
+        warnings
+    }
+
+    /// An agent and all below it, nearest first.
+    fn reachable(&self, start: AgentId) -> indexmap::IndexSet<AgentId> {
+        let mut found = indexmap::IndexSet::from([start]);
+        let mut next = 0;
+        while let Some(&agent) = found.get_index(next) {
+            found.extend(self.edges[agent as usize].iter().map(|edge| edge.to));
+            next += 1;
+        }
+        found
+    }
+}
+
+fn delegate_at(plan: &Plan, pc: Pc) -> Option<&Delegate> {
+    if let Action::Delegate(step) = &plan.op(pc).action { Some(step) } else { None }
+}
+
+/// The steps of the block that starts here.
+fn block(plan: &Plan, start: Pc) -> impl Iterator<Item = Pc> {
+    let pcs = std::iter::successors(Some(start), |&pc| Some(plan.op(pc).next));
+    pcs.take_while(|&pc| !matches!(plan.op(pc).action, Action::End | Action::Jump | Action::Again(_)))
+}
+
+/// Visits every step that does something, with how often a task takes it: on average, and at most.
+/// Returns the share of tasks that get through the block.
+fn visit(plan: &Plan, start: Pc, mean: f64, most: f64, each: &mut dyn FnMut(Pc, f64, f64)) -> f64 {
+    let mut through = 1.0;
+    for pc in block(plan, start) {
+        let op = plan.op(pc);
+        let (mean, most) = (mean * through * op.chance, times(most, op.chance.ceil()));
+        let survives = match &op.action {
+            Action::Choose(branches) => {
+                branches.shares().map(|(share, &start)| share * visit(plan, start, mean * share, most, each)).sum()
+            }
+            Action::Repeat(rounds) => {
+                visit(plan, pc + 1, times(mean, rounds.mean()), times(most, rounds.max()), each).powf(rounds.mean())
+            }
+            Action::Fail(Failure::Failed | Failure::Rejected | Failure::Hang | Failure::Break(_)) => 0.0,
+            _ => {
+                each(pc, mean, most);
+                1.0
+            }
+        };
+        through *= 1.0 - op.chance * (1.0 - survives);
+    }
+    through
+}
+
+impl Plan {
+    /// Whom an agent calls, and how often.
+    pub fn edges(&self, agent: AgentId) -> Vec<Edge> {
+        let spec = self.agent(agent);
+        let mut edges = Vec::new();
+        // How often a rule matches isn't known, so its calls count only towards the worst case.
+        for (program, share) in
+            std::iter::once((spec.program, 1.0)).chain(spec.rules.iter().map(|rule| (rule.program, 0.0)))
+        {
+            visit(self, program.start, share, 1.0, &mut |pc, mean, most| {
+                let Some(step) = delegate_at(self, pc) else { return };
+                let (calls, worst) =
+                    (times(mean, step.fanout.mean()), times(most, step.fanout.max()) * attempts(self.call(step.call)));
+                edges.extend(step.targets.iter().filter_map(|&target| spec.resolve(target)).map(|to| Edge {
+                    to,
+                    calls,
+                    worst,
+                    pc,
+                }));
+            });
+        }
+        edges
+    }
+}
+
+/// Unlike the sum over edges, this takes only the worst branch of each `choose`.
+fn worst_tasks(plan: &Plan, agent: AgentId, start: Pc, below: &[(f64, Times)]) -> f64 {
+    let of_step = |pc: Pc| match &plan.op(pc).action {
+        Action::Choose(branches) => {
+            branches.items().iter().map(|&start| worst_tasks(plan, agent, start, below)).fold(0.0, f64::max)
+        }
+        Action::Repeat(rounds) => times(rounds.max(), worst_tasks(plan, agent, pc + 1, below)),
+        Action::Delegate(step) => {
+            let each: f64 = step
+                .targets
+                .iter()
+                .filter_map(|&target| plan.agent(agent).resolve(target))
+                .map(|to| below[to as usize].0)
+                .sum();
+            times(step.fanout.max(), each) * attempts(plan.call(step.call))
+        }
+        _ => 0.0,
+    };
+    block(plan, start).filter(|&pc| plan.op(pc).chance > 0.0).map(of_step).fold(0.0, |sum, tasks| sum + tasks)
+}
+
+fn mean_times(plan: &Plan, agent: AgentId, start: Pc, below: &[(f64, Times)]) -> Times {
+    let spec = plan.agent(agent);
+    let (mut own, mut waiting) = (0.0, 0.0);
+    visit(plan, start, 1.0, 1.0, &mut |pc, often, _| match &plan.op(pc).action {
+        Action::Work(work) => own += times(often, work.time.mean()),
+        Action::Emit(emit) => own += times(often, times(emit.chunks.mean(), emit.every.mean())),
+        Action::Delegate(step) => {
+            let targets = step.targets.iter().filter_map(|&target| spec.resolve(target));
+            let trips = targets.map(|to| below[to as usize].1.total + 2.0 * plan.agent(to).network.mean());
+            let trip = trips.reduce(if step.quorum == Some(1) { f64::min } else { f64::max }).unwrap_or(0.0);
+            waiting +=
+                times(often, trip.min(plan.call(step.call).timeout.map_or(f64::INFINITY, |timeout| timeout as f64)));
+        }
+        _ => {}
+    });
+    Times { total: own + waiting, held: if spec.hold_slot { own + waiting } else { own } }
+}

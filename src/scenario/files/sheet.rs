@@ -1,0 +1,179 @@
+//! Picks columns out of CSV or JSON Lines, whatever the separator and whatever stands above the header.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::{scenario::problem::Flaw, text::shorten};
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// How far down the header may be.
+const HEADER_SEARCH_ROWS: usize = 30;
+
+/// One column's cells, end to end in one string so that a million rows stay small.
+#[derive(Default)]
+pub struct Column {
+    pub header: String,
+    text: String,
+    /// Each cell's end in `text`, and its line in the file.
+    ends: Vec<(u32, u32)>,
+}
+
+impl Column {
+    pub fn push(&mut self, cell: &str, line: usize) {
+        self.text.push_str(cell.trim());
+        self.ends.push((self.text.len() as u32, line as u32));
+    }
+
+    /// Each cell with its line.
+    pub fn cells(&self) -> impl Iterator<Item = (&str, usize)> + Clone {
+        let starts = std::iter::once(0).chain(self.ends.iter().map(|&(end, _)| end));
+        starts.zip(&self.ends).map(|(start, &(end, line))| (&self.text[start as usize..end as usize], line as usize))
+    }
+}
+
+/// Says whether a header names a wanted column; a lower rank is a better match.
+pub type Matcher<'a> = &'a dyn Fn(&str) -> Option<usize>;
+
+/// A header reduced to its letters and digits, in lower case.
+pub fn plain(header: &str) -> String {
+    header.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Ranks a header by its place among `names`, unless the user has named the column.
+pub fn named<'a>(chosen: Option<&'a str>, names: &'a [&'a str]) -> impl Fn(&str) -> Option<usize> + 'a {
+    move |header| match chosen {
+        Some(name) => (plain(name) == plain(header)).then_some(0),
+        None => names.iter().position(|name| *name == plain(header)),
+    }
+}
+
+pub fn flaw_at(path: &Path, line: usize, what: impl AsRef<str>, hint: impl Into<String>) -> Flaw {
+    Flaw::new(format!("{}:{line}: {}", path.display(), what.as_ref()), hint)
+}
+
+pub fn is_json(text: &str) -> bool {
+    let mut start = text.chars().filter(|c| !c.is_whitespace());
+    matches!((start.next(), start.next()), (Some('{'), Some('"')) | (Some('['), Some('{' | '"' | '0'..='9')))
+}
+
+/// The wanted columns, in order. `None` if no row is a header with the first of them.
+pub fn columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option<Vec<Option<Column>>>, Flaw> {
+    if is_json(text) { json_columns(path, text, wanted) } else { csv_columns(path, text, wanted) }
+}
+
+fn best<'a>(matcher: Matcher<'_>, headers: impl Iterator<Item = &'a str>) -> Option<(usize, &'a str)> {
+    let ranked = headers.enumerate().filter_map(|(index, header)| Some((matcher(header)?, index, header)));
+    ranked.min().map(|(_, index, header)| (index, header))
+}
+
+fn rows(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
+}
+
+fn csv_columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option<Vec<Option<Column>>>, Flaw> {
+    let header_under = |separator: u8| {
+        let records = rows(text, separator).into_records().take(HEADER_SEARCH_ROWS).map_while(Result::ok).enumerate();
+        let headers = records.filter(|(_, record)| best(wanted[0], record.iter()).is_some());
+        let found = |record: &csv::StringRecord| {
+            wanted.iter().filter(|matcher| best(**matcher, record.iter()).is_some()).count()
+        };
+        // A title can hold a column's name too, so the fullest row wins, and then the first.
+        headers
+            .map(|(row, record)| ((found(&record), record.len()), row, separator, record))
+            .reduce(|a, b| if b.0 > a.0 { b } else { a })
+    };
+    let Some((_, row, separator, header)) =
+        SEPARATORS.into_iter().filter_map(header_under).reduce(|a, b| if b.0 > a.0 { b } else { a })
+    else {
+        return Ok(None);
+    };
+    // With one column, a comma is part of the value.
+    let lone = header.len() == 1;
+    let mut picked: Vec<_> = wanted
+        .iter()
+        .map(|matcher| {
+            best(*matcher, header.iter())
+                .map(|(index, name)| (index, Column { header: name.trim().to_owned(), ..Column::default() }))
+        })
+        .collect();
+    let mut reader = rows(text, if lone { 0 } else { separator });
+    let mut record = csv::StringRecord::new();
+    let mut lines = LineCounter::default();
+    for index in 0.. {
+        let more = reader.read_record(&mut record);
+        let line = lines.at(text, record.position().map_or(0, |position| position.byte() as usize));
+        if !more.map_err(|error| flaw_at(path, line, error.to_string(), "save it as CSV again"))? {
+            break;
+        }
+        if index <= row || record.iter().all(|cell| cell.trim().is_empty()) || record == header {
+            continue;
+        }
+        if record.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
+            let what = format!("the row has {} cells and the header {}", record.len(), header.len());
+            return Err(flaw_at(
+                path,
+                line,
+                what,
+                format!("put quotes around a value that holds `{}`", char::from(separator)),
+            ));
+        }
+        picked
+            .iter_mut()
+            .flatten()
+            .for_each(|(index, column)| column.push(record.get(*index).unwrap_or_default(), line));
+    }
+    Ok(Some(picked.into_iter().map(|found| found.map(|(_, column)| column)).collect()))
+}
+
+/// Turns rising byte offsets into the lines of the text that follows them.
+#[derive(Default)]
+struct LineCounter {
+    offset: usize,
+    passed: usize,
+}
+
+impl LineCounter {
+    fn at(&mut self, text: &str, offset: usize) -> usize {
+        let rest = &text.as_bytes()[offset.max(self.offset)..];
+        let start = text.len() - rest.trim_ascii_start().len();
+        self.passed += memchr::memchr_iter(b'\n', &text.as_bytes()[self.offset..start]).count();
+        self.offset = start;
+        self.passed + 1
+    }
+}
+
+fn json_columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option<Vec<Option<Column>>>, Flaw> {
+    let mut columns: Vec<Column> = wanted.iter().map(|_| Column::default()).collect();
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let mut lines = LineCounter::default();
+    loop {
+        let line = lines.at(text, stream.byte_offset());
+        let Some(value) = stream.next() else { break };
+        let value = value.map_err(|error| {
+            flaw_at(path, error.line(), shorten(&error.to_string(), 100), "write one JSON object on each line")
+        })?;
+        for row in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+            for (place, (column, matcher)) in columns.iter_mut().zip(wanted).enumerate() {
+                let cell = match row.as_object() {
+                    Some(object) => object.get(&column.header).or_else(|| {
+                        best(*matcher, object.keys().map(String::as_str))?.1.clone_into(&mut column.header);
+                        object.get(&column.header)
+                    }),
+                    None if place == 0 => {
+                        "value".clone_into(&mut column.header);
+                        Some(row)
+                    }
+                    None => None,
+                };
+                match cell {
+                    Some(Value::String(cell)) => column.push(cell, line),
+                    Some(Value::Null) | None => column.push("", line),
+                    Some(other) => column.push(&other.to_string(), line),
+                }
+            }
+        }
+    }
+    let columns: Vec<_> = columns.into_iter().map(|column| (!column.header.is_empty()).then_some(column)).collect();
+    Ok(columns[0].is_some().then_some(columns))
+}

@@ -1,0 +1,129 @@
+//! Reads a trace: when requests arrived, and how many tokens each had.
+
+use std::path::Path;
+
+use super::{
+    dates, numbers, read_text,
+    sheet::{self, Column, flaw_at, named, plain},
+};
+use crate::{
+    limits,
+    scenario::{TraceRow, problem::Flaw},
+    units::{MICROSECOND, MILLISECOND, SECOND},
+};
+
+const TIME_NAMES: [&str; 13] = [
+    "timestamp",
+    "arrivaltime",
+    "arrivedat",
+    "arrival",
+    "time",
+    "datetime",
+    "starttime",
+    "start",
+    "createdat",
+    "offset",
+    "ts",
+    "at",
+    "t",
+];
+const INPUT_NAMES: [&str; 7] =
+    ["tokensin", "inputtokens", "prompttokens", "contexttokens", "inputlength", "requesttokens", "numprefilltokens"];
+const OUTPUT_NAMES: [&str; 7] = [
+    "tokensout",
+    "outputtokens",
+    "completiontokens",
+    "generatedtokens",
+    "outputlength",
+    "responsetokens",
+    "numdecodetokens",
+];
+
+/// What the user says of a trace whose columns have unusual names.
+#[derive(Default)]
+pub struct TraceLayout<'a> {
+    pub time: Option<&'a str>,
+    pub tokens_in: Option<&'a str>,
+    pub tokens_out: Option<&'a str>,
+    /// Nanoseconds in one unit of a bare number.
+    pub unit: Option<f64>,
+}
+
+/// The rows in order of time, the first at zero.
+pub fn read_trace(path: &Path, layout: &TraceLayout<'_>) -> Result<Vec<TraceRow>, Flaw> {
+    let text = read_text(path, limits::DATA_FILE_BYTES)?;
+    let exact = named(layout.time, &TIME_NAMES);
+    let with_unit = |header: &str| {
+        numbers::header_unit(header).filter(|_| layout.time.is_none())?;
+        TIME_NAMES[..11].iter().position(|name| plain(header).starts_with(name))
+    };
+    let time = |header: &str| exact(header).or_else(|| with_unit(header));
+    let wanted: [sheet::Matcher<'_>; 3] =
+        [&time, &named(layout.tokens_in, &INPUT_NAMES), &named(layout.tokens_out, &OUTPUT_NAMES)];
+    let columns = sheet::columns(path, &text, &wanted)?.unwrap_or_default();
+    let [Some(time), tokens_in, tokens_out] = &columns[..] else {
+        let hint = "head it `timestamp`, or write trace = { file = \"…\", time = \"COLUMN\" }";
+        return Err(flaw_at(path, 1, "there is no column of arrival times", hint));
+    };
+    for (name, column) in [(layout.tokens_in, tokens_in), (layout.tokens_out, tokens_out)] {
+        if let (Some(name), None) = (name, column) {
+            return Err(flaw_at(path, 1, format!("there is no column `{name}`"), "check its spelling"));
+        }
+    }
+
+    // The Mooncake format, which these column names mark, counts milliseconds.
+    let is_mooncake = tokens_in.as_ref().is_some_and(|column| plain(&column.header) == "inputlength");
+    let unit = layout.unit.or_else(|| numbers::header_unit(&time.header));
+    let offsets = offsets(path, time, unit, is_mooncake.then_some(MILLISECOND as f64))?;
+    let mut rows: Vec<_> = offsets.into_iter().map(|at| TraceRow { at, ..TraceRow::default() }).collect();
+    if rows.is_empty() {
+        return Err(flaw_at(path, 1, "the trace has no rows", "add one row for each request"));
+    }
+    fill_tokens(path, tokens_in.as_ref(), rows.iter_mut().map(|row| &mut row.tokens_in))?;
+    fill_tokens(path, tokens_out.as_ref(), rows.iter_mut().map(|row| &mut row.tokens_out))?;
+    rows.sort_by_key(|row| row.at);
+    Ok(rows)
+}
+
+fn offsets(path: &Path, column: &Column, unit: Option<f64>, customary: Option<f64>) -> Result<Vec<u64>, Flaw> {
+    if column.cells().next().is_some_and(|(cell, _)| cell.contains(':')) {
+        return dates::offsets(path, column);
+    }
+    let mut times = Vec::new();
+    for cell in numbers::quantities(path, column, false)? {
+        let (quantity, line) = cell?;
+        let quantity =
+            quantity.ok_or_else(|| flaw_at(path, line, "the row has no time", "give it one, or remove the row"))?;
+        times.push(numbers::time(path, line, quantity, unit.or_else(|| epoch_unit(quantity.0)).or(customary))?);
+    }
+    let first = times.iter().copied().fold(f64::INFINITY, f64::min);
+    // Floats hold a Unix time to a quarter of a microsecond, so the gaps are rounded to whole ones.
+    let grain = if first > 1e17 { MICROSECOND as f64 } else { 1.0 };
+    Ok(times.into_iter().map(|time| (((time - first) / grain).round() * grain) as u64).collect())
+}
+
+/// The unit in which a number is a Unix time between 2001 and 2096.
+fn epoch_unit(number: f64) -> Option<f64> {
+    [SECOND, MILLISECOND, MICROSECOND, 1]
+        .into_iter()
+        .map(|unit| unit as f64)
+        .find(|unit| (1e18..4e18).contains(&(number * unit)))
+}
+
+fn fill_tokens<'a>(path: &Path, column: Option<&Column>, slots: impl Iterator<Item = &'a mut u32>) -> Result<(), Flaw> {
+    let Some(column) = column else { return Ok(()) };
+    for (cell, slot) in numbers::quantities(path, column, true)?.zip(slots) {
+        match cell? {
+            (Some((count, "")), _) if count.fract() == 0.0 && count <= limits::TOKENS as f64 => *slot = count as u32,
+            (_, line) => {
+                return Err(flaw_at(
+                    path,
+                    line,
+                    format!("`{}` needs a whole number of tokens", column.header),
+                    "correct or remove the row",
+                ));
+            }
+        }
+    }
+    Ok(())
+}

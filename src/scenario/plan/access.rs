@@ -1,0 +1,141 @@
+//! How real agents are reached and mocks are served. None of it affects `sim`.
+
+use std::{fmt, path::PathBuf};
+
+use url::Url;
+
+use super::{Binding, Version};
+use crate::{
+    limits,
+    scenario::{problem::Flaw, read_text},
+    units::Nanos,
+};
+
+/// Where a secret is kept. Its value is read only by commands that open sockets.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Secret {
+    Env(String),
+    File(PathBuf),
+    /// A header's value, written out. It may be a secret all the same, so it is treated as one.
+    Literal(String),
+}
+
+impl Secret {
+    pub fn reveal(&self) -> Result<String, Flaw> {
+        let (value, place) = match self {
+            Self::Env(name) => (std::env::var(name).unwrap_or_default(), format!("the environment variable {name}")),
+            Self::File(path) => (read_text(path, limits::MEGABYTE)?, path.display().to_string()),
+            Self::Literal(value) => return Ok(value.clone()),
+        };
+        match value.trim() {
+            "" => Err(Flaw::new(format!("{place} holds no secret"), "set it, or name another")),
+            value => Ok(value.to_owned()),
+        }
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret")
+    }
+}
+
+/// A real agent.
+#[derive(Debug)]
+pub struct Remote {
+    pub url: Url,
+    pub headers: Vec<(String, Secret)>,
+    pub auth: Auth,
+    /// A PEM file of roots to trust beside the system's.
+    pub ca: Option<PathBuf>,
+    /// JWK, JWK set or PEM files. If there are any, the card must be signed by one of them.
+    pub card_keys: Vec<PathBuf>,
+    /// Follow addresses in the card, and redirects, to other origins.
+    pub trust_card: bool,
+    pub usage: Option<UsageKey>,
+}
+
+#[derive(Debug, Default)]
+pub struct Auth {
+    pub api_key: Option<Secret>,
+    /// The header for the key, where the card names no place for it.
+    pub api_key_header: Option<String>,
+    pub bearer: Option<Secret>,
+    pub oauth: Option<OAuth>,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Debug)]
+pub struct OAuth {
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub token_url: Option<Url>,
+    pub scopes: Option<Vec<String>>,
+}
+
+/// PEM files of a certificate chain and its private key.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+/// Where in its metadata an agent reports tokens, as dotted paths.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UsageKey {
+    pub input: String,
+    pub output: Option<String>,
+    /// Each report is the task's total so far, and not one model call's.
+    pub running_total: bool,
+}
+
+/// How one mock presents itself.
+#[derive(Debug)]
+pub struct Serving {
+    pub description: Option<String>,
+    pub skills: Vec<Skill>,
+    /// Shown only on the extended card.
+    pub extended_skills: Option<Vec<Skill>>,
+    /// In the card's order.
+    pub bindings: Vec<Binding>,
+    pub versions: Vec<Version>,
+    /// Use the HTTP and gRPC statuses of A2A 1.0.0 and not those of 1.0.1.
+    pub original_errors: bool,
+    pub close_on_interrupt: bool,
+    pub streaming: bool,
+    pub push: bool,
+    pub required_extensions: Vec<String>,
+    /// The metadata key under which token usage is reported.
+    pub usage_key: Option<String>,
+    pub tls: bool,
+    pub require: Require,
+}
+
+#[derive(Debug)]
+pub struct Skill {
+    pub id: String,
+    pub name: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    pub examples: Vec<String>,
+}
+
+/// What a mock demands of its callers. Any one of them will do, and each is a caller of its own.
+#[derive(Debug, Default)]
+pub struct Require {
+    pub api_keys: Vec<Secret>,
+    pub bearers: Vec<Secret>,
+    pub certificate: bool,
+}
+
+/// Settings of the port that serves every mock.
+#[derive(Debug)]
+pub struct Server {
+    pub identity: Option<Identity>,
+    /// Client certificates must chain to a root in this PEM file.
+    pub client_ca: Option<PathBuf>,
+    /// A PEM file of the private key that signs cards.
+    pub signing_key: Option<PathBuf>,
+    pub keep_tasks: usize,
+    pub keep_for: Nanos,
+}

@@ -1,0 +1,149 @@
+//! How a call is made: its channel, its message, and what happens when it is slow, fails or asks.
+
+use std::borrow::Cow;
+
+use regex::Regex;
+
+use super::Dist;
+use crate::{
+    limits,
+    random::{Key, Purpose},
+    units::Nanos,
+};
+
+#[derive(Debug)]
+pub struct Call {
+    pub via: Via,
+    pub poll_every: Nanos,
+    pub content: Content,
+    pub answers: Vec<Answer>,
+    pub wire: WireChoice,
+    pub timeout: Option<Nanos>,
+    pub retries: u16,
+    pub backoff: Nanos,
+    pub hedge: Option<Nanos>,
+    pub cancel: bool,
+    pub on_interrupt: OnInterrupt,
+    pub answer_time: Dist,
+    pub max_turns: u16,
+}
+
+/// The channel by which a caller hears of its task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Via {
+    #[default]
+    Blocking,
+    Stream,
+    Poll,
+    Push,
+}
+
+impl Via {
+    pub const NAMES: [(&str, Self); 4] =
+        [("blocking", Self::Blocking), ("stream", Self::Stream), ("poll", Self::Poll), ("push", Self::Push)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnInterrupt {
+    Escalate,
+    Answer,
+    Abandon,
+}
+
+/// What a call insists on; the agent's card decides the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct WireChoice {
+    pub binding: Option<Binding>,
+    pub version: Option<Version>,
+    pub http: Option<Http>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binding {
+    JsonRpc,
+    Rest,
+    Grpc,
+}
+
+/// Of the A2A protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Version {
+    V1,
+    V03,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Http {
+    One,
+    Two,
+}
+
+#[derive(Debug)]
+pub enum Content {
+    /// Taken in turn, by request number, so that a mix is exact.
+    Texts(Vec<String>),
+    /// This many bytes of text.
+    Filler(Dist),
+    /// Text of the length of the request's input tokens in the load's trace.
+    Traced,
+    Parts(Vec<Part>),
+}
+
+impl Content {
+    /// The message's text. Parts give their first.
+    pub fn text(&self, request: u64, key: Key, traced_tokens: u64) -> Cow<'_, str> {
+        const BYTES_PER_TOKEN: u64 = 4;
+        let limit = limits::PAYLOAD_BYTES as u64;
+        match self {
+            Self::Texts(texts) => Cow::from(&texts[(request % texts.len() as u64) as usize]),
+            Self::Filler(bytes) => filler(bytes.count(key.to(Purpose::Bytes), limit) as usize).into(),
+            Self::Traced => filler((traced_tokens * BYTES_PER_TOKEN).clamp(1, limit) as usize).into(),
+            Self::Parts(parts) => parts.iter().find_map(Part::text).unwrap_or_default().into(),
+        }
+    }
+}
+
+/// Text of exactly this many bytes, in four-byte words that tokenizers take as one token each.
+pub fn filler(bytes: usize) -> String {
+    const WORDS: &str = "the sun and the sea ";
+    let mut text = WORDS.repeat(bytes.div_ceil(WORDS.len()));
+    text.truncate(bytes);
+    text
+}
+
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub body: Body,
+    pub filename: String,
+    pub media_type: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    Text(String),
+    Data(serde_json::Value),
+    Raw(bytes::Bytes),
+    Url(String),
+}
+
+impl Part {
+    fn text(&self) -> Option<&str> {
+        if let Body::Text(text) = &self.body { Some(text) } else { None }
+    }
+}
+
+/// A scripted reply to an interrupt.
+#[derive(Debug)]
+pub struct Answer {
+    pub question: Option<Regex>,
+    pub text: String,
+}
+
+impl Call {
+    /// The first answer whose pattern fits; else the plain ones in turn, the last for good. `asked` counts from 0.
+    pub fn answer_text(&self, question: &str, asked: usize) -> &str {
+        let fits = |answer: &&Answer| answer.question.as_ref().is_some_and(|pattern| pattern.is_match(question));
+        let plain = || self.answers.iter().filter(|answer| answer.question.is_none()).take(asked + 1).last();
+        self.answers.iter().find(fits).or_else(plain).map_or("yes", |answer| &answer.text)
+    }
+}

@@ -1,0 +1,88 @@
+//! Who is called, when, and for how long.
+
+use regex::Regex;
+
+use super::{AgentId, CallId, Dist, Weighted};
+use crate::units::{Nanos, Picos};
+
+#[derive(Debug)]
+pub struct Load {
+    pub targets: Weighted<AgentId>,
+    pub call: CallId,
+    pub shape: Shape,
+    /// Requests in one conversation, which share a context and follow each other.
+    pub turns: u64,
+    /// Between a reply and the same user's or conversation's next request.
+    pub think: Dist,
+    /// When arrivals end, which stages imply.
+    pub duration: Option<Nanos>,
+    pub requests: Option<u64>,
+    pub warmup: Nanos,
+    pub drain: Option<Nanos>,
+    /// Arrivals beyond this many open requests are dropped.
+    pub max_in_flight: Option<u64>,
+    pub budget: Budget,
+    pub expect: Vec<Expectation>,
+}
+
+#[derive(Debug)]
+pub enum Shape {
+    /// Open loop. A steady rate is one stage with no end.
+    Rate { stages: Vec<Stage>, poisson: bool, burst: u64 },
+    /// Open loop, replayed.
+    Trace(Vec<TraceRow>),
+    /// Closed loop.
+    Users(u64),
+}
+
+/// A stretch over which the rate, in requests a second, moves in a straight line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stage {
+    pub from: f64,
+    pub to: f64,
+    pub duration: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TraceRow {
+    pub at: Nanos,
+    pub tokens_in: u32,
+    pub tokens_out: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Budget {
+    pub picos: Option<Picos>,
+    pub tokens: Option<u64>,
+}
+
+/// A check on the text of a completed reply.
+#[derive(Debug)]
+pub struct Expectation {
+    /// As it is shown in the result.
+    pub label: String,
+    pub pattern: Regex,
+    pub wanted: bool,
+}
+
+impl Load {
+    /// A request's row of the trace; zeros if there is none.
+    pub fn trace_row(&self, request: u64) -> TraceRow {
+        match &self.shape {
+            Shape::Trace(rows) => rows[(request / self.turns % rows.len() as u64) as usize],
+            _ => TraceRow::default(),
+        }
+    }
+
+    /// The highest rate that an open loop asks for, in requests a second; for a trace, its mean.
+    pub fn peak_rate(&self) -> Option<f64> {
+        match &self.shape {
+            Shape::Rate { stages, .. } => stages.iter().map(|stage| stage.from.max(stage.to)).reduce(f64::max),
+            Shape::Trace(rows) => {
+                let span = rows.last().map(|row| row.at).filter(|&span| span > 0)?;
+                Some((rows.len() as u64 * self.turns) as f64 / crate::units::seconds(span))
+            }
+            Shape::Users(_) => None,
+        }
+    }
+}

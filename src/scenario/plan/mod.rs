@@ -1,0 +1,83 @@
+//! A checked scenario, ready to run: names have become indexes, and steps a flat program.
+
+mod access;
+mod agent;
+mod call;
+mod dist;
+mod load;
+mod program;
+
+use std::borrow::Cow;
+
+pub use access::*;
+pub use agent::*;
+pub use call::*;
+pub use dist::*;
+pub use load::*;
+pub use program::*;
+
+use crate::{metrics::Threshold, random::Key};
+
+/// An index into [`Plan::agents`].
+pub type AgentId = u32;
+/// An index into [`Plan::calls`].
+pub type CallId = u32;
+/// An index into [`Plan::ops`].
+pub type Pc = u32;
+
+/// A checked scenario.
+#[derive(Debug)]
+pub struct Plan {
+    pub seed: u64,
+    pub max_hops: u16,
+    pub agents: Vec<Agent>,
+    /// The programs of all agents, end to end.
+    pub ops: Vec<Op>,
+    pub calls: Vec<Call>,
+    pub tools: Vec<String>,
+    pub load: Option<Load>,
+    pub thresholds: Vec<Threshold>,
+    /// Stop as soon as a threshold has clearly failed.
+    pub stop_early: bool,
+    pub server: Server,
+    /// The scenario as written, less anything that could be a secret.
+    pub source: serde_json::Value,
+}
+
+impl Plan {
+    #[inline]
+    pub fn agent(&self, id: AgentId) -> &Agent {
+        &self.agents[id as usize]
+    }
+
+    #[inline]
+    pub fn call(&self, id: CallId) -> &Call {
+        &self.calls[id as usize]
+    }
+
+    #[inline]
+    pub fn op(&self, pc: Pc) -> &Op {
+        &self.ops[pc as usize]
+    }
+
+    /// The text that a call sends for a request. `key` is the attempt's.
+    pub fn message_text(&self, call: CallId, request: u64, key: Key) -> Cow<'_, str> {
+        let traced = self.load.as_ref().map_or(0, |load| load.trace_row(request).tokens_in);
+        self.call(call).content.text(request, key, traced.into())
+    }
+
+    pub fn agent_ids(&self) -> std::ops::Range<AgentId> {
+        0..self.agents.len() as AgentId
+    }
+
+    /// The agent that the root address serves: the load's first target, or the only agent.
+    pub fn root_agent(&self) -> Option<AgentId> {
+        let only = || self.agents[1..].iter().all(|agent| agent.layer > 1).then_some(0);
+        self.load.as_ref().map(|load| load.targets.items()[0]).or_else(only)
+    }
+
+    /// Mock agents, counting every replica.
+    pub fn replicas(&self) -> u64 {
+        self.agents.iter().map(|agent| u64::from(agent.replicas)).sum()
+    }
+}

@@ -1,0 +1,119 @@
+//! Steps, compiled to a flat program so that a task's place in them is one number.
+
+use std::sync::Arc;
+
+use super::{AgentId, CallId, Dist, Part, Pc, Weighted};
+use crate::units::Picos;
+
+#[derive(Debug)]
+pub struct Op {
+    pub action: Action,
+    pub chance: f64,
+    /// Where the next step starts: past the bodies of a `choose` or `repeat`.
+    pub next: Pc,
+    /// The op's place among its agent's, which keys its draws. Other agents can change without moving it.
+    pub salt: u32,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Work(Work),
+    Delegate(Delegate),
+    Interrupt(Question),
+    Emit(Emit),
+    Reply(Arc<Reply>),
+    Fail(Failure),
+    /// Goes to the start of one branch. Each branch ends in a `Jump`.
+    Choose(Weighted<Pc>),
+    /// Runs the ops that follow, up to their `Again`, this many times.
+    Repeat(Dist),
+    /// Ends a round of the `Repeat` at this place.
+    Again(Pc),
+    /// Goes to the op's `next`.
+    Jump,
+    End,
+}
+
+#[derive(Debug)]
+pub struct Work {
+    pub time: Dist,
+    pub tokens_in: Tokens,
+    pub tokens_out: Tokens,
+    pub tool: Option<ToolUse>,
+}
+
+#[derive(Debug)]
+pub enum Tokens {
+    Drawn(Dist),
+    /// The count in the request's row of the load's trace.
+    Traced,
+}
+
+#[derive(Debug)]
+pub struct ToolUse {
+    /// An index into `Plan::tools`.
+    pub tool: u32,
+    pub price: Picos,
+}
+
+#[derive(Debug)]
+pub struct Delegate {
+    pub targets: Vec<Target>,
+    pub fanout: Dist,
+    /// Successes needed; `None` for all.
+    pub quorum: Option<u32>,
+    /// Go on without the quorum, once every call has ended.
+    pub tolerant: bool,
+    pub call: CallId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Agent(AgentId),
+    /// The following layer; nobody, in the last.
+    Next,
+}
+
+#[derive(Debug)]
+pub struct Emit {
+    pub chunks: Dist,
+    pub every: Dist,
+    pub bytes: Dist,
+}
+
+/// Literal content that a mock sends.
+#[derive(Debug)]
+pub enum Reply {
+    /// An artifact of one part.
+    Artifact(Part),
+    /// The text of the status that ends this turn.
+    Status(String),
+    /// Ends the task with a lone Message in place of a Task.
+    Message(String),
+}
+
+/// What an interrupted task asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Question {
+    Input,
+    Auth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Failed,
+    Rejected,
+    Hang,
+    Break(Break),
+}
+
+/// How an exchange is broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Break {
+    /// HTTP 500.
+    Error,
+    /// Cut off.
+    Drop,
+    /// Bytes that are not A2A.
+    Garbage,
+}

@@ -1,0 +1,146 @@
+//! Reads `[agents]`, and expands layers.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::{
+    access, dist,
+    field::{Field, Table},
+    steps::{Code, Compiler},
+};
+use crate::{
+    limits,
+    scenario::{Agent, AgentId, Balance, Price, Rule},
+    text::{count, shorten, suggest},
+    units::picos,
+};
+
+/// The names that a call can use: every layer, and each layered agent for its first.
+#[derive(Default)]
+pub struct Names(IndexMap<String, AgentId>);
+
+impl Names {
+    pub fn resolve(&self, name: &str, field: &Field<'_>) -> Option<AgentId> {
+        let unknown = || {
+            let hint = suggest(name, self.0.keys().map(String::as_str));
+            field.refuse(format!("there is no agent `{}`", shorten(name, 60)), hint)
+        };
+        self.0.get(name).copied().or_else(unknown)
+    }
+
+    fn add(&mut self, name: String, id: AgentId, field: &Field<'_>) {
+        if self.0.insert(name.clone(), id).is_some() {
+            field.complain(format!("the name `{name}` is taken by a layer of another agent"), "rename one of them");
+        }
+    }
+}
+
+pub fn read<'a>(root: &Table<'a>, code: &mut Code<'a>) -> (Vec<Agent>, Names) {
+    let entries = match root.get("agents") {
+        Some(field) => field.entries(),
+        None => Some(Vec::new()),
+    };
+    if entries.as_ref().is_some_and(Vec::is_empty) {
+        root.field
+            .complain("there are no agents", "add a table such as [agents.worker], or start from `hopmeter init`");
+    }
+
+    // Names come first, since a step may call an agent that is defined later.
+    let mut names = Names::default();
+    let mut tables = Vec::new();
+    let mut total = 0;
+    for (name, field) in entries.unwrap_or_default() {
+        check_name(name, &field);
+        names.add(name.to_owned(), total, &field);
+        let Some(table) = field.table() else { continue };
+        let mut layers = table.read("layers", |field| field.whole(1..=limits::HOPS)).unwrap_or(1);
+        if u64::from(total + layers) > limits::AGENTS {
+            field.complain(
+                format!("there are more than {} agents by name", count(limits::AGENTS)),
+                "use `replicas` for copies",
+            );
+            layers = 1;
+        }
+        if layers > 1 {
+            (0..layers).for_each(|layer| names.add(format!("{name}-{}", layer + 1), total + layer, &field));
+        }
+        total += layers;
+        tables.push((name, table, layers));
+    }
+
+    let mut agents: Vec<Agent> = Vec::new();
+    let mut replicas = 0;
+    for (name, table, layers) in tables {
+        let agent = read_agent(name, &table, &mut Compiler::new(code, &names, table.has("layers")));
+        replicas += u64::from(agent.replicas) * u64::from(layers);
+        if replicas > limits::REPLICAS {
+            let what = format!("the scenario has more than {} replicas", count(limits::REPLICAS));
+            table.field.complain(what, "use fewer `replicas` or `layers`, with more `slots`");
+            replicas = 0;
+        }
+        for layer in 1..=layers {
+            let name = if layers > 1 { format!("{name}-{layer}") } else { name.to_owned() };
+            let next_layer = (layer < layers).then_some(agents.len() as AgentId + 1);
+            agents.push(Agent { name, layer, next_layer, ..agent.clone() });
+        }
+    }
+    (agents, names)
+}
+
+/// Names go into addresses, dotted keys and tenants, where a dot or a slash would split them.
+fn check_name(name: &str, field: &Field<'_>) {
+    if name == "next" {
+        field.complain("`next` is reserved for the following layer", "give the agent another name");
+    } else if name.is_empty() || name.len() > 200 || name.contains(['.', '/']) {
+        field.complain("this can't be an agent's name", "use 1 to 200 characters, with no dot or slash");
+    }
+}
+
+fn read_agent<'a>(name: &str, table: &Table<'a>, compiler: &mut Compiler<'_, 'a>) -> Agent {
+    const BALANCES: [(&str, Balance); 5] = [
+        ("round-robin", Balance::RoundRobin),
+        ("random", Balance::Random),
+        ("least-loaded", Balance::LeastLoaded),
+        ("two-choices", Balance::TwoChoices),
+        ("sticky", Balance::Sticky),
+    ];
+    let most = u64::from(u32::MAX - 1);
+    Agent {
+        name: name.to_owned(),
+        layer: 1,
+        next_layer: None,
+        program: compiler.program(table.get("steps").as_ref()),
+        rules: table.each("rules", |field| read_rule(&field.table()?, compiler)).into(),
+        replicas: table.read("replicas", |field| field.whole(1..=limits::REPLICAS)).unwrap_or(1),
+        slots: table.read("slots", |field| field.whole(1..=most)),
+        queue: table.read("queue", |field| field.whole(0..=most)),
+        hold_slot: table.flag("hold_slot", true),
+        balance: table.read("balance", |field| field.choice(&BALANCES)).unwrap_or(Balance::RoundRobin),
+        network: table.read("network", dist::time).unwrap_or_default(),
+        price: table.read("price", |field| Some(read_price(&field.table()?))),
+        remote: access::read_remote(table).map(Arc::new),
+        serving: Arc::new(access::read_serving(table)),
+    }
+}
+
+fn read_rule<'a>(table: &Table<'a>, compiler: &mut Compiler<'_, 'a>) -> Option<Rule> {
+    let rule = Rule {
+        text: table.read("text", Field::pattern),
+        message_id: table.read("message_id", Field::pattern),
+        follow_ups: table.flag("follow_ups", false),
+        program: compiler.program(table.get("steps").as_ref()),
+    };
+    if !table.has("text") && !table.has("message_id") {
+        return table.field.refuse(
+            "the rule matches on nothing",
+            "add `text` or `message_id`; the agent's own `steps` are the default",
+        );
+    }
+    Some(rule)
+}
+
+fn read_price(table: &Table<'_>) -> Price {
+    let usd = |key| table.read(key, Field::usd).unwrap_or(0.0);
+    Price { task: picos(usd("task")), input: picos(usd("input") / 1e6), output: picos(usd("output") / 1e6) }
+}

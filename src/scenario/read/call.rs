@@ -1,0 +1,128 @@
+//! Reads the keys that a `call` step and `[load]` share.
+
+use super::{
+    dist::{self, Unit},
+    field::{Field, Table},
+};
+use crate::{
+    limits,
+    scenario::{Answer, Binding, Body, Call, Content, Http, OnInterrupt, Part, Version, Via, WireChoice, files},
+    units::MILLISECOND,
+};
+
+pub const BINDINGS: [(&str, Binding); 4] =
+    [("jsonrpc", Binding::JsonRpc), ("rest", Binding::Rest), ("grpc", Binding::Grpc), ("http+json", Binding::Rest)];
+pub const VERSIONS: [(&str, Version); 2] = [("1.0", Version::V1), ("0.3", Version::V03)];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Agent,
+    /// With whether its trace gives the size of each message.
+    Load {
+        traced: bool,
+    },
+}
+
+pub fn read(table: &Table<'_>, caller: Caller) -> Call {
+    let is_load = caller != Caller::Agent;
+    let policies =
+        [("answer", OnInterrupt::Answer), ("abandon", OnInterrupt::Abandon), ("escalate", OnInterrupt::Escalate)];
+    let on_interrupt = table.read("on_interrupt", |field| match field.choice(&policies)? {
+        OnInterrupt::Escalate if is_load => {
+            field.refuse("the load has no caller to escalate to", "use \"answer\" or \"abandon\"")
+        }
+        policy => Some(policy),
+    });
+    Call {
+        via: table.read("via", |field| field.choice(&Via::NAMES)).unwrap_or_default(),
+        poll_every: table.read("poll_every", Field::positive_time).unwrap_or(500 * MILLISECOND),
+        content: read_content(table).unwrap_or_else(|| match caller {
+            Caller::Load { traced: true } => Content::Traced,
+            _ => Content::Texts(vec!["Reply with one short sentence.".to_owned()]),
+        }),
+        answers: table.each("answers", read_answer),
+        wire: read_wire(table),
+        timeout: table.read("timeout", Field::positive_time),
+        retries: table.read("retries", |field| field.whole(0..=limits::RETRIES)).unwrap_or(0),
+        backoff: table.read("backoff", Field::time).unwrap_or(100 * MILLISECOND),
+        hedge: table.read("hedge", Field::time),
+        cancel: table.flag("cancel", is_load),
+        on_interrupt: on_interrupt.unwrap_or(if is_load { OnInterrupt::Answer } else { OnInterrupt::Escalate }),
+        answer_time: table.read("answer", dist::time).unwrap_or_default(),
+        max_turns: table.read("max_turns", |field| field.whole(0..=60_000)).unwrap_or(32),
+    }
+}
+
+fn read_wire(table: &Table<'_>) -> WireChoice {
+    let binding = table.read("binding", |field| field.choice(&BINDINGS));
+    let version = table.read("protocol", |field| match (field.choice(&VERSIONS)?, binding) {
+        (Version::V03, Some(Binding::Rest | Binding::Grpc)) => {
+            field.refuse("0.3 is spoken over JSON-RPC only", "remove `binding`")
+        }
+        (version, _) => Some(version),
+    });
+    let http = table.read("http", |field| {
+        match (field.choice(&[("1.1", Http::One), ("2", Http::Two), ("1", Http::One)])?, binding) {
+            (Http::One, Some(Binding::Grpc)) => field.refuse("gRPC needs HTTP/2", "remove `http`"),
+            (http, _) => Some(http),
+        }
+    });
+    WireChoice { binding, version, http }
+}
+
+fn read_content(table: &Table<'_>) -> Option<Content> {
+    let (kind, field) = table.one_of(&["text", "bytes", "prompts", "parts"])?;
+    if field.items().is_empty() {
+        return field.refuse("the list is empty", "give at least one, or remove the key");
+    }
+    match kind {
+        "text" => Some(Content::Texts(table.each("text", |field| {
+            field.spelling("text", "\"hello\"").map(|number| field.json().as_str().map_or(number, str::to_owned))
+        }))),
+        "bytes" => dist::read(&field, Unit::Bytes).map(Content::Filler),
+        "parts" => Some(Content::Parts(table.each("parts", read_part))),
+        _ if field.is_table() => {
+            let source = field.table()?;
+            let column = source.read("column", Field::text);
+            let path = source.require("file", "\"prompts.csv\"", Field::file)?;
+            field.accept(files::read_prompts(&path, column)).map(Content::Texts)
+        }
+        _ => field.accept(files::read_prompts(&field.file()?, None)).map(Content::Texts),
+    }
+}
+
+/// Text, or a table with one of `text`, `data`, `file`, `raw` and `url`.
+pub fn read_part(field: &Field<'_>) -> Option<Part> {
+    if !field.is_table() {
+        return Some(Part { body: Body::Text(field.string()?), filename: String::new(), media_type: String::new() });
+    }
+    let table = field.table()?;
+    let mut filename = table.read("filename", Field::string);
+    let media_type = table.read("media_type", Field::string).unwrap_or_default();
+    let Some((kind, content)) = table.one_of(&["text", "data", "file", "raw", "url"]) else {
+        return field.refuse("the part has no content", "add one of text, data, file, raw and url");
+    };
+    let body = match kind {
+        "text" => Body::Text(content.string()?),
+        "data" => Body::Data(content.json()),
+        "raw" => Body::Raw(content.string()?.into()),
+        "url" => Body::Url(content.string()?),
+        _ => {
+            let path = content.file()?;
+            filename = filename.or_else(|| Some(path.file_name()?.to_string_lossy().into_owned()));
+            Body::Raw(content.accept(files::read_bytes(&path, limits::PAYLOAD_BYTES))?.into())
+        }
+    };
+    Some(Part { body, filename: filename.unwrap_or_default(), media_type })
+}
+
+fn read_answer(field: &Field<'_>) -> Option<Answer> {
+    if !field.is_table() {
+        return Some(Answer { question: None, text: field.string()? });
+    }
+    let table = field.table()?;
+    Some(Answer {
+        question: table.read("question", Field::pattern),
+        text: table.require("text", "\"yes\"", Field::string)?,
+    })
+}

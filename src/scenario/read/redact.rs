@@ -1,0 +1,25 @@
+//! Takes out of a scenario what must not reach a result.
+
+use serde_json::Value;
+
+const REDACTED: &str = "REDACTED";
+
+/// Secrets proper are only ever named in a scenario. Written-out headers and queries may hold one too.
+pub fn without_secrets(mut scenario: Value) -> Value {
+    let agents = entries(&mut scenario, "agents").filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
+    for agent in agents {
+        let headers = entries(agent, "headers").filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
+        headers.filter(|value| !value.is_object()).for_each(|value| *value = REDACTED.into());
+        for url in entries(agent, "url") {
+            if let Some((address, _query)) = url.as_str().and_then(|url| url.split_once('?')) {
+                *url = format!("{address}?{REDACTED}").into();
+            }
+        }
+    }
+    scenario
+}
+
+fn entries<'a>(table: &'a mut Value, key: &'a str) -> impl Iterator<Item = &'a mut Value> {
+    let all = table.as_object_mut().into_iter().flatten();
+    all.filter(move |(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+}

@@ -1,0 +1,226 @@
+//! Compiles lists of steps to ops.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::{
+    agents::Names,
+    call::{self, Caller},
+    dist::{self, Unit},
+    field::{Field, Table},
+};
+use crate::{
+    limits,
+    scenario::{
+        Action, Break, Call, CallId, Delegate, Dist, Emit, Failure, Load, Op, Pc, Program, Question, Reply, Shape,
+        Target, Tokens, ToolUse, Work, tree::Value,
+    },
+    text::{nearest, suggest},
+    units::picos,
+};
+
+/// In order of precedence: a tool step also has `work`.
+const KINDS: [&str; 9] = ["tool", "work", "call", "interrupt", "emit", "reply", "fail", "choose", "repeat"];
+
+/// What all agents' steps compile to.
+#[derive(Default)]
+pub struct Code<'a> {
+    pub ops: Vec<Op>,
+    pub calls: Vec<Call>,
+    pub tools: IndexSet<String>,
+    /// Token counts that need the load to have a trace.
+    traced: Vec<Field<'a>>,
+}
+
+impl Code<'_> {
+    pub fn add_call(&mut self, call: Call) -> CallId {
+        self.calls.push(call);
+        self.calls.len() as CallId - 1
+    }
+
+    pub fn check_traced_tokens(&self, load: Option<&Load>) {
+        let has_tokens = |load: &Load| matches!(&load.shape, Shape::Trace(rows) if rows.iter().any(|row| row.tokens_in > 0 || row.tokens_out > 0));
+        if !load.is_some_and(has_tokens) {
+            let hint = "give [load] a `trace` with columns tokens_in and tokens_out, or use a number";
+            self.traced.iter().for_each(|field| field.complain("there is no trace with token counts", hint));
+        }
+    }
+}
+
+/// Compiles the programs of one agent.
+pub struct Compiler<'c, 'a> {
+    code: &'c mut Code<'a>,
+    names: &'c Names,
+    layered: bool,
+    first: Pc,
+    may_send_message: bool,
+}
+
+impl<'c, 'a> Compiler<'c, 'a> {
+    pub fn new(code: &'c mut Code<'a>, names: &'c Names, layered: bool) -> Self {
+        Self { first: code.ops.len() as Pc, code, names, layered, may_send_message: false }
+    }
+
+    pub fn program(&mut self, steps: Option<&Field<'a>>) -> Program {
+        let start = self.block(steps, Action::End);
+        Program { start, may_send_message: std::mem::take(&mut self.may_send_message) }
+    }
+
+    fn here(&self) -> Pc {
+        self.code.ops.len() as Pc
+    }
+
+    fn push(&mut self, action: Action) -> Pc {
+        let pc = self.here();
+        self.code.ops.push(Op { action, chance: 1.0, next: pc + 1, salt: pc - self.first });
+        pc
+    }
+
+    /// Compiles steps and the op that closes them, and returns where they start.
+    fn block(&mut self, steps: Option<&Field<'a>>, close: Action) -> Pc {
+        let start = self.here();
+        for table in steps.map(Field::items).unwrap_or_default().iter().filter_map(Field::table) {
+            self.step(table);
+        }
+        self.push(close);
+        start
+    }
+
+    fn step(&mut self, table: Table<'a>) {
+        let kinds: Vec<_> =
+            KINDS.into_iter().filter(|&kind| table.has(kind) && !(kind == "work" && table.has("tool"))).collect();
+        let [kind] = kinds[..] else {
+            explain_kinds(&table.field, &kinds);
+            return table.give_up();
+        };
+        let Some(field) = table.get(kind) else { return };
+        // The op comes before the bodies that it leads to, so it is filled in after them.
+        let pc = self.push(Action::Jump);
+        let action = match kind {
+            "tool" | "work" => Some(Action::Work(self.work(&table, kind == "tool"))),
+            "call" => self.delegate(&table, &field).map(Action::Delegate),
+            "interrupt" => field.choice(&[("input", Question::Input), ("auth", Question::Auth)]).map(Action::Interrupt),
+            "emit" => emit(&table, &field).map(Action::Emit),
+            "reply" => self.reply(&field).map(|reply| Action::Reply(Arc::new(reply))),
+            "fail" => failure(&field).map(Action::Fail),
+            "choose" => self.choose(&field),
+            _ => {
+                let steps = table.require("steps", "[…]", |steps| Some(steps.clone()));
+                self.block(steps.as_ref(), Action::Again(pc));
+                dist::read(&field, Unit::Count(limits::COUNT)).map(Action::Repeat)
+            }
+        };
+        let chance = table.read("chance", Field::share).unwrap_or(1.0);
+        self.code.ops[pc as usize] =
+            Op { action: action.unwrap_or(Action::Jump), chance, next: self.here(), salt: pc - self.first };
+    }
+
+    fn work(&mut self, table: &Table<'a>, is_tool: bool) -> Work {
+        let tool = is_tool.then(|| ToolUse {
+            tool: self.code.tools.insert_full(table.read("tool", Field::string).unwrap_or_default()).0 as u32,
+            price: picos(table.read("usd", Field::usd).unwrap_or(0.0)),
+        });
+        let [tokens_in, tokens_out] = ["tokens_in", "tokens_out"].map(|key| match table.get(key) {
+            Some(field) if matches!(field.value(), Value::Text(text) if text.eq_ignore_ascii_case("trace")) => {
+                self.code.traced.push(field);
+                Tokens::Traced
+            }
+            field => Tokens::Drawn(
+                field.and_then(|field| dist::read(&field, Unit::Count(limits::TOKENS))).unwrap_or_default(),
+            ),
+        });
+        Work { time: table.read("work", dist::time).unwrap_or_default(), tokens_in, tokens_out, tool }
+    }
+
+    fn delegate(&mut self, table: &Table<'a>, names: &Field<'a>) -> Option<Delegate> {
+        let targets: Vec<_> = names.items().iter().map(|field| self.target(field)).collect();
+        if targets.is_empty() {
+            names.complain("the list names no agent", "write call = \"NAME\"");
+        }
+        let fanout = table.read("fanout", |field| match dist::read(field, Unit::Count(limits::COUNT))? {
+            Dist::Constant(0) => {
+                field.refuse("0 is out of range", "use a fanout of 1 or more, or chance = 0 to skip the step")
+            }
+            fanout => Some(fanout),
+        });
+        let fanout = fanout.unwrap_or(Dist::Constant(1));
+        let most_calls = fanout.max() * targets.len() as f64;
+        let quorum = table.read("wait", |field| match field.value() {
+            Value::Text(word) if word.parse::<f64>().is_err() => field.choice(&[("all", None), ("any", Some(1))])?,
+            _ => match field.whole::<u32>(1..=limits::COUNT)? {
+                wait if f64::from(wait) > most_calls => field.refuse(
+                    format!("it waits for {wait} successes, but the step makes only {most_calls} calls"),
+                    "lower `wait`, or raise `fanout`",
+                ),
+                wait => Some(wait),
+            },
+        });
+        let tolerant =
+            table.read("on_failure", |field| field.choice(&[("fail", false), ("continue", true)])).unwrap_or(false);
+        let call = self.code.add_call(call::read(table, Caller::Agent));
+        Some(Delegate { targets: targets.into_iter().collect::<Option<_>>()?, fanout, quorum, tolerant, call })
+    }
+
+    fn target(&self, field: &Field<'a>) -> Option<Target> {
+        match field.text()? {
+            "next" if self.layered => Some(Target::Next),
+            "next" => field
+                .refuse("`next` means the following layer, and this agent has none", "add `layers`, or name an agent"),
+            name => self.names.resolve(name, field).map(Target::Agent),
+        }
+    }
+
+    fn reply(&mut self, field: &Field<'a>) -> Option<Reply> {
+        if field.is_table() {
+            let table = field.table()?;
+            if table.has("message") {
+                self.may_send_message = true;
+                return table.read("message", Field::string).map(Reply::Message);
+            } else if table.has("status") {
+                return table.read("status", Field::string).map(Reply::Status);
+            }
+        }
+        call::read_part(field).map(Reply::Artifact)
+    }
+
+    fn choose(&mut self, field: &Field<'a>) -> Option<Action> {
+        let mut exits = Vec::new();
+        let branches = dist::weighted(field, |branch| {
+            let start = self.block(branch.get("steps").as_ref(), Action::Jump);
+            exits.push(self.here() - 1);
+            Some(start)
+        });
+        let end = self.here();
+        exits.into_iter().for_each(|exit| self.code.ops[exit as usize].next = end);
+        branches.map(Action::Choose)
+    }
+}
+
+fn explain_kinds(step: &Field<'_>, kinds: &[&str]) {
+    if let [first, second, ..] = kinds {
+        return step.complain(format!("one step can't be both `{first}` and `{second}`"), "make them two steps");
+    }
+    let keys = step.entries().unwrap_or_default();
+    match keys.iter().find(|(key, _)| nearest(key, KINDS).is_some()).or(keys.first()) {
+        Some((key, field)) => field.complain("unknown key for the kind of a step", suggest(key, KINDS)),
+        None => step.complain("the step is empty", suggest("", KINDS)),
+    }
+}
+
+fn emit(table: &Table<'_>, chunks: &Field<'_>) -> Option<Emit> {
+    let every = table.read("every", dist::time).unwrap_or_default();
+    let bytes = table.read("bytes", |field| dist::read(field, Unit::Bytes)).unwrap_or(Dist::Constant(64));
+    Some(Emit { chunks: dist::read(chunks, Unit::Count(limits::COUNT))?, every, bytes })
+}
+
+fn failure(field: &Field<'_>) -> Option<Failure> {
+    field.choice(&[
+        ("failed", Failure::Failed),
+        ("rejected", Failure::Rejected),
+        ("error", Failure::Break(Break::Error)),
+        ("drop", Failure::Break(Break::Drop)),
+        ("hang", Failure::Hang),
+        ("garbage", Failure::Break(Break::Garbage)),
+    ])
+}
