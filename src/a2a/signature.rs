@@ -67,6 +67,12 @@ fn strip_defaults(value: &mut Value, parent: &str, keeps_required: bool) {
     }
 }
 
+/// Some tools store an Ed25519 key with its public half, a form from which the JWS library derives no JWK.
+fn without_public_half(key: EncodingKey) -> EncodingKey {
+    let pair = aws_lc_rs::signature::Ed25519KeyPair::from_pkcs8_maybe_unchecked(key.as_bytes()).ok();
+    pair.and_then(|pair| pair.to_pkcs8v1().ok()).map_or(key, |document| EncodingKey::from_ed_der(document.as_ref()))
+}
+
 pub struct CardSigner {
     key: EncodingKey,
     algorithm: Algorithm,
@@ -81,7 +87,7 @@ impl CardSigner {
             (EncodingKey::from_ec_pem(pem), Algorithm::ES256),
             (EncodingKey::from_ec_pem(pem), Algorithm::ES384),
             (EncodingKey::from_rsa_pem(pem), Algorithm::RS256),
-            (EncodingKey::from_ed_pem(pem), Algorithm::EdDSA),
+            (EncodingKey::from_ed_pem(pem).map(without_public_half), Algorithm::EdDSA),
         ];
         let usable = |(key, algorithm): (jsonwebtoken::errors::Result<EncodingKey>, Algorithm)| {
             let key = key.ok().filter(|key| crypto::sign(b"", key, algorithm).is_ok())?;

@@ -10,6 +10,8 @@ use slab::Slab;
 /// A link to nothing.
 pub const NONE: u32 = u32::MAX;
 
+const LARGE: usize = 1 << 16;
+
 /// An index with the serial number of its occupant, so that a late message can't reach a successor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Id {
@@ -39,8 +41,17 @@ impl<T> Default for Arena<T> {
 impl<T> Arena<T> {
     #[inline]
     pub fn insert(&mut self, value: T) -> Id {
+        if self.slab.len() == LARGE {
+            self.reserve_for_good();
+        }
         self.serial = self.serial.checked_add(1).unwrap_or(NonZeroU32::MIN);
         Id { index: self.slab.insert((self.serial, value)) as u32, serial: self.serial }
+    }
+
+    /// Growing by doubling would hold the old and the new copy at once. Untouched pages cost nothing.
+    #[cold]
+    fn reserve_for_good(&mut self) {
+        self.slab.reserve_exact(crate::limits::SIM_IN_FLIGHT);
     }
 
     #[inline]

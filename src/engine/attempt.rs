@@ -243,7 +243,7 @@ impl<S: Sink> Engine<S> {
             Some(handle) if spec.cancel => self.dispatch(Order { envelope, kind: OrderKind::Cancel(handle) }),
             // Every channel but the blocking one names the task in a first reply that is already on its way.
             None if spec.cancel && spec.via != Via::Blocking => {
-                drop(self.owed_cancels.insert(envelope.attempt, envelope))
+                _ = self.owed_cancels.insert(envelope.attempt, envelope)
             }
             _ => self.note_attempts(attempt.call, |attempts| attempts.orphans += 1),
         }

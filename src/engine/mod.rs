@@ -19,6 +19,7 @@ mod group;
 mod load;
 mod messages;
 mod network;
+mod queue;
 mod remote;
 mod schedule;
 mod slots;
@@ -39,8 +40,9 @@ pub use self::{
     finish::Progress,
     messages::*,
     network::network_delay,
+    queue::TimerQueue,
     remote::{Clue, Sponsor},
-    timer::{Timer, TimerQueue},
+    timer::Timer,
 };
 use crate::{
     limits,

@@ -1,6 +1,4 @@
-//! Timers: how the engine sets and disowns them, and the queue in which drivers keep them.
-
-use std::{cmp::Reverse, collections::BinaryHeap};
+//! Timers, and how the engine sets and disowns them.
 
 use super::Sink;
 use crate::units::Nanos;
@@ -30,6 +28,11 @@ const INDEX_BITS: u32 = 28;
 pub struct Timer(u128);
 
 impl Timer {
+    /// A timer that nothing owns, for exercising a queue.
+    pub fn blank(at: Nanos, sequence: u32) -> Self {
+        Self(u128::from(at) << 64 | u128::from(sequence) << 32)
+    }
+
     #[inline]
     pub fn at(self) -> Nanos {
         (self.0 >> 64) as Nanos
@@ -107,42 +110,5 @@ impl Clock {
 
     pub fn only_polls(&self) -> bool {
         self.set == self.polls
-    }
-}
-
-/// Timers in order of time. Disowned ones are swept out whenever the queue has doubled, so that its
-/// size follows what is in flight even with a long timeout on every call.
-#[derive(Default)]
-pub struct TimerQueue {
-    heap: BinaryHeap<Reverse<Timer>>,
-    swept_len: usize,
-}
-
-impl TimerQueue {
-    #[inline]
-    pub fn push(&mut self, timer: Timer) {
-        self.heap.push(Reverse(timer));
-    }
-
-    #[inline]
-    pub fn next_at(&self) -> Option<Nanos> {
-        self.heap.peek().map(|timer| timer.0.at())
-    }
-
-    /// The first timer, if it is due by `limit`.
-    #[inline]
-    pub fn pop_due(&mut self, limit: Nanos) -> Option<Timer> {
-        self.next_at().filter(|&at| at <= limit)?;
-        self.heap.pop().map(|timer| timer.0)
-    }
-
-    #[inline]
-    pub fn needs_sweep(&self) -> bool {
-        self.heap.len() > 2 * self.swept_len + 256
-    }
-
-    pub fn sweep(&mut self, is_current: impl Fn(Timer) -> bool) {
-        self.heap.retain(|timer| is_current(timer.0));
-        self.swept_len = self.heap.len();
     }
 }

@@ -136,12 +136,17 @@ impl Worker {
     fn fire_timers(self: &Rc<Self>) -> bool {
         self.engine(|engine, now| {
             let (mut timers, mut observed) = (self.timers.borrow_mut(), self.observed.borrow_mut());
+            if timers.needs_sweep() {
+                timers.sweep(|timer| engine.is_current(timer));
+            }
             for _ in 0..TIMER_BATCH {
                 let Some(timer) = timers.pop_due(now) else { return false };
                 if engine.on_timer(now, timer) {
                     let lag = if timer.is_arrival() { &mut observed.arrival_lag } else { &mut observed.timer_lag };
                     lag.record(now - timer.at());
                 }
+                // The next arrival may be due already.
+                engine.sink.timers.drain(..).for_each(|timer| timers.push(timer));
             }
             true
         })

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{MICROSECOND, MILLISECOND, Nanos, millis};
 
-/// A histogram takes over 100 kB, so a quiet agent's few samples stay in a list.
-const LISTED: usize = 2048;
+/// Samples wait in a list: a histogram takes over 100 kB, which a quiet agent never needs, and is
+/// quicker to fill in batches.
+const LISTED: usize = 1024;
 
 /// Percentiles come from an HDR histogram of microseconds; the mean and the extremes are exact.
 #[derive(Clone, Debug)]
@@ -65,13 +66,10 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
         }
         self.sum += u128::from(time);
         self.max = self.max.max(time);
-        let micros = (time + MICROSECOND / 2) / MICROSECOND;
-        match &mut self.histogram {
-            Some(histogram) => add(histogram, micros, 1),
-            None => self.list(micros),
-        }
+        self.list((time + MICROSECOND / 2) / MICROSECOND);
     }
 
+    #[inline]
     fn list(&mut self, micros: u64) {
         self.listed.push(micros);
         if self.listed.len() == LISTED {
@@ -79,16 +77,19 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
         }
     }
 
-    /// Moves every sample into the histogram.
+    /// Moves the listed samples into the histogram.
     fn absorb(&mut self) -> &mut Histogram<u64> {
-        let histogram = self.whole();
-        (self.zeros, self.listed) = (0, Vec::new());
-        self.histogram.insert(Box::new(histogram))
+        let histogram = self.histogram.get_or_insert_with(|| Box::new(Self::empty()));
+        self.listed.drain(..).for_each(|micros| add(histogram, micros, 1));
+        histogram
+    }
+
+    fn empty() -> Histogram<u64> {
+        Histogram::new(DIGITS).expect("up to five digits are supported")
     }
 
     fn whole(&self) -> Histogram<u64> {
-        let fresh = || Histogram::new(DIGITS).expect("up to five digits are supported");
-        let mut histogram = self.histogram.as_deref().cloned().unwrap_or_else(fresh);
+        let mut histogram = self.histogram.as_deref().cloned().unwrap_or_else(Self::empty);
         self.listed.iter().for_each(|&micros| add(&mut histogram, micros, 1));
         if self.zeros > 0 {
             add(&mut histogram, 0, self.zeros);
@@ -105,12 +106,7 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
         if let Some(histogram) = &other.histogram {
             self.absorb().add(&**histogram).expect("the histogram resizes itself");
         }
-        for &micros in &other.listed {
-            match &mut self.histogram {
-                Some(histogram) => add(histogram, micros, 1),
-                None => self.list(micros),
-            }
-        }
+        other.listed.iter().for_each(|&micros| self.list(micros));
     }
 
     pub fn count(&self) -> u64 {

@@ -75,7 +75,8 @@ impl Calls {
         let key = worker.calls.exchanges.borrow_mut().insert(exchange);
         let registered = Registered(worker.clone(), key);
         let task = spawn_local(async move {
-            order::carry_out(registered.0.clone(), order).await;
+            // Boxed once it runs, since spawning copies a future several times.
+            Box::pin(order::carry_out(registered.0.clone(), order)).await;
             drop(registered);
         });
         // A runtime that is shutting down drops the task at once.

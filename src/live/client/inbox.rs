@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{calls::ORPHAN_LIFE, link::Link, watch::Source};
 use crate::{
-    a2a::{Event, PushAuthentication, PushConfig, TOKEN_HEADER, decode_webhook},
+    a2a::{PushAuthentication, PushConfig, TOKEN_HEADER, decode_webhook},
     live::{hub::Hub, server::digest, worker::Worker},
     units::Nanos,
 };
@@ -62,15 +62,13 @@ impl Inbox {
             return StatusCode::BAD_REQUEST;
         }
         let is_new = watch.is_new_webhook(&event, body) && !watch.state.is_terminal();
-        let before = watch.state;
+        let before = (watch.state, watch.chunks);
         drop(watch);
         if is_new {
             link.see(&worker.hub, &event, Source::Webhook);
-            let state = link.watch().state;
+            let (state, chunks) = Some(link.watch()).map_or(before, |watch| (watch.state, watch.chunks));
             // A question that the engine has heard must not be told again: its answer may be on the way.
-            if state != before && state.ends_turn()
-                || !state.ends_turn() && (is_real || matches!(event, Event::ArtifactUpdate(_)))
-            {
+            if if state.ends_turn() { state != before.0 } else { is_real || chunks != before.1 } {
                 link.report(worker);
             }
             if state.is_terminal() {

@@ -118,6 +118,7 @@ fn speak_http(worker: &Rc<Worker>, stream: impl AsyncRead + AsyncWrite + Unpin +
         .initial_stream_window_size(STREAM_WINDOW)
         .auto_date_header(!peer.is_own);
     let worker = worker.clone();
-    let service = service_fn(move |request| route::handle(worker.clone(), peer, request));
+    // Boxed, because hyper moves the future several times and an open stream would keep its room.
+    let service = service_fn(move |request| Box::pin(route::handle(worker.clone(), peer, request)));
     spawn_local(async move { builder.serve_connection(TokioIo::new(Gathering(stream)), service).await });
 }

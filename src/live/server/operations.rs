@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
+
 use super::{
     cards,
     record::{Entry, Log, Record},
@@ -12,46 +14,61 @@ use super::{
     webhooks,
 };
 use crate::a2a::{
-    Error, ErrorKind, ListTasksRequest, PushPage, PushRef, Reply, Request, Responder, TaskPage, TaskState,
+    Error, ErrorKind, ListTasksRequest, Operation, PushPage, PushRef, Reply, Request, Responder, TaskPage, TaskState,
 };
 
 /// What a request comes to, before any waiting.
-enum Step {
-    Done(Answer),
-    Reply(Turn),
-    Stream(Turn),
-    Subscription(Turn),
+pub enum Step {
+    Done(Box<Answer>),
+    /// The commonest wait, which needs no box.
+    Reply(Call, Turn),
+    Wait(LocalBoxFuture<'static, Answer>),
 }
 
-pub fn perform(call: Call, request: Request) -> impl Future<Output = Answer> {
-    let step = begin(&call, request);
-    let step = step.unwrap_or_else(|error| {
-        Step::Done(Ok(refusal(&call.worker, &call.head, &call.responder, Some(call.address.agent), &error)))
-    });
-    async move {
-        match step {
-            Step::Done(answer) => answer,
-            Step::Reply(turn) => turn.reply(call).await,
-            Step::Stream(turn) => Box::pin(turn.stream(call, false)).await,
-            Step::Subscription(turn) => Box::pin(turn.stream(call, true)).await,
+impl Step {
+    pub fn done(answer: Answer) -> Self {
+        Self::Done(Box::new(answer))
+    }
+
+    pub async fn answer(self) -> Answer {
+        match self {
+            Self::Done(answer) => *answer,
+            Self::Reply(call, turn) => turn.reply(call).await,
+            Self::Wait(answer) => answer.await,
         }
     }
 }
 
-fn begin(call: &Call, request: Request) -> Result<Step, Error> {
+enum Begun {
+    Done(Answer),
+    Turn(Turn),
+}
+
+pub fn perform(call: Call, request: Request) -> Step {
+    let operation = request.operation();
+    match begin(&call, request) {
+        Ok(Begun::Done(answer)) => Step::done(answer),
+        Ok(Begun::Turn(turn)) if operation == Operation::Send => Step::Reply(call, turn),
+        Ok(Begun::Turn(turn)) => Step::Wait(Box::pin(turn.stream(call, operation == Operation::Subscribe))),
+        Err(error) => {
+            Step::done(Ok(refusal(&call.worker, &call.head, &call.responder, Some(call.address.agent), &error)))
+        }
+    }
+}
+
+fn begin(call: &Call, request: Request) -> Result<Begun, Error> {
     let serving = &call.agent().serving;
     if request.operation().is_streaming() && !serving.streaming && !call.peer.is_own {
         return Err(ErrorKind::UnsupportedOperation.because("this agent doesn't stream"));
     }
     let reply = match request {
-        Request::Send(send) => return turns::open(call, send).map(Step::Reply),
-        Request::Stream(send) => return turns::open(call, send).map(Step::Stream),
-        Request::Subscribe(task) => return Turn::subscription(call, &task.id).map(Step::Subscription),
+        Request::Send(send) | Request::Stream(send) => return turns::open(call, send).map(Begun::Turn),
+        Request::Subscribe(task) => return Turn::subscription(call, &task.id).map(Begun::Turn),
         Request::GetTask(get) => {
             check_history_length(get.history_length)?;
-            return Ok(Step::Done(show(call, &*find(call, &get.id)?, get.history_length)));
+            return Ok(Begun::Done(show(call, &*find(call, &get.id)?, get.history_length)));
         }
-        Request::Cancel(task) => return Ok(Step::Done(show(call, &*cancel(call, &task.id)?, None))),
+        Request::Cancel(task) => return Ok(Begun::Done(show(call, &*cancel(call, &task.id)?, None))),
         Request::ListTasks(list) => Reply::Tasks(list_tasks(call, &list)?),
         Request::CreatePush(config) => {
             let record = find_for_push(call, &config.task_id)?;
@@ -91,7 +108,7 @@ fn begin(call: &Call, request: Request) -> Result<Step, Error> {
         }
         Request::ExtendedCard(_) => Reply::Card(Box::new(cards::extended(call.hub(), &call.head, call.address))),
     };
-    Ok(Step::Done(Ok(respond::encoded(call.responder.reply(&reply)))))
+    Ok(Begun::Done(Ok(respond::encoded(call.responder.reply(&reply)))))
 }
 
 fn may_see(call: &Call, record: &Record) -> bool {

@@ -15,7 +15,7 @@ use super::{
     accept::Peer,
     cards, delay,
     guard::{ANYONE, Owner},
-    operations,
+    operations::{self, Step},
     respond::{self, Answer},
     tap,
 };
@@ -25,7 +25,7 @@ use crate::{
     live::{
         client::HOOK_PATH,
         hub::Hub,
-        net::{Body, read_whole},
+        net::{Body, Cut, read_whole},
         worker::Worker,
     },
     scenario::{Agent, AgentId, WireChoice},
@@ -49,7 +49,7 @@ pub struct Address {
 pub struct Call {
     pub worker: Rc<Worker>,
     pub peer: Peer,
-    pub head: Parts,
+    pub head: Box<Parts>,
     pub address: Address,
     pub owner: Owner,
     pub responder: Responder,
@@ -104,30 +104,29 @@ fn at_root(hub: &Hub, tenant: &str) -> Result<Address, Error> {
     Ok(Address { agent, replica: None, is_root: true })
 }
 
-pub async fn handle(worker: Rc<Worker>, peer: Peer, request: hyper::Request<Incoming>) -> Answer {
+pub fn handle(worker: Rc<Worker>, peer: Peer, request: hyper::Request<Incoming>) -> impl Future<Output = Answer> {
+    // What is large is boxed or gone before each wait, since the future is as large as all that it holds.
     let (head, mut body) = request.into_parts();
-    let body = read_whole(&mut body).await.map_err(|_| crate::live::net::Cut)?.map(|(body, _)| body);
+    let head = Box::new(head);
+    async move {
+        let body = read_whole(&mut body).await.map_err(|_| Cut)?.map(|(body, _)| body);
+        dispatch(worker, peer, head, body).answer().await
+    }
+}
+
+fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes>) -> Step {
     let (call, request) = match admit(worker, peer, head, body.as_ref()) {
         Ok(admitted) => admitted,
-        Err(response) => return Ok(*response),
+        Err(response) => return Step::done(Ok(*response)),
     };
-    let is_tap = call.agent().remote.is_some();
-    let is_delayed = !peer.is_own && !call.agent().network.is_zero();
-    match (is_tap, is_delayed) {
-        (false, false) => {
-            drop(body);
-            operations::perform(call, request).await
-        }
-        _ => {
-            Box::pin(delay::around(call, async |call| {
-                if is_tap {
-                    tap::forward(call, request, body.unwrap_or_default()).await
-                } else {
-                    operations::perform(call, request).await
-                }
-            }))
-            .await
-        }
+    if call.agent().remote.is_some() {
+        Step::Wait(Box::pin(delay::around(call, async |call| {
+            tap::forward(call, request, body.unwrap_or_default()).await
+        })))
+    } else if !peer.is_own && !call.agent().network.is_zero() {
+        Step::Wait(Box::pin(delay::around(call, async |call| operations::perform(call, request).answer().await)))
+    } else {
+        operations::perform(call, request)
     }
 }
 
@@ -135,7 +134,7 @@ pub async fn handle(worker: Rc<Worker>, peer: Peer, request: hyper::Request<Inco
 fn admit(
     worker: Rc<Worker>,
     peer: Peer,
-    head: Parts,
+    head: Box<Parts>,
     body: Option<&Bytes>,
 ) -> Result<(Call, Request), Box<Response<Body>>> {
     let hub = &worker.hub;

@@ -138,6 +138,7 @@ pub fn check(call: &Call, config: PushConfig) -> Result<Webhook, Error> {
 /// Stores a configuration, and starts posting the task's entries from `from` on.
 pub fn register(call: &Call, record: &Arc<Record>, mut webhook: Webhook, from: usize) -> Result<PushConfig, Error> {
     let (serial, config) = (call.worker.serial(), &mut webhook.config);
+    config.tenant.clear();
     config.task_id = Renderer { hub: call.hub(), record }.task_id();
     if config.id.is_empty() {
         config.id = call.hub().stamp.id(&[serial, 1]);

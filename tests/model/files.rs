@@ -1,0 +1,109 @@
+//! Traces, samples and prompts, as people save them.
+
+use hopmeter::{
+    Plan, Source,
+    random::Key,
+    scenario::{Shape, TraceRow},
+};
+
+use crate::support::binary::folder_with;
+
+/// The scenario lies in another folder than the working one, so its paths must be taken from it.
+fn compile(name: &str, contents: &[u8], load: &str, steps: &str) -> Result<Plan, String> {
+    let folder = folder_with(&[("s.toml", &format!("[load]\ntarget = 'a'\n{load}\n[agents.a]\nsteps = [{steps}]"))]);
+    std::fs::write(folder.path().join(name), contents).unwrap();
+    Source::open(&folder.path().join("s.toml"))
+        .and_then(|source| source.compile())
+        .map_err(|problems| problems.to_string())
+}
+
+fn trace(contents: &[u8]) -> Result<Vec<TraceRow>, String> {
+    let Shape::Trace(rows) = compile("t", contents, "trace = 't'", "")?.load.unwrap().shape else { unreachable!() };
+    Ok(rows)
+}
+
+#[test]
+fn every_spelling_of_a_trace_reads_the_same() {
+    let wanted = [(0, 1200, 5), (1_500_000_000, 40, 6)].map(|(at, tokens_in, tokens_out)| TraceRow {
+        at,
+        tokens_in,
+        tokens_out,
+    });
+    let clean = "timestamp,tokens_in,tokens_out\n2027-01-31 23:59:59.5,1200,5\n2027-02-01 00:00:01,40,6\n";
+    let spellings = [
+        clean,
+        "\u{feff}TIMESTAMP,ContextTokens,GeneratedTokens\r\n2027-01-31 23:59:59.5000000+00:00,1200,5\r\n2027-02-01 01:00:01+01:00,40,6\r\n",
+        "Traffic, January\n\nTime (s);Input tokens;Output tokens\n10,25;1.200;5\n;;\n11,75;40;6\n",
+        "time\ttokens_in\ttokens_out\n31.01.2027 23:59:59.5\t1,200\t5\n01.02.2027 00:00:01\t40\t6",
+        "time,tokens_in,tokens_out\n1/31/2027 11:59:59.5 PM,1200.0,5\n2/1/2027 12:00:01 AM,40.0,6",
+        "tokens_out,tokens_in,timestamp\n6,40,1801439999500\n5,1200,1801439998000",
+        "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5}\n\n{\"timestamp\": 1500, \"input_length\": 40, \"output_length\": 6}\n",
+        "[{\"at\": \"2027-01-31T23:59:59.500Z\", \"tokens_in\": 1200, \"tokens_out\": 5}, {\"at\": \"2027-02-01T00:00:01Z\", \"tokens_in\": 40, \"tokens_out\": 6}]",
+    ];
+    for spelling in spellings {
+        assert_eq!(trace(spelling.as_bytes()), Ok(wanted.to_vec()), "{spelling}");
+    }
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(trace(&utf16), Ok(wanted.to_vec()));
+}
+
+#[test]
+fn what_is_ambiguous_in_a_trace_is_named_with_its_line() {
+    let cases = [
+        ("time\n01/02/2027 10:00\n02/02/2027 10:00", "day or the month"),
+        ("time\n0\n15", "t:3: the time 15 has no unit"),
+        ("time_s;x\n1,234;1\n2,345;1", "t:2: `1,234` is ambiguous"),
+        ("time_s,tokens_in\n1,5\n\n2,many", "t:4: `many`"),
+        ("when,what\n1,2", "no column of arrival times"),
+    ];
+    for (contents, cause) in cases {
+        let problem = trace(contents.as_bytes()).unwrap_err();
+        assert!(problem.contains(cause) && problem.contains("s.toml:3"), "{problem}");
+    }
+}
+
+#[test]
+fn a_trace_replays_its_times_and_tokens_at_any_speed() {
+    let rows = b"time_s,tokens_in,tokens_out\n0,100,1\n4,200,2\n8,300,3";
+    let result = hopmeter::simulate(
+        &compile("t", rows, "trace = 't'\nspeed = 4", "{ work = 0, tokens_in = 'trace', tokens_out = 'trace' }")
+            .unwrap(),
+    );
+    assert_eq!((result.elapsed_s, result.cost.bill.tokens_in, result.cost.bill.tokens_out), (2.0, Some(600), Some(6)));
+}
+
+#[test]
+fn every_spelling_of_samples_reads_the_same() {
+    for contents in [
+        "250ms\n1.5 s\n",
+        "latency_ms\r\n250\r\n\r\n1500\r\n",
+        "Measured on Monday\nid;Duration (s)\n1;0,25\n2;1,5",
+        "{\"latency_ms\": 250}\n{\"latency_ms\": 1500}",
+    ] {
+        let plan =
+            compile("w", contents.as_bytes(), "users = 1\nrequests = 100", "{ work = { samples = 'w' } }").unwrap();
+        let stored = &hopmeter::simulate(&plan).histograms["latency_ms"];
+        assert_eq!((stored.min_ns, stored.max_ns), (250_000_000, 1_500_000_000), "{contents}");
+    }
+    assert!(
+        compile("w", b"250\n", "users = 1\nrequests = 1", "{ work = { samples = 'w' } }")
+            .unwrap_err()
+            .contains("no unit")
+    );
+}
+
+#[test]
+fn every_form_of_prompts_reads_the_same() {
+    let forms = [
+        ("p.txt", "\u{feff}Hello, you\r\n\r\nBye; now\r\n"),
+        ("p.csv", "id,Prompt\n1,\"Hello, you\"\n2,Bye; now\n"),
+        ("p.csv", "My prompts\nprompt\nHello, you\nBye; now\n"),
+        ("p.jsonl", "{\"text\": \"Hello, you\"}\n{\"text\": \"Bye; now\"}\n"),
+    ];
+    for (name, contents) in forms {
+        let plan =
+            compile(name, contents.as_bytes(), &format!("users = 1\nrequests = 1\nprompts = '{name}'"), "").unwrap();
+        let sent = [0, 1, 2].map(|request| plan.message_text(plan.load.as_ref().unwrap().call, request, Key(0)));
+        assert_eq!(sent, ["Hello, you", "Bye; now", "Hello, you"], "{contents}");
+    }
+}

@@ -1,0 +1,131 @@
+//! When requests arrive, what is measured of them, and how a run ends.
+
+use hopmeter::{RunResult, metrics::StopCause};
+
+use crate::support::{assert_near, sim};
+
+fn under(load: &str, agent: &str) -> RunResult {
+    sim(&format!("[load]\ntarget = 'a'\n{load}\n[agents.a]\n{agent}"))
+}
+
+const QUICK: &str = "steps = [{ work = '100ms' }]";
+
+/// Arrivals in each second.
+fn each_second(result: &RunResult) -> Vec<u64> {
+    let per_second = (1.0 / result.timeline.interval_s) as usize;
+    result
+        .timeline
+        .intervals
+        .chunks(per_second)
+        .map(|second| second.iter().map(|interval| interval.offered).sum())
+        .collect()
+}
+
+#[test]
+fn stages_follow_the_integral_of_the_rate() {
+    for stages in [
+        "[{ ramp_to = 40, duration = '2s' }, { rate = 100, duration = '1s' }, { rate = 0, duration = '1s' }, { rate = 5, duration = '1s' }]",
+        "'2s to 40/s, 1s at 100/s, 1s at 0, 1s at 5'",
+    ] {
+        assert_eq!(each_second(&under(&format!("arrivals = 'constant'\nstages = {stages}"), "")), [10, 30, 100, 0, 5]);
+    }
+}
+
+#[test]
+fn a_burst_arrives_at_once_at_the_same_mean_rate() {
+    let result = under("rate = 10\nburst = 20\narrivals = 'constant'\nduration = '4s'", &format!("slots = 1\n{QUICK}"));
+    assert_eq!(
+        (result.requests.offered, result.latency_ms.max, result.latency_ms.mean),
+        (40, Some(2000.0), Some(1050.0))
+    );
+}
+
+#[test]
+fn a_closed_loop_follows_littles_law() {
+    let result = under("users = 8\nthink = '300ms'\nduration = '20s'", QUICK);
+    assert_eq!((result.requests.offered, result.throughput_per_s), (400, Some(20.0)));
+}
+
+#[test]
+fn the_drain_does_not_flatter_an_overload() {
+    let result =
+        under("rate = 20\narrivals = 'constant'\nduration = '20s'\nwarmup = '10s'", &format!("slots = 1\n{QUICK}"));
+    assert_eq!((result.requests.offered, result.tasks, result.success_rate), (200, 200, Some(1.0)));
+    assert_eq!((result.throughput_per_s, result.backlog, result.agents["a"].utilization), (Some(10.0), 200, Some(1.0)));
+}
+
+#[test]
+fn counted_requests_are_timed_from_the_first_arrival_to_the_last_end() {
+    assert_near(
+        under("rate = 10\narrivals = 'constant'\nrequests = 10", "steps = [{ work = '1100ms' }]").throughput_per_s,
+        5.0,
+        1e-9,
+    );
+}
+
+#[test]
+fn what_outlasts_the_drain_is_unfinished() {
+    let result = under("users = 1\nrequests = 1\ndrain = '1s'", "steps = [{ work = '2s' }]");
+    assert_eq!((result.requests.outcomes.unfinished, result.latency_ms.p50), (1, None));
+    assert!(result.notes[0].contains("`drain`"));
+}
+
+#[test]
+fn targets_are_picked_by_weight() {
+    let result = sim("load = { target = { a = 3, b = 1 }, rate = 100, requests = 10000 }\n[agents.a]\n[agents.b]");
+    assert_near(result.agents["a"].row.tasks as f64, 7500.0, 4.0 * (10_000.0_f64 * 0.75 * 0.25).sqrt());
+}
+
+#[test]
+fn a_sticky_replica_gets_a_whole_conversation() {
+    // One request is in flight at a time, and each leaves an orphan in its replica's only slot for good.
+    let agent = "replicas = 1000\nslots = 1\nqueue = 0\nbalance = 'sticky'\nsteps = [{ fail = 'hang' }]";
+    let outcomes = under("users = 1\nturns = 5\nrequests = 5\ntimeout = '1s'", agent).requests.outcomes;
+    assert_eq!((outcomes.timed_out, outcomes.rejected), (1, 4));
+}
+
+#[test]
+fn a_budget_stops_the_arrivals() {
+    let priced = "price = { task = 0.25 }\nsteps = [{ work = '1s', tokens_in = 100 }]";
+    for (budget, requests) in [("1", 4), ("'$2'", 8), ("'300 tokens'", 3), ("{ usd = 5, tokens = 1000 }", 10)] {
+        let result = under(&format!("users = 1\nduration = '1h'\nbudget = {budget}"), priced);
+        assert_eq!((result.requests.outcomes.completed, result.stopped.unwrap().cause), (requests, StopCause::Budget));
+    }
+}
+
+#[test]
+fn a_failing_threshold_can_stop_the_run_early() {
+    let scenario = "stop_early = true\nthresholds = ['success_rate > 0.9', 'requests.offered > 5000']\nload = { target = 'a', rate = 100, requests = 10000 }\n";
+    let failing = sim(&format!("{scenario}agents.a.steps = [{{ fail = 'failed', chance = 0.5 }}]"));
+    assert!(failing.requests.offered < 1000 && failing.stopped.is_some_and(|stop| stop.cause == StopCause::Threshold));
+    assert!(sim(&format!("{scenario}agents.a.steps = [{{ work = '10s' }}]")).thresholds_pass());
+}
+
+#[test]
+fn a_threshold_with_no_samples_fails() {
+    let thresholds =
+        "thresholds = ['agents.idle.latency_ms.p99 < 1s', 'latency_ms.p99 < 1000', 'latency_all_ms.p99 < 1s']";
+    let result = sim(&format!(
+        "{thresholds}\nload = {{ target = 'a', users = 1, requests = 5 }}\nagents.a.steps = [{{ fail = 'failed' }}]\n[agents.idle]"
+    ));
+    let verdicts: Vec<_> = result.thresholds.iter().map(|verdict| (verdict.value, verdict.passed)).collect();
+    assert_eq!(verdicts, [(None, false), (None, false), (Some(0.0), true)]);
+}
+
+#[test]
+fn a_deadlock_of_held_slots_is_named() {
+    let result = under("users = 1\nrequests = 1", "slots = 1\nsteps = [{ call = 'a' }]");
+    assert!(result.notes[0].starts_with("Deadlock") && result.notes[0].contains("`a`"), "{:?}", result.notes);
+}
+
+#[test]
+fn explosions_are_stopped_with_their_cause() {
+    let cases = [
+        ("users = 1\nduration = '1s'", "steps = [{ repeat = 1000, steps = [{ work = 0 }] }]", "no time passed"),
+        ("users = 1\nrequests = 1", "steps = [{ call = 'a', fanout = 1000 }]", "calls multiply"),
+    ];
+    for (load, agent, cause) in cases {
+        let stop = under(load, agent).stopped.unwrap();
+        assert!(stop.cause == StopCause::Limit && stop.message.contains(cause), "{stop:?}");
+    }
+}

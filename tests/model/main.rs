@@ -1,0 +1,11 @@
+//! Scenarios and the simulator: no socket is opened here.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod docs;
+mod files;
+mod invariants;
+mod load_shapes;
+mod problems;
+mod theory;

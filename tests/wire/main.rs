@@ -1,0 +1,13 @@
+//! hopmeter on loopback sockets: as a client of stubs that misbehave, as a server, and as a command.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod codecs;
+mod commands;
+mod field_cases;
+mod safety;
+mod security;
+mod server;
+mod taps;
+mod usage;
