@@ -126,6 +126,7 @@ impl Serving {
             public_url: self.public_url.clone(),
             webhook_url: self.webhook_url.clone(),
             allow_webhooks: self.allow_webhook.clone(),
+            ..Options::default()
         }
     }
 }

@@ -9,7 +9,12 @@ use std::{
 use anyhow::Context;
 
 use super::Exit;
-use crate::{RunResult, metrics::StopCause, report::terminal, scenario::Flaw};
+use crate::{
+    RunResult,
+    metrics::{StopCause, StudyResult},
+    report::terminal,
+    scenario::Flaw,
+};
 
 const RESULT_FILE: &str = "result.json";
 
@@ -75,6 +80,13 @@ impl Output {
                 "give --out a folder that you can write to",
             )
         })
+    }
+
+    /// Prints a sweep or a capacity search, as JSON or else as `text`, and saves it.
+    pub fn deliver_study(&self, study: &StudyResult, text: &str) -> anyhow::Result<()> {
+        let saved = self.out.as_ref().map(|folder| write_file(&folder.join(RESULT_FILE), json(study).as_bytes()));
+        let printed = print(&if self.json { json(study) } else { text.to_owned() });
+        saved.transpose().and(printed)
     }
 
     /// Prints the result and saves it. Each is tried even if the other fails, so that the run isn't lost.

@@ -47,7 +47,7 @@ impl<S: Sink> Engine<S> {
         if !self.plan.stop_early || self.load.ended.is_some() || self.ledger.requests.total() < ENOUGH {
             return;
         }
-        let mut so_far = self.summarize(now, false);
+        let mut so_far = self.snapshot(now);
         // Open requests may yet complete, and what they have spent is not yet waste.
         let (outcomes, ended) = (&mut so_far.requests.outcomes, self.ledger.requests.total());
         so_far.success_rate = Some(outcomes.completed as f64 / ended as f64);
@@ -69,7 +69,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// The result as of `now`, with whatever is still open counted as unfinished. Thresholds aren't judged.
-    pub fn result(&self, now: Nanos) -> RunResult {
+    pub fn finish(&mut self, now: Nanos) -> RunResult {
         let mut result = self.summarize(now, true);
         result.stopped.clone_from(&self.stop);
         result.scenario = self.plan.source.clone();
@@ -92,6 +92,13 @@ impl<S: Sink> Engine<S> {
         }
         result
     }
+
+    /// The figures so far, with no histograms: cheap enough to take every few seconds.
+    pub fn snapshot(&self, now: Nanos) -> RunResult {
+        self.summarize(now, false)
+    }
+
+    pub fn trace(&mut self, _tracing: crate::metrics::Tracing) {}
 
     fn summarize(&self, now: Nanos, with_histograms: bool) -> RunResult {
         let is_real = |agent: &crate::scenario::Agent| S::MODE == Mode::Live && agent.remote.is_some();

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     engine::{Engine, Progress},
-    metrics::{CpuUse, Observed, Outcome, RunResult, Stop, StopCause},
+    metrics::{CpuUse, Observed, Outcome, RunResult, Stop, StopCause, Tracing},
     scenario::Plan,
     units::{Nanos, SECOND},
 };
@@ -49,6 +49,7 @@ pub struct Options {
     pub webhook_url: Option<Url>,
     /// Private hosts to which mocks may post webhooks.
     pub allow_webhooks: Vec<String>,
+    pub tracing: Tracing,
 }
 
 impl Default for Options {
@@ -61,6 +62,7 @@ impl Default for Options {
             public_url: None,
             webhook_url: None,
             allow_webhooks: Vec::new(),
+            tracing: Tracing::default(),
         }
     }
 }
@@ -95,6 +97,7 @@ impl Fleet {
         let threads = options.threads.max(1);
         let effects = Effects { timers: Vec::new(), orders: Vec::new(), store: Store::new(&plan.server), inputs: 0 };
         let mut engine = Engine::new(plan.clone(), effects);
+        engine.trace(options.tracing.clone());
         if has_load {
             engine.prepare_load(threads);
         }
@@ -223,8 +226,8 @@ impl Fleet {
         let hub = self.hub.clone();
         // Taken before the sockets close, which would turn open requests into errors.
         let (mut result, now) = {
-            let (engine, now) = (hub.engine.lock(), hub.now());
-            (engine.result(now), now)
+            let (mut engine, now) = (hub.engine.lock(), hub.now());
+            (engine.finish(now), now)
         };
         let (mut observed, mut cpu) = (Observed::default(), CpuUse { threads: hub.threads, ..CpuUse::default() });
         for (seen, cpu_time) in self.join() {

@@ -2,9 +2,7 @@
 
 use std::ops::AddAssign;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Latencies, Outcome, Outcomes, Timeline};
+use super::{Attempts, Latencies, Outcome, Outcomes, Timeline};
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default)]
@@ -40,6 +38,7 @@ pub struct Ledger {
     /// Spent on results that reached a completed request.
     pub useful: u128,
     pub unattributed: u128,
+    pub tokens_cached: u64,
     /// Tasks that a real agent was seen to cause.
     pub behind_real: u64,
     pub timeline: Timeline,
@@ -105,20 +104,6 @@ pub struct ChannelTally {
     pub requests: u64,
     /// From the end of a turn to its caller's hearing of it.
     pub delay: Latencies,
-}
-
-/// What callers did about slow and failed tasks, at every depth.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attempts {
-    pub retries: u64,
-    pub hedges: u64,
-    pub timeouts: u64,
-    /// CancelTask calls sent.
-    pub cancels: u64,
-    /// Attempts given up without a cancel, whose tasks were left to run or wait.
-    pub orphans: u64,
-    /// Attempts abandoned for asking more than `max_turns` questions.
-    pub turn_limits: u64,
 }
 
 impl Tally {

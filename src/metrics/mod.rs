@@ -1,19 +1,23 @@
 //! What is measured: the [`Ledger`] that a run fills, and the [`RunResult`] that it becomes.
 
+mod explanation;
 mod latencies;
 mod ledger;
 mod observed;
 mod outcome;
 mod result;
+mod study;
 mod summarize;
 mod threshold;
 mod timeline;
 
+pub use explanation::*;
 pub use latencies::{Latencies, Percentiles, StoredLatencies};
-pub use ledger::{Attempts, ChannelTally, Ledger, Spend, Tally, ToolTally, Window};
+pub use ledger::{ChannelTally, Ledger, Spend, Tally, ToolTally, Window};
 pub use observed::*;
 pub use outcome::{Outcome, Outcomes};
 pub use result::*;
+pub use study::*;
 pub use summarize::{AgentLabel, GENERATOR_LIMITS, Heading};
 pub use threshold::{Threshold, ThresholdError, Verdict, lookup};
 pub use timeline::{Interval, Timeline};

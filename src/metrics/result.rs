@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempts, Causes, Checks, Generator, LineageCount, Outcomes, Percentiles, StoredLatencies, Streaming, Verdict,
+    Causes, Checks, Explanation, Generator, LineageCount, Outcomes, Percentiles, StoredLatencies, Streaming, Verdict,
 };
 
 /// The version of the result format.
@@ -26,6 +26,8 @@ pub struct RunResult {
     pub success_rate: Option<f64>,
     pub throughput_per_s: Option<f64>,
     pub backlog: u64,
+    /// Its queues were still growing when arrivals ended, so its latencies only say how long it ran.
+    pub unstable: bool,
     pub latency_ms: Percentiles,
     pub latency_all_ms: Percentiles,
     pub latency_active_ms: Percentiles,
@@ -49,6 +51,8 @@ pub struct RunResult {
     pub checks: Option<Checks>,
     pub lineage: IndexMap<String, LineageCount>,
     pub generator: Option<Generator>,
+    pub explanation: Option<Explanation>,
+    pub faults: Vec<FaultRow>,
     pub scenario: serde_json::Value,
     pub timeline: TimelineRows,
     /// By the dotted key of the percentiles that each one gave.
@@ -93,6 +97,29 @@ pub struct Requests {
     pub outcomes: Outcomes,
 }
 
+/// What callers and agents did about slow and failed tasks, at every depth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempts {
+    pub retries: u64,
+    pub hedges: u64,
+    pub fallbacks: u64,
+    pub timeouts: u64,
+    /// CancelTask calls sent.
+    pub cancels: u64,
+    /// Attempts given up without a cancel, whose tasks were left to run or wait.
+    pub orphans: u64,
+    /// Attempts abandoned for asking more than `max_turns` questions.
+    pub turn_limits: u64,
+    /// Retries that a retry budget forbade, and tries that an open circuit breaker did.
+    pub over_budget: u64,
+    pub short_circuits: u64,
+    /// Tasks turned away by a rate limit, stopped at their deadline, or joined to an earlier one with the same message id.
+    pub rate_limited: u64,
+    pub expired: u64,
+    pub deduplicated: u64,
+    pub cold_starts: u64,
+}
+
 /// A bill. It is `None` where nothing is known, and `partial` where only some is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bill {
@@ -107,6 +134,8 @@ pub struct Bill {
 pub struct Cost {
     #[serde(flatten)]
     pub bill: Bill,
+    /// The part of `tokens_in` that was billed as cached.
+    pub tokens_cached: u64,
     pub usd_per_completed: Option<f64>,
     pub wasted_usd: Option<f64>,
     pub unattributed_usd: Option<f64>,
@@ -184,6 +213,17 @@ pub struct IntervalRow {
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     pub histogram: Option<StoredLatencies>,
+}
+
+/// A fault of the scenario's timeline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FaultRow {
+    pub agent: String,
+    /// Such as `outage`, `3× slower` or `20% errors`.
+    pub what: String,
+    pub from_s: f64,
+    /// `None` if it lasts to the end.
+    pub to_s: Option<f64>,
 }
 
 impl RunResult {

@@ -150,6 +150,7 @@ impl Ledger {
         let real = || self.agents.iter().zip(&heading.agents).filter(|(_, label)| label.real).map(|(tally, _)| tally);
         Cost {
             bill,
+            tokens_cached: self.tokens_cached,
             usd_per_completed: bill.usd.and_then(|usd| ratio(usd, self.requests.completed as f64)),
             wasted_usd: bill.usd.map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed))),
             unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),

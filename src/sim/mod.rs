@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use self::wire::Wire;
 use crate::{
     engine::{Engine, Progress},
-    metrics::{RunResult, Stop, StopCause},
+    metrics::{RunResult, Stop, StopCause, Tracing},
     scenario::Plan,
     units::Nanos,
 };
@@ -32,6 +32,13 @@ pub struct Simulation<'p> {
 impl<'p> Simulation<'p> {
     pub fn new(plan: &'p Plan) -> Self {
         Self { plan, engine: Engine::new(plan, Wire::default()) }
+    }
+
+    /// Follows some requests whole.
+    #[must_use]
+    pub fn traced(mut self, tracing: Tracing) -> Self {
+        self.engine.trace(tracing);
+        self
     }
 
     /// `watch` is called every few milliseconds of real time, with a way to ask for the progress.
@@ -66,7 +73,7 @@ impl<'p> Simulation<'p> {
                 engine.halt(Stop::new(StopCause::Interrupted, "Interrupted."));
             }
         }
-        let mut result = engine.result(now);
+        let mut result = engine.finish(now);
         result.judge(&self.plan.thresholds);
         result
     }

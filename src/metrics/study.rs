@@ -1,0 +1,58 @@
+//! The results of many runs: a sweep, or a search for capacity.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Mode;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StudyResult {
+    pub format: u32,
+    pub study: StudyKind,
+    pub mode: Mode,
+    pub seed: u64,
+    /// Runs of each variant, on seeds that all variants share.
+    pub repeats: u32,
+    /// The keys that were varied. For a capacity search, `load.rate`.
+    pub keys: Vec<String>,
+    pub thresholds: Vec<String>,
+    /// In a capacity search, by rising rate.
+    pub variants: Vec<Variant>,
+    /// The highest rate that met the thresholds; `None` if none did, and in a sweep.
+    pub capacity_per_s: Option<f64>,
+    pub bottleneck: Option<String>,
+    pub notes: Vec<String>,
+    pub scenario: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StudyKind {
+    Sweep,
+    Capacity,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variant {
+    /// By varied key: a number, or text such as `"40/s"`.
+    pub values: IndexMap<String, Value>,
+    /// By result key. `success_rate`, `throughput_per_s`, `latency_ms.p50`, `latency_ms.p99`,
+    /// `cost.usd_per_completed` and `multipliers.cost` are always there; `None` is unknown.
+    pub metrics: IndexMap<String, Option<Estimate>>,
+    /// Its queues were still growing at the end, so it has no latency.
+    pub unstable: bool,
+    /// The thresholds that its means miss.
+    pub failed: Vec<String>,
+    pub passed: bool,
+    /// No variant that passed costs less for each completed request.
+    pub cheapest: bool,
+}
+
+/// A mean over repeats, with its 95% interval if there was more than one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Estimate {
+    pub mean: f64,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+}
