@@ -55,6 +55,8 @@ pub mod report;
 pub mod scenario;
 #[doc(hidden)]
 pub mod sim;
+#[doc(hidden)]
+pub mod study;
 mod text;
 mod units;
 

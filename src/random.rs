@@ -32,6 +32,8 @@ pub enum Purpose {
     Backoff,
     Answer,
     Network,
+    Fault,
+    Trace,
 }
 
 impl Key {

@@ -10,7 +10,7 @@ use super::{
     flags::Changes,
     load::fill_in_safe_defaults,
     output::{self, print},
-    target::Target,
+    target::{Target, is_address},
 };
 use crate::{
     Plan, Source,
@@ -38,8 +38,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let subject = &args.subject;
-    let is_address = !Path::new(subject).exists()
-        && (subject.contains("://") || subject.starts_with("localhost:") || subject.starts_with("127.0.0.1:"));
+    let is_address = is_address(subject);
     let mut source = if is_address { args.target.source(subject)? } else { Source::open(Path::new(subject))? };
     args.changes.apply(&mut source)?;
     let text = if is_address {

@@ -134,6 +134,17 @@ pub struct Args {
     #[command(flatten)]
     pace: Pace,
     #[command(flatten)]
+    calls: Calls,
+    #[command(flatten)]
+    serving: Serving,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// Whom to call and how, for any command that takes an address.
+#[derive(clap::Args)]
+pub struct Calls {
+    #[command(flatten)]
     policy: Policy,
     #[command(flatten)]
     texts: Texts,
@@ -141,30 +152,41 @@ pub struct Args {
     prices: Prices,
     #[command(flatten)]
     target: Target,
-    #[command(flatten)]
-    serving: Serving,
-    #[command(flatten)]
-    output: Output,
+}
+
+impl Calls {
+    pub fn source(&self, url: &str) -> Result<Source, Problems> {
+        let mut source = self.apply_to(self.target.source(url)?)?;
+        let Prices { price_task, price_input, price_output, usage_key } = &self.prices;
+        let keys = [
+            ("--price-task", "price.task", price_task),
+            ("--price-input", "price.input", price_input),
+            ("--price-output", "price.output", price_output),
+            ("--usage-key", "usage", usage_key),
+        ];
+        for (flag, key, value) in keys {
+            value.iter().try_for_each(|value| source.set(flag, &format!("agents.{NAME}.{key}"), value))?;
+        }
+        Ok(source)
+    }
+
+    /// Sets the keys of a scenario's load.
+    pub fn apply_to(&self, mut source: Source) -> Result<Source, Problems> {
+        self.policy.apply(&mut source)?;
+        for (key, texts) in
+            [("text", &self.texts.text), ("answers", &self.texts.answers), ("expect", &self.texts.expect)]
+        {
+            texts
+                .iter()
+                .try_for_each(|text| source.append(&format!("--{key}"), &["load", key], &Value::from(text.as_str())))?;
+        }
+        Ok(source)
+    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
-    let mut source = args.target.source(&args.url)?;
+    let mut source = args.calls.source(&args.url)?;
     args.pace.apply(&mut source)?;
-    args.policy.apply(&mut source)?;
-    for (key, texts) in [("text", &args.texts.text), ("answers", &args.texts.answers), ("expect", &args.texts.expect)] {
-        texts
-            .iter()
-            .try_for_each(|text| source.append(&format!("--{key}"), &["load", key], &Value::from(text.as_str())))?;
-    }
-    let Prices { price_task, price_input, price_output, usage_key } = &args.prices;
-    for (flag, key, value) in [
-        ("--price-task", "price.task", price_task),
-        ("--price-input", "price.input", price_input),
-        ("--price-output", "price.output", price_output),
-        ("--usage-key", "usage", usage_key),
-    ] {
-        value.iter().try_for_each(|value| source.set(flag, &format!("agents.{NAME}.{key}"), value))?;
-    }
     args.changes.apply(&mut source)?;
     fill_in_safe_defaults(&mut source)?;
     run_live(&source, &args.serving, &args.output)

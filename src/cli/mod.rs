@@ -9,6 +9,7 @@ mod progress;
 mod run;
 mod serve;
 mod sim;
+mod study;
 mod target;
 
 use std::process::ExitCode;
@@ -42,6 +43,8 @@ enum Command {
     Load(Box<load::Args>),
     /// Validate a scenario, or read an agent's card
     Check(Box<check::Args>),
+    #[command(flatten)]
+    Study(study::Command),
     /// Write a commented scenario to start from
     Init(init::Args),
 }
@@ -63,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Load(args) => load::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Study(command) => study::run(&command),
         Command::Init(args) => init::run(&args),
     };
     ExitCode::from(ended.unwrap_or_else(|error| complain(&error)) as u8)

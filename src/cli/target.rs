@@ -8,6 +8,16 @@ use crate::{Problems, Source, scenario::Flaw};
 /// The agent's name in the scenario and the result.
 pub const NAME: &str = "target";
 
+/// An address on this machine may leave out `http://`.
+fn is_local(address: &str) -> bool {
+    ["localhost:", "127.0.0.1:", "[::1]:"].iter().any(|start| address.starts_with(start))
+}
+
+/// Whether an argument that may be a file or an address is the latter.
+pub fn is_address(subject: &str) -> bool {
+    subject.contains("://") || is_local(subject)
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reaching the agent")]
 pub struct Target {
@@ -63,10 +73,7 @@ pub struct Target {
 impl Target {
     /// A scenario whose load targets the agent, and has no pace yet.
     pub fn source(&self, url: &str) -> Result<Source, Problems> {
-        let is_local = ["localhost", "127.0.0.1", "[::1]"]
-            .iter()
-            .any(|host| url.split([':', '/']).next() == Some(host) || url.starts_with("[::1]"));
-        let url = if is_local { format!("http://{url}") } else { url.to_owned() };
+        let url = if is_local(url) { format!("http://{url}") } else { url.to_owned() };
         let title = url::Url::parse(&url)
             .map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')));
         let mut source = Source::parse(title.as_deref().unwrap_or("URL"), &format!("load.target = \"{NAME}\""))?;

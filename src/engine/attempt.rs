@@ -1,16 +1,16 @@
 //! One attempt: a task at the other end, followed through its turns.
 
 use super::{
-    Engine, Envelope, Id, Lineage, Order, OrderKind, Report, Sink, Standing, State,
+    Engine, Envelope, Id, Lineage, Order, OrderKind, Report, Sink, Standing, State, Status,
     arena::NONE,
     call::Owner,
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::Outcome,
+    metrics::{Outcome, Reason},
     random::Purpose,
     scenario::{OnInterrupt, Question, Via},
-    units::{MINUTE, Nanos, Picos, SECOND},
+    units::{MINUTE, Nanos, SECOND},
 };
 
 /// A real agent may never answer, and nothing else would tell.
@@ -67,9 +67,14 @@ impl<S: Sink> Engine<S> {
         Envelope { attempt: self.attempts.id(index), agent: call.target, call: call.spec, lineage, from_load }
     }
 
-    /// `place` is 0 for a try and 1 for its hedge.
     #[inline]
-    pub(super) fn start_attempt(&mut self, call_index: u32, place: usize) {
+    pub(super) fn start_attempt(&mut self, call_index: u32, reason: Reason) {
+        self.note_attempts(call_index, |attempts| match reason {
+            Reason::First => {}
+            Reason::Retry => attempts.retries += 1,
+            Reason::Hedge => attempts.hedges += 1,
+            Reason::Fallback => attempts.fallbacks += 1,
+        });
         let call = &mut self.calls[call_index];
         let attempt = Attempt {
             handle: None,
@@ -84,36 +89,44 @@ impl<S: Sink> Engine<S> {
             asking: false,
         };
         let index = self.attempts.insert(attempt).index();
-        call.attempts[place] = index;
+        call.attempts[usize::from(reason == Reason::Hedge)] = index;
         call.started += 1;
         let follows = match call.owner {
             Owner::Request(request) => self.requests[request].follows.clone(),
             Owner::Task(_) => None,
         };
-        self.start_turn(index, OrderKind::Send(follows));
+        if self.tracer.is_some() {
+            let (envelope, call) = (self.envelope(index), &self.calls[call_index]);
+            let (owner, key) = (call.owner, call.key);
+            self.traced(|tracer, now| tracer.send(&envelope, owner, key, reason, now));
+        }
+        self.start_turn(index, OrderKind::Send(follows, self.terms(call_index)));
     }
 
     #[inline]
     fn start_turn(&mut self, index: u32, kind: OrderKind<S::Handle>) {
         let envelope = self.envelope(index);
         let default = || self.plan.agent(envelope.agent).remote.is_some().then_some(REAL_TIMEOUT);
-        if let Some(timeout) = self.plan.call(envelope.call).timeout.or_else(default) {
-            self.clock.set(
-                &mut self.attempts[index].alarm,
-                &mut self.sink,
-                Kind::Attempt,
-                index,
-                self.now.saturating_add(timeout),
-            );
-        }
+        let timeout = self.plan.call(envelope.call).timeout.or_else(default);
+        self.set_attempt_timer(index, timeout);
         self.progressed = self.now;
         self.dispatch(Order { envelope, kind });
+    }
+
+    /// It fires after `delay`, or at the call's deadline if that comes first.
+    #[inline]
+    fn set_attempt_timer(&mut self, index: u32, delay: Option<Nanos>) {
+        let deadline = self.deadline(self.attempts[index].call);
+        if delay.is_some() || deadline.is_some() {
+            let at = self.now.saturating_add(delay.unwrap_or(Nanos::MAX)).min(deadline.unwrap_or(Nanos::MAX));
+            self.clock.set(&mut self.attempts[index].alarm, &mut self.sink, Kind::Attempt, index, at);
+        }
     }
 
     pub(super) fn send_answer(&mut self, index: u32) {
         let attempt = &mut self.attempts[index];
         let Some(handle) = attempt.handle.clone() else {
-            return self.end_attempt(index, Outcome::Errored, 0);
+            return self.leave(index, Outcome::Errored);
         };
         attempt.asking = false;
         let (call, number) = (attempt.call, attempt.questions - 1);
@@ -124,10 +137,10 @@ impl<S: Sink> Engine<S> {
     pub(super) fn on_attempt_timer(&mut self, index: u32) {
         let attempt = &mut self.attempts[index];
         self.clock.clear(&mut attempt.alarm);
-        if attempt.asking {
+        let call = attempt.call;
+        if attempt.asking && self.deadline(call).is_none_or(|deadline| self.now < deadline) {
             return self.send_answer(index);
         }
-        let call = attempt.call;
         self.note_attempts(call, |attempts| attempts.timeouts += 1);
         self.leave(index, Outcome::TimedOut);
     }
@@ -170,7 +183,7 @@ impl<S: Sink> Engine<S> {
         }
         let attempt = &mut self.attempts[index];
         match status.state {
-            State::Ended(outcome) => self.end_attempt(index, outcome, status.spent),
+            State::Ended(outcome) => self.end_attempt(index, outcome, status),
             _ if attempt.asking => {}
             State::Asking(question) => self.take_question(index, question),
             State::Running if via == Via::Poll && !attempt.poll_alarm.is_set() => {
@@ -205,16 +218,13 @@ impl<S: Sink> Engine<S> {
                 self.note_attempts(call, |attempts| attempts.turn_limits += 1);
                 return self.leave(index, Outcome::Abandoned);
             }
-            (OnInterrupt::Escalate, Owner::Task(task)) => self.escalate(task, envelope.attempt, question),
+            (OnInterrupt::Escalate, Owner::Task(task)) => {
+                self.escalate(task, envelope.attempt, question);
+                self.set_attempt_timer(index, None);
+            }
             _ => match spec.answer_time.time(envelope.lineage.key.to(Purpose::Answer).at(questions.into())) {
                 0 => return self.send_answer(index),
-                delay => self.clock.set(
-                    &mut attempt.alarm,
-                    &mut self.sink,
-                    Kind::Attempt,
-                    index,
-                    self.now.saturating_add(delay),
-                ),
+                delay => self.set_attempt_timer(index, Some(delay)),
             },
         }
         self.track_pause(call);
@@ -222,22 +232,23 @@ impl<S: Sink> Engine<S> {
 
     /// The task has ended.
     #[inline]
-    fn end_attempt(&mut self, index: u32, outcome: Outcome, spent: Picos) {
-        let attempt = self.remove_attempt(index);
-        self.count_attempt(attempt.call, outcome, spent, attempt.handle);
+    fn end_attempt(&mut self, index: u32, outcome: Outcome, status: Status) {
+        let attempt = self.remove_attempt(index, Some(outcome));
+        self.count_attempt(attempt.call, outcome, status, attempt.handle);
     }
 
     /// The caller ends the attempt, though the task hasn't ended.
     fn leave(&mut self, index: u32, outcome: Outcome) {
         let call = self.attempts[index].call;
-        self.give_up(index);
-        self.count_attempt(call, outcome, 0, None);
+        self.give_up(index, Some(outcome));
+        self.count_attempt(call, outcome, Status::of(State::Ended(outcome), 0), None);
     }
 
     /// Stops listening, and cancels the task if the call says so and the task's id can be had.
-    pub(super) fn give_up(&mut self, index: u32) {
+    /// It has no `outcome` if it is merely no longer needed.
+    pub(super) fn give_up(&mut self, index: u32, outcome: Option<Outcome>) {
         let envelope = self.envelope(index);
-        let attempt = self.remove_attempt(index);
+        let attempt = self.remove_attempt(index, outcome);
         let spec = self.plan.call(envelope.call);
         match attempt.handle {
             Some(handle) if spec.cancel => self.dispatch(Order { envelope, kind: OrderKind::Cancel(handle) }),
@@ -258,7 +269,8 @@ impl<S: Sink> Engine<S> {
     }
 
     #[inline]
-    fn remove_attempt(&mut self, index: u32) -> Attempt<S::Handle> {
+    fn remove_attempt(&mut self, index: u32, outcome: Option<Outcome>) -> Attempt<S::Handle> {
+        self.traced(|tracer, now| tracer.hear(index, outcome, now));
         self.stop_polling(index);
         self.progressed = self.now;
         let mut attempt = self.attempts.remove(index);

@@ -1,21 +1,31 @@
 //! One call: tries in sequence, each of which may be hedged, until one succeeds or none is left.
 
 use super::{
-    Engine, Sink,
+    Engine, Remarks, Sink, State, Status,
     arena::NONE,
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::{Attempts, Outcome},
+    metrics::{Attempts, Outcome, Reason},
     random::{Key, Purpose},
     scenario::{AgentId, CallId},
-    units::{Nanos, Picos, YEAR},
+    units::{MICROSECOND, Nanos, YEAR},
 };
 
 #[derive(Clone, Copy)]
 pub enum Owner {
     Task(u32),
     Request(u32),
+}
+
+/// What a call's timer is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaits {
+    Nothing,
+    Hedge,
+    Retry,
+    /// An open breaker fails a try by way of a timer, so that a call never ends while it is being started.
+    ShortCircuit,
 }
 
 pub struct CallState {
@@ -27,14 +37,14 @@ pub struct CallState {
     pub next: u32,
     /// The try and its hedge.
     pub attempts: [u32; 2],
-    /// The hedge's timer while an attempt runs; otherwise the backoff's.
     pub alarm: Alarm,
     /// When the hedge is due or, during a question, how long it has left.
     hedge_at: Nanos,
     /// Attempts so far, hedges included.
     pub started: u16,
     retries: u16,
-    hedge_pending: bool,
+    awaits: Awaits,
+    on_fallback: bool,
     /// Every attempt is waiting for an answer.
     paused: bool,
     pub measured: bool,
@@ -55,36 +65,59 @@ impl<S: Sink> Engine<S> {
             hedge_at: 0,
             started: 0,
             retries: 0,
-            hedge_pending: false,
+            awaits: Awaits::Nothing,
+            on_fallback: false,
             paused: false,
             measured,
         };
         let index = self.calls.insert(call).index();
         self.check_size();
-        self.start_try(index);
+        let spec = self.plan.call(spec);
+        let (deadline, budget) = (spec.deadline, spec.retry_budget);
+        if deadline.is_some() || !self.gates.extras.is_empty() {
+            self.set_deadline(index, deadline);
+        }
+        budget.inspect(|&share| self.earn_retries(index, share));
+        self.start_try(index, Reason::First);
         index
     }
 
     #[inline]
-    fn start_try(&mut self, index: u32) {
-        self.start_attempt(index, 0);
-        let call = &mut self.calls[index];
-        if let Some(delay) = self.plan.call(call.spec).hedge {
-            (call.hedge_pending, call.hedge_at) = (true, self.now.saturating_add(delay));
-            self.clock.set(&mut call.alarm, &mut self.sink, Kind::Call, index, call.hedge_at);
+    fn start_try(&mut self, index: u32, reason: Reason) {
+        let spec = self.plan.call(self.calls[index].spec);
+        let (hedge, breaker) = (spec.hedge, spec.breaker);
+        if breaker.is_some_and(|breaker| !self.breaker_allows(index, breaker)) {
+            return self.await_timer(index, Awaits::ShortCircuit, self.now);
+        }
+        self.start_attempt(index, reason);
+        if let Some(delay) = hedge {
+            self.calls[index].hedge_at = self.now.saturating_add(delay);
+            self.await_timer(index, Awaits::Hedge, self.calls[index].hedge_at);
         }
     }
 
+    fn await_timer(&mut self, index: u32, awaits: Awaits, at: Nanos) {
+        let call = &mut self.calls[index];
+        call.awaits = awaits;
+        self.clock.set(&mut call.alarm, &mut self.sink, Kind::Call, index, at);
+    }
+
     pub(super) fn on_call_timer(&mut self, index: u32) {
+        match self.stop_call_timer(index) {
+            Awaits::Hedge => self.start_attempt(index, Reason::Hedge),
+            Awaits::Retry => self.start_try(index, Reason::Retry),
+            Awaits::ShortCircuit | Awaits::Nothing => {
+                self.note_attempts(index, |attempts| attempts.short_circuits += 1);
+                self.end_try(index, Status::of(State::Ended(Outcome::Rejected), 0), Outcome::Rejected, None);
+            }
+        }
+    }
+
+    #[inline]
+    fn stop_call_timer(&mut self, index: u32) -> Awaits {
         let call = &mut self.calls[index];
         self.clock.clear(&mut call.alarm);
-        if std::mem::take(&mut call.hedge_pending) {
-            self.note_attempts(index, |attempts| attempts.hedges += 1);
-            self.start_attempt(index, 1);
-        } else {
-            self.note_attempts(index, |attempts| attempts.retries += 1);
-            self.start_try(index);
-        }
+        std::mem::replace(&mut call.awaits, Awaits::Nothing)
     }
 
     #[inline]
@@ -96,51 +129,76 @@ impl<S: Sink> Engine<S> {
 
     /// An attempt has ended and is already removed. `handle` names its task, for a conversation to go on from.
     #[inline]
-    pub(super) fn count_attempt(&mut self, index: u32, outcome: Outcome, spent: Picos, handle: Option<S::Handle>) {
-        let call = &mut self.calls[index];
-        if outcome != Outcome::Completed {
-            if call.attempts != [NONE; 2] {
-                return self.track_pause(index);
-            }
-            let spec = self.plan.call(call.spec);
-            if call.retries < spec.retries {
-                // Full jitter: anywhere from zero up to the doubled backoff.
-                let ceiling = (spec.backoff as f64 * 2_f64.powi(call.retries.into())).min(YEAR as f64);
-                let delay = if spec.backoff == 0 {
-                    0.0
-                } else {
-                    ceiling * call.key.to(Purpose::Backoff).at(call.retries.into()).unit()
-                };
-                (call.retries, call.hedge_pending) = (call.retries + 1, false);
-                self.clock.set(
-                    &mut call.alarm,
-                    &mut self.sink,
-                    Kind::Call,
-                    index,
-                    self.now.saturating_add(delay as Nanos),
-                );
-                return self.track_pause(index);
-            }
+    pub(super) fn count_attempt(&mut self, index: u32, outcome: Outcome, status: Status, handle: Option<S::Handle>) {
+        let succeeded = outcome == Outcome::Completed;
+        if let Some(breaker) = self.plan.call(self.calls[index].spec).breaker {
+            self.tell_breaker(index, breaker, succeeded);
         }
+        if !succeeded && self.calls[index].attempts != [NONE; 2] {
+            return self.track_pause(index);
+        }
+        // A task that stops at the deadline may be heard of just before the caller's own timer.
+        let is_late = !succeeded && self.deadline(index).is_some_and(|deadline| self.now >= deadline);
+        self.end_try(index, status, if is_late { Outcome::TimedOut } else { outcome }, handle);
+    }
+
+    #[inline]
+    fn end_try(&mut self, index: u32, status: Status, outcome: Outcome, handle: Option<S::Handle>) {
         self.close_call(index);
+        if outcome != Outcome::Completed && self.try_again(index, outcome, status.remarks) {
+            return;
+        }
         match self.calls[index].owner {
-            Owner::Task(task) => self.count_call(task, outcome, spent),
+            Owner::Task(task) => {
+                if status.remarks.answer_tokens > 0
+                    && self.plan.call(self.calls[index].spec).forward > 0.0
+                    && outcome == Outcome::Completed
+                {
+                    self.extra(task).context += u64::from(status.remarks.answer_tokens);
+                }
+                self.count_call(task, outcome, status.spent);
+            }
             Owner::Request(request) => {
-                self.calls.remove(index);
-                self.end_request(request, outcome, spent, handle);
+                self.remove_call(index);
+                self.end_request(request, outcome, status.spent, handle);
             }
         }
+    }
+
+    /// Starts a retry or the fallback, and returns whether there was one to start.
+    fn try_again(&mut self, index: u32, outcome: Outcome, remarks: Remarks) -> bool {
+        let (plan, call) = (self.plan.clone(), &self.calls[index]);
+        let (spec, deadline) = (plan.call(call.spec), self.deadline(index).unwrap_or(Nanos::MAX));
+        if call.on_fallback || self.now >= deadline {
+            return false;
+        }
+        if call.retries < spec.retries && spec.retry_on.contains(&outcome) {
+            // Full jitter: anywhere from zero up to the doubled backoff. A Retry-After comes before that.
+            let ceiling = (spec.backoff as f64 * 2_f64.powi(call.retries.min(64).into())).min(YEAR as f64);
+            let jitter = (ceiling * call.key.to(Purpose::Backoff).at(call.retries.into()).unit()) as Nanos;
+            let asked = if spec.obey_retry_after { Nanos::from(remarks.retry_after) * MICROSECOND } else { 0 };
+            let at = self.now.saturating_add(asked + jitter);
+            if at < deadline && (spec.retry_budget.is_none() || self.spend_retry(index)) {
+                self.calls[index].retries += 1;
+                self.await_timer(index, Awaits::Retry, at);
+                return true;
+            }
+        }
+        let Some(fallback) = spec.fallback else { return false };
+        let call = &mut self.calls[index];
+        (call.target, call.on_fallback) = (fallback, true);
+        self.start_try(index, Reason::Fallback);
+        true
     }
 
     /// Gives up whatever the call still has going.
     #[inline]
     fn close_call(&mut self, index: u32) {
-        let call = &mut self.calls[index];
-        call.hedge_pending = false;
-        self.clock.clear(&mut call.alarm);
+        self.stop_call_timer(index);
+        let call = &self.calls[index];
         for attempt in call.attempts {
             if attempt != NONE {
-                self.give_up(attempt);
+                self.give_up(attempt, None);
             }
         }
         if self.calls[index].paused {
@@ -152,6 +210,9 @@ impl<S: Sink> Engine<S> {
     #[inline]
     pub(super) fn remove_call(&mut self, index: u32) -> u32 {
         self.close_call(index);
+        if !self.resilience.deadlines.is_empty() {
+            self.resilience.deadlines.remove(&index);
+        }
         self.calls.remove(index).next
     }
 
@@ -164,10 +225,10 @@ impl<S: Sink> Engine<S> {
         if paused == std::mem::replace(&mut call.paused, paused) {
             return;
         }
-        if call.hedge_pending && paused {
+        if call.awaits == Awaits::Hedge && paused {
             call.hedge_at = call.hedge_at.saturating_sub(self.now);
             self.clock.clear(&mut call.alarm);
-        } else if call.hedge_pending {
+        } else if call.awaits == Awaits::Hedge {
             call.hedge_at = call.hedge_at.saturating_add(self.now);
             self.clock.set(&mut call.alarm, &mut self.sink, Kind::Call, index, call.hedge_at);
         }

@@ -6,9 +6,10 @@ use super::{
     task::{Phase, Turn},
 };
 use crate::{
-    metrics::{AgentLabel, Heading, Mode, Outcomes, RunResult, Stop, StopCause},
-    text::{count, counted, duration},
-    units::{Nanos, usd},
+    metrics::{AgentLabel, FaultRow, Heading, Mode, Outcomes, RunResult, Stop, StopCause},
+    scenario::{Agent, Fault, Harm},
+    text::{count, counted, duration, percent},
+    units::{Nanos, seconds, usd},
 };
 
 /// A run so far.
@@ -21,7 +22,30 @@ pub struct Progress {
     pub in_flight: u64,
     /// Of completed requests, once there are any.
     pub p50_p99_ms: Option<(f64, f64)>,
+    /// These three count the warm-up too.
+    pub issued: u64,
     pub usd: f64,
+    pub tokens: u64,
+}
+
+fn fault_row(agent: &Agent, fault: &Fault) -> FaultRow {
+    let harm = match fault.harm {
+        Harm::Errors(1.0) => "outage".to_owned(),
+        Harm::Errors(share) => format!("{} errors", percent(share)),
+        Harm::Slowdown(f64::INFINITY) => "frozen".to_owned(),
+        Harm::Slowdown(factor) => format!("{factor}× slower"),
+    };
+    let what = if fault.replicas < agent.replicas {
+        format!("{harm} on {}", counted(fault.replicas.into(), "replica"))
+    } else {
+        harm
+    };
+    FaultRow {
+        agent: agent.name.clone(),
+        what,
+        from_s: seconds(fault.from),
+        to_s: (fault.to < Nanos::MAX).then(|| seconds(fault.to)),
+    }
 }
 
 impl<S: Sink> Engine<S> {
@@ -37,7 +61,9 @@ impl<S: Sink> Engine<S> {
             ended: self.ledger.requests,
             in_flight: self.load.in_flight,
             p50_p99_ms: quantiles.first().copied().zip(quantiles.get(1).copied()),
+            issued: self.load.issued,
             usd: usd(self.load.spend.picos),
+            tokens: self.load.spend.tokens_in + self.load.spend.tokens_out,
         }
     }
 
@@ -73,6 +99,20 @@ impl<S: Sink> Engine<S> {
         let mut result = self.summarize(now, true);
         result.stopped.clone_from(&self.stop);
         result.scenario = self.plan.source.clone();
+        result.explanation = self.tracer.take().map(|tracer| tracer.finish((result.elapsed_s * 1e9) as Nanos));
+        result.faults = self
+            .plan
+            .agents
+            .iter()
+            .flat_map(|agent| agent.faults.iter().map(|fault| fault_row(agent, fault)))
+            .collect();
+        result.unstable = if self.load.ended.is_some() { self.load.unstable } else { self.queues_grow() };
+        if result.unstable {
+            result.notes.push(
+                "Unstable: queues were still growing when arrivals ended, so the latencies depend on how long it ran."
+                    .to_owned(),
+            );
+        }
         if !self.halted {
             result.notes.extend(self.note_unfinished());
         }
@@ -98,10 +138,8 @@ impl<S: Sink> Engine<S> {
         self.summarize(now, false)
     }
 
-    pub fn trace(&mut self, _tracing: crate::metrics::Tracing) {}
-
     fn summarize(&self, now: Nanos, with_histograms: bool) -> RunResult {
-        let is_real = |agent: &crate::scenario::Agent| S::MODE == Mode::Live && agent.remote.is_some();
+        let is_real = |agent: &Agent| S::MODE == Mode::Live && agent.remote.is_some();
         let cut_short = self.halted || self.is_waiting() || !with_histograms;
         let end = if cut_short { now.max(self.now) } else { self.progressed };
         let mut ledger = self.ledger.clone();
@@ -135,7 +173,7 @@ impl<S: Sink> Engine<S> {
             tally.busy =
                 ((tally.busy + pool.busy as i128 * i128::from(self.load.clip(slots_until))) as f64 * scale) as i128;
         }
-        let label = |agent: &crate::scenario::Agent| AgentLabel {
+        let label = |agent: &Agent| AgentLabel {
             name: agent.name.clone(),
             real: is_real(agent),
             replicas: agent.replicas,
@@ -210,7 +248,13 @@ impl<S: Sink> Engine<S> {
                 ("questions", self.questions.len()),
             ];
             books.extend(held.map(|(name, count)| (name, count, 0)));
-            books.push(("owed cancels", self.owed_cancels.len(), 0));
+            let aside = [
+                ("owed cancels", self.owed_cancels.len()),
+                ("extras", self.gates.extras.len()),
+                ("deadlines", self.resilience.deadlines.len()),
+                ("throttled tasks", self.gates.throttled),
+            ];
+            books.extend(aside.map(|(name, count)| (name, count, 0)));
         }
         books
             .into_iter()

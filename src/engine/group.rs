@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     limits,
-    metrics::Outcome,
+    metrics::{Activity, Outcome},
     random::{Key, Purpose},
     scenario::{Action, Delegate, Question},
     units::Picos,
@@ -85,6 +85,9 @@ impl<S: Sink> Engine<S> {
             self.questions.remove(&index);
         }
         self.tasks[index].phase = Phase::Called { succeeded };
+        if self.tasks[index].turn == Turn::Paused {
+            self.mark(index, Activity::Answer);
+        }
     }
 
     pub(super) fn escalate(&mut self, index: u32, asker: Id, question: Question) {

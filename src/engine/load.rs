@@ -31,6 +31,9 @@ pub struct LoadState {
     pub last_end: Nanos,
     /// Warm-up included, for the budget.
     pub spend: Spend,
+    /// What was queued when the count of requests last doubled, and the time before.
+    queued_earlier: [usize; 2],
+    pub unstable: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -74,6 +77,8 @@ impl Default for LoadState {
             first_measured: None,
             last_end: 0,
             spend: Spend::default(),
+            queued_earlier: [0; 2],
+            unstable: false,
         }
     }
 }
@@ -191,11 +196,15 @@ impl<S: Sink> Engine<S> {
         (request.due, request.waited, request.saw_chunk) = (due, 0, false);
         if standing.is_measured() {
             self.ledger.offer(due);
+            self.traced(|tracer, _| tracer.open(number, key, due));
             let first = self.load.first_measured.get_or_insert((number, due));
             *first = (first.0.min(number), first.1.min(due));
         }
         self.load.issued += 1;
         self.load.in_flight += 1;
+        if self.load.issued.is_power_of_two() {
+            self.load.queued_earlier = [self.load.queued_earlier[1], self.queued()];
+        }
         if self.load.total.is_some() {
             // A counted load ends by itself, however little time it takes.
             self.steps_this_instant = 0;
@@ -232,6 +241,7 @@ impl<S: Sink> Engine<S> {
         self.load.last_end = self.now;
         if lineage.standing.is_measured() {
             self.book_request(outcome, due, waited, spent);
+            self.traced(|tracer, now| tracer.close(lineage.request, outcome, now));
         }
         // The window counts what ends in it, whenever that started. What ends on its edge is no backlog.
         let (from, until) = self.load.measured;
@@ -294,7 +304,23 @@ impl<S: Sink> Engine<S> {
         if self.load.ended.is_none() {
             self.load.ended = Some(ArrivalsEnd { at, by_time });
             self.ledger.backlog = self.load.in_flight;
+            self.load.unstable = self.queues_grow();
         }
+    }
+
+    /// A real agent's queue can't be seen, so all of its open tasks count.
+    fn queued(&self) -> usize {
+        self.pools.iter().map(|pool| pool.waiting).sum::<usize>() + self.gates.throttled + self.open_real_tasks()
+    }
+
+    /// After n arrivals, a queue at full load has wandered about √n from empty, and an overloaded one
+    /// has grown in step with n.
+    pub(super) fn queues_grow(&self) -> bool {
+        let is_open_loop = self.plan.load.as_ref().is_some_and(|load| !matches!(load.shape, Shape::Users(_)));
+        let queued = self.queued() as f64;
+        is_open_loop
+            && queued > 2.0 * (self.load.issued as f64).sqrt().max(5.0)
+            && queued > 1.5 * self.load.queued_earlier[0] as f64
     }
 
     /// Sends no more requests, and lets those in flight end.

@@ -7,7 +7,7 @@ use crate::{
     metrics::Outcome,
     random::Key,
     scenario::{AgentId, Break, CallId, Program, Question, Reply, Via},
-    units::{Nanos, Picos},
+    units::{MICROSECOND, Nanos, Picos},
 };
 
 /// What travels down with a call.
@@ -55,6 +55,31 @@ impl Standing {
     }
 }
 
+/// What travels down only with calls that use a deadline, a forwarded context or deduplication.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub deadline: Option<Nanos>,
+    /// Tokens of the caller's context.
+    pub context: u64,
+    /// The same for every attempt of one call.
+    pub message: Option<Key>,
+}
+
+/// What travels up only from tasks that use a model or hit a limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remarks {
+    /// The output tokens of its last model step.
+    pub answer_tokens: u32,
+    /// In microseconds, rounded up.
+    pub retry_after: u32,
+}
+
+impl Remarks {
+    pub fn retry_after(wait: Nanos) -> Self {
+        Self { answer_tokens: 0, retry_after: wait.div_ceil(MICROSECOND).min(u32::MAX.into()) as u32 }
+    }
+}
+
 /// Who sends an order, to whom, and by which rules.
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope {
@@ -76,7 +101,7 @@ pub struct Order<H> {
 #[derive(Debug)]
 pub enum OrderKind<H> {
     /// Starts a task, in the context of an earlier one if it is given.
-    Send(Option<H>),
+    Send(Option<H>, Option<Box<Terms>>),
     /// Answers the task's question with this number, from 0.
     Answer(H, u16),
     Poll(H),
@@ -101,6 +126,7 @@ pub struct Status {
     pub spent: Picos,
     /// When the task came to this state, if that is known on our clock.
     pub since: Option<Nanos>,
+    pub remarks: Remarks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +138,7 @@ pub enum State {
 
 impl Status {
     pub fn of(state: State, chunks: u32) -> Self {
-        Self { state, chunks, spent: 0, since: None }
+        Self { state, chunks, spent: 0, since: None, remarks: Remarks::default() }
     }
 }
 
@@ -125,6 +151,7 @@ pub struct Arrival {
     pub lineage: Lineage,
     /// The steps of a rule that the message matched.
     pub program: Option<Program>,
+    pub terms: Option<Terms>,
 }
 
 /// The task that an update is about.
@@ -159,6 +186,7 @@ pub enum Update<'a> {
     Ended {
         ending: Ending,
         spent: Picos,
+        remarks: Remarks,
     },
 }
 

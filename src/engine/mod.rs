@@ -14,18 +14,24 @@ mod attempt;
 mod balance;
 mod books;
 mod call;
+mod critical_path;
 mod finish;
+mod gates;
 mod group;
 mod load;
 mod messages;
+mod model;
 mod network;
 mod queue;
 mod remote;
+mod resilience;
 mod schedule;
 mod slots;
 mod steps;
 mod task;
 mod timer;
+mod trace;
+mod work;
 
 use std::{collections::VecDeque, ops::Deref};
 
@@ -93,6 +99,9 @@ pub struct Engine<S: Sink> {
     /// Tasks that can take their next step. A list, so that a long cascade uses no stack.
     ready: VecDeque<Id>,
     outside: remote::Outside,
+    gates: gates::Gates,
+    resilience: resilience::Resilience,
+    tracer: Option<Box<trace::Tracer>>,
 
     /// When anything other than an idle poll last happened.
     progressed: Nanos,
@@ -124,6 +133,9 @@ impl<S: Sink> Engine<S> {
             questions: FxHashMap::default(),
             ready: VecDeque::new(),
             outside: remote::Outside::default(),
+            gates: gates::Gates::new(&plan),
+            resilience: resilience::Resilience::default(),
+            tracer: None,
             progressed: 0,
             poll_cycle: 0,
             steps_this_instant: 0,
@@ -146,6 +158,7 @@ impl<S: Sink> Engine<S> {
             Kind::Arrival => Some(self.load.lanes[index as usize].alarm),
             Kind::Think => self.requests.find(index).map(|request| request.alarm),
             Kind::ArrivalsEnd => Some(self.load.end_alarm),
+            Kind::Deadline => self.gates.extras.get(&index).map(|extra| extra.alarm),
         };
         alarm.is_some_and(|alarm| alarm.rings_for(timer))
     }
@@ -167,6 +180,7 @@ impl<S: Sink> Engine<S> {
             Kind::Arrival => self.on_arrival_timer(index, timer.at()),
             Kind::Think => self.on_think_timer(index, timer.at()),
             Kind::ArrivalsEnd => self.end_arrivals(timer.at(), true),
+            Kind::Deadline => self.expire(index),
         }
         self.settle();
         true

@@ -34,7 +34,7 @@ impl<S: Sink> Engine<S> {
         if envelope.lineage.standing.is_measured() {
             let channel = &mut self.ledger.channels[envelope.lineage.via as usize];
             channel.requests += 1;
-            channel.tasks += u64::from(matches!(order.kind, OrderKind::Send(_)));
+            channel.tasks += u64::from(matches!(order.kind, OrderKind::Send(..)));
             self.ledger.attempts.cancels += u64::from(matches!(order.kind, OrderKind::Cancel(_)));
         }
         let agent = self.plan.agent(envelope.agent);

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena};
+use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena, trace::Slot};
 use crate::{
     metrics::{Outcome, Spend, Stop, StopCause},
     random::{Key, Purpose},
@@ -152,8 +152,15 @@ impl<S: Sink> Engine<S> {
         }
     }
 
+    fn trace_sponsored(&mut self, agent: AgentId, lineage: &Lineage, sponsor: Sponsor) {
+        if let Sponsor::RealTask(parent) = sponsor {
+            self.traced(|tracer, now| tracer.adopt(Slot::Real(parent.index()), agent, lineage, now));
+        }
+    }
+
     /// Starts a mock's task for a caller that [`Self::trace_outsider`] placed.
     pub fn admit_outsider(&mut self, arrival: Arrival, sponsor: Sponsor, ticket: S::Ticket) -> Id {
+        self.trace_sponsored(arrival.agent, &arrival.lineage, sponsor);
         let id = self.create_task(arrival, ticket);
         if !matches!(sponsor, Sponsor::Nobody) {
             self.outside.sponsors.insert(id, sponsor);
@@ -221,6 +228,8 @@ impl<S: Sink> Engine<S> {
             children: 0,
         };
         let id = self.outside.tasks.insert(task);
+        self.trace_sponsored(agent, &lineage, sponsor);
+        self.traced(|tracer, now| tracer.arrive(Slot::Real(id.index()), &lineage, now));
         if joinable && lineage.standing != Standing::Unattributed {
             self.outside.by_request.entry(lineage.request).or_default().push(id);
         }
@@ -272,6 +281,7 @@ impl<S: Sink> Engine<S> {
             self.set_real_turn(id, false);
         }
         let task = self.outside.tasks.remove(id.index());
+        self.traced(|tracer, now| tracer.end(Slot::Real(id.index()), outcome, now));
         if let Some(open) = self.outside.by_request.get_mut(&task.lineage.request) {
             open.retain(|other| *other != id);
             if open.is_empty() {
@@ -312,6 +322,7 @@ impl<S: Sink> Engine<S> {
         task.spent = task.spent.saturating_add(spend.picos as Picos);
         let (agent, lineage) = (task.agent, task.lineage);
         self.book_spend(agent, &lineage, spend);
+        self.traced(|tracer, _| tracer.spend(Slot::Real(index), spend));
     }
 
     /// A budget that depends on usage which never comes would never trip, so it stops the run.

@@ -1,7 +1,7 @@
 //! Each replica's slots, and its first-in, first-out queue for them.
 
 use super::{Engine, Sink, Update, arena::NONE, balance::Balancer};
-use crate::{scenario::Agent, units::Nanos};
+use crate::{metrics::Activity, scenario::Agent, units::Nanos};
 
 /// The replicas of one agent.
 pub struct Pool {
@@ -77,6 +77,7 @@ impl<S: Sink> Engine<S> {
         replica.last = task.waiter;
         replica.waiting += 1;
         pool.waiting += 1;
+        self.mark(index, Activity::Queue);
         false
     }
 
@@ -94,6 +95,9 @@ impl<S: Sink> Engine<S> {
             }
             if announced {
                 self.tell(index, Update::Working);
+            }
+            if self.gates.is_gated[self.tasks[index].agent as usize] {
+                self.await_warmth(index);
             }
         }
     }
@@ -117,6 +121,9 @@ impl<S: Sink> Engine<S> {
             self.pools[agent].replicas[number as usize].busy -= 1;
             self.pools[agent].busy -= 1;
             self.ledger.agents[agent].busy += i128::from(self.load.clip(self.now));
+        }
+        if self.gates.is_gated[agent] {
+            self.keep_warm(agent as u32, number);
         }
         let pool = &mut self.pools[agent];
         pool.balancer.lowered(number, pool.replicas[number as usize].load());

@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{
     limits,
+    metrics::Activity,
     random::{Key, Purpose},
-    scenario::{Action, Emit, Failure, Op, Reply, Tokens, TraceRow, Work},
-    units::{Nanos, Picos},
+    scenario::{Action, Emit, Failure, Op, Reply},
+    units::Nanos,
 };
 
 /// A task's place in one `repeat`.
@@ -42,7 +43,10 @@ impl<S: Sink> Engine<S> {
             let op = plan.op(task.pc);
             match task.phase {
                 Phase::Ready => {}
-                Phase::Calling(_) => return self.relay_questions(index),
+                Phase::Calling(_) => {
+                    self.mark(index, Activity::Calls);
+                    return self.relay_questions(index);
+                }
                 Phase::Called { succeeded } => {
                     (task.phase, task.turn, task.pc) = (Phase::Ready, Turn::Open, op.next);
                     if succeeded {
@@ -50,7 +54,9 @@ impl<S: Sink> Engine<S> {
                     }
                     return self.end_task(index, Ending::Failed);
                 }
-                Phase::Working { .. } | Phase::Emitting { .. } | Phase::Hung => return,
+                Phase::Working { .. } | Phase::Emitting { .. } | Phase::Starting | Phase::Throttled | Phase::Hung => {
+                    return;
+                }
             }
             let key = task.step_key(op);
             if op.chance < 1.0 && key.to(Purpose::Chance).unit() >= op.chance {
@@ -78,9 +84,10 @@ impl<S: Sink> Engine<S> {
     #[inline]
     fn take_step(&mut self, index: u32, op: &Op, key: Key) -> bool {
         let mut next = op.next;
+        self.mark(index, if matches!(op.action, Action::Delegate(_)) { Activity::Calls } else { Activity::Work });
         match &op.action {
             Action::Work(work) => {
-                if !self.start_work(index, work, key) {
+                if !(self.may_start_work(index, work, key) && self.start_work(index, work, key)) {
                     return false;
                 }
             }
@@ -168,6 +175,17 @@ impl<S: Sink> Engine<S> {
         let key = task.step_key(op);
         match (&op.action, task.phase) {
             (Action::Work(work), Phase::Working { since }) => self.end_work(index, work, key, since, 1.0),
+            (_, Phase::Starting) => {
+                task.phase = Phase::Ready;
+                return self.advance(index);
+            }
+            (Action::Work(work), Phase::Throttled) => {
+                self.gates.throttled -= 1;
+                self.mark(index, Activity::Work);
+                if !self.start_work(index, work, key) {
+                    return;
+                }
+            }
             (Action::Emit(emit), _) if !self.emit(index, emit, key, Some(due)) => return,
             _ => {}
         }
@@ -184,9 +202,14 @@ impl<S: Sink> Engine<S> {
         let key = task.step_key(op);
         match (&op.action, task.phase) {
             (Action::Work(work), Phase::Working { since }) => {
-                let done = (self.now - since) as f64 / work.time.time(key.to(Purpose::Work)) as f64;
+                let (before, writing) = self.work_times(index, work, key);
+                let finish = |time| plan.agent(self.tasks[index].agent).finish(self.tasks[index].replica, since, time);
+                let (from, to) =
+                    (if before > 0 { finish(before) } else { since }, finish(before.saturating_add(writing)));
+                let done = self.now.saturating_sub(from) as f64 / (to - from).max(1) as f64;
                 self.end_work(index, work, key, since, done.min(1.0));
             }
+            (_, Phase::Throttled) => self.gates.throttled -= 1,
             (_, Phase::Calling(_)) => self.end_calls(index, false),
             _ => {}
         }
@@ -200,60 +223,6 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    #[inline]
-    fn tokens(&self, index: u32, tokens: &Tokens, key: Key, column: fn(TraceRow) -> u32) -> u64 {
-        match tokens {
-            Tokens::Drawn(dist) => dist.count(key, limits::TOKENS),
-            Tokens::Traced => self
-                .plan
-                .load
-                .as_ref()
-                .map_or(0, |load| column(load.trace_row(self.tasks[index].lineage.request)).into()),
-        }
-    }
-
-    /// Returns whether the work is already over.
-    #[inline]
-    fn start_work(&mut self, index: u32, work: &Work, key: Key) -> bool {
-        let tokens_in = self.tokens(index, &work.tokens_in, key.to(Purpose::TokensIn), |row| row.tokens_in);
-        let picos = self.bill(index, work.tool.as_ref().map_or(0, |tool| tool.price), tokens_in, 0);
-        if let Some(tally) = self.tool_tally(index, work, picos) {
-            tally.calls += 1;
-        }
-        let time = work.time.time(key.to(Purpose::Work));
-        if time == 0 {
-            self.end_work(index, work, key, self.now, 1.0);
-            return true;
-        }
-        let task = &mut self.tasks[index];
-        task.phase = Phase::Working { since: self.now };
-        self.clock.set(&mut task.alarm, &mut self.sink, Kind::Step, index, self.now.saturating_add(time));
-        false
-    }
-
-    /// `done` is the share of the work that was done.
-    #[inline]
-    fn end_work(&mut self, index: u32, work: &Work, key: Key, since: Nanos, done: f64) {
-        let all = self.tokens(index, &work.tokens_out, key.to(Purpose::TokensOut), |row| row.tokens_out);
-        let picos = self.bill(index, 0, 0, if done < 1.0 { (all as f64 * done).round() as u64 } else { all });
-        let worked = self.now - since;
-        if let Some(tally) = self.tool_tally(index, work, picos).filter(|_| done == 1.0) {
-            tally.latency.record(worked);
-        }
-        let task = &mut self.tasks[index];
-        task.own_time += worked;
-        task.phase = Phase::Ready;
-    }
-
-    /// Adds spending to the step's tool, if it has one that is measured.
-    #[inline]
-    fn tool_tally(&mut self, index: u32, work: &Work, picos: Picos) -> Option<&mut crate::metrics::ToolTally> {
-        let tool = work.tool.as_ref().filter(|_| self.tasks[index].lineage.standing.is_measured())?;
-        let tally = &mut self.ledger.tools[tool.tool as usize];
-        tally.picos += u128::from(picos);
-        Some(tally)
-    }
-
     /// Sends the chunks that are due, and returns whether that was all of them. `waited_until` is the due
     /// time of a wait that has just ended: the next counts from there, so that lateness doesn't add up.
     fn emit(&mut self, index: u32, emit: &Emit, key: Key, mut waited_until: Option<Nanos>) -> bool {
@@ -265,7 +234,13 @@ impl<S: Sink> Engine<S> {
             if gap > 0 {
                 let task = &mut self.tasks[index];
                 task.phase = Phase::Emitting { sent, total };
-                self.clock.set(&mut task.alarm, &mut self.sink, Kind::Step, index, from.saturating_add(gap));
+                self.clock.set(
+                    &mut task.alarm,
+                    &mut self.sink,
+                    Kind::Step,
+                    index,
+                    self.plan.agent(task.agent).finish(task.replica, from, gap),
+                );
                 return false;
             }
             let bytes = emit.bytes.count(chunk.to(Purpose::Bytes), limits::PAYLOAD_BYTES as u64) as u32;

@@ -1,10 +1,14 @@
 //! The life of a mock's task: arrival, pause, resumption and end.
 
 use super::{
-    Arrival, Ending, Engine, Id, Lineage, Reporter, Sink, Standing, Update, arena::NONE, group::Group, timer::Alarm,
+    Arrival, Ending, Engine, Id, Lineage, Remarks, Reporter, Sink, Standing, Update,
+    arena::NONE,
+    group::Group,
+    timer::{Alarm, Kind},
+    trace::Slot,
 };
 use crate::{
-    metrics::Spend,
+    metrics::{Activity, Spend},
     scenario::{AgentId, Pc, Program, Question, Via},
     units::{Nanos, Picos},
 };
@@ -50,6 +54,10 @@ pub enum Phase {
     Called {
         succeeded: bool,
     },
+    /// It waits for its replica's cold start, or for a provider's limit.
+    Starting,
+    Throttled,
+    /// It waits for good or, as a duplicate, for its original.
     Hung,
 }
 
@@ -80,7 +88,7 @@ impl<S: Sink> Engine<S> {
         let replica = arrival.replica.unwrap_or_else(|| pool.balancer.pick(&pool.replicas, &lineage));
         self.book_arrival(agent, &lineage);
         self.check_size();
-        self.tasks.insert(Task {
+        let id = self.tasks.insert(Task {
             lineage,
             ticket,
             agent,
@@ -98,7 +106,9 @@ impl<S: Sink> Engine<S> {
             started: false,
             announced: false,
             turn: Turn::Open,
-        })
+        });
+        self.traced(|tracer, now| tracer.arrive(Slot::Mock(id.index()), &lineage, now));
+        id
     }
 
     #[inline]
@@ -109,6 +119,11 @@ impl<S: Sink> Engine<S> {
         }
         let program = arrival.program.unwrap_or(self.plan.agent(task.agent).program);
         task.pc = program.start;
+        if (arrival.terms.is_some() || self.gates.is_gated[task.agent as usize])
+            && !self.pass_gates(index, arrival.terms.unwrap_or_default())
+        {
+            return;
+        }
         if !program.may_send_message {
             self.announce(index);
         }
@@ -157,6 +172,9 @@ impl<S: Sink> Engine<S> {
 
     pub(super) fn pause(&mut self, index: u32, question: Question) {
         self.tasks[index].turn = Turn::Paused;
+        if !matches!(self.tasks[index].phase, Phase::Calling(_)) {
+            self.mark(index, Activity::Answer);
+        }
         self.release_slot(index);
         self.announce(index);
         self.tell(index, Update::Paused(question));
@@ -166,7 +184,9 @@ impl<S: Sink> Engine<S> {
     pub(super) fn end_task(&mut self, index: u32, ending: Ending) {
         self.release_slot(index);
         self.leave_rounds(index);
-        self.tell(index, Update::Ended { ending, spent: self.tasks[index].spent });
+        let remarks = if self.gates.extras.is_empty() { Remarks::default() } else { self.leave_gates(index, ending) };
+        self.tell(index, Update::Ended { ending, spent: self.tasks[index].spent, remarks });
+        self.traced(|tracer, now| tracer.end(Slot::Mock(index), ending.outcome(), now));
         let id = self.tasks.id(index);
         let task = self.tasks.remove(index);
         self.book_end(task.agent, &task.lineage, ending.outcome(), task.arrived);
@@ -178,6 +198,14 @@ impl<S: Sink> Engine<S> {
             self.ledger.own_time.1 += 1;
         }
         self.repay_sponsor(id, ending.outcome(), task.spent, task.arrived);
+    }
+
+    /// Makes a task wait, in its slot, for something other than its own work.
+    pub(super) fn hold(&mut self, index: u32, phase: Phase, until: Nanos) {
+        self.mark(index, Activity::Queue);
+        let task = &mut self.tasks[index];
+        task.phase = phase;
+        self.clock.set(&mut task.alarm, &mut self.sink, Kind::Step, index, until);
     }
 
     #[inline]
@@ -204,21 +232,19 @@ impl<S: Sink> Engine<S> {
         self.sink.update(self.now, reporter, update);
     }
 
-    /// Charges a task a flat amount, and its agent's price for some tokens.
     #[inline]
-    pub(super) fn bill(&mut self, index: u32, flat: Picos, tokens_in: u64, tokens_out: u64) -> Picos {
-        if flat == 0 && tokens_in == 0 && tokens_out == 0 {
-            return 0;
+    pub(super) fn bill(&mut self, index: u32, picos: Picos, tokens_in: u64, tokens_out: u64) {
+        if picos == 0 && tokens_in == 0 && tokens_out == 0 {
+            return;
         }
         let task = &mut self.tasks[index];
-        let picos =
-            flat.saturating_add(self.plan.agent(task.agent).price.unwrap_or_default().of_tokens(tokens_in, tokens_out));
         task.spent = task.spent.saturating_add(picos);
-        let (agent, lineage) = (task.agent, task.lineage);
-        self.book_spend(agent, &lineage, Spend { picos: picos.into(), tokens_in, tokens_out, ..Spend::default() });
+        let (agent, lineage, spend) =
+            (task.agent, task.lineage, Spend { picos: picos.into(), tokens_in, tokens_out, ..Spend::default() });
+        self.book_spend(agent, &lineage, spend);
+        self.traced(|tracer, _| tracer.spend(Slot::Mock(index), spend));
         if tokens_in > 0 || tokens_out > 0 {
             self.tell(index, Update::Billed { tokens_in, tokens_out });
         }
-        picos
     }
 }

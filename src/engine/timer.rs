@@ -16,10 +16,20 @@ pub(super) enum Kind {
     Arrival,
     Think,
     ArrivalsEnd,
+    Deadline,
 }
 
-const KINDS: [Kind; 8] =
-    [Kind::Step, Kind::Attempt, Kind::Poll, Kind::Call, Kind::Transit, Kind::Arrival, Kind::Think, Kind::ArrivalsEnd];
+const KINDS: [Kind; 9] = [
+    Kind::Step,
+    Kind::Attempt,
+    Kind::Poll,
+    Kind::Call,
+    Kind::Transit,
+    Kind::Arrival,
+    Kind::Think,
+    Kind::ArrivalsEnd,
+    Kind::Deadline,
+];
 const INDEX_BITS: u32 = 28;
 
 /// Time, sequence number, kind and index in one integer, so that one comparison orders timers by time
@@ -45,7 +55,7 @@ impl Timer {
 
     #[inline]
     pub(super) fn kind(self) -> Kind {
-        KINDS[(self.0 as u32 >> INDEX_BITS) as usize % KINDS.len()]
+        KINDS[(self.0 as u32 >> INDEX_BITS) as usize]
     }
 
     #[inline]

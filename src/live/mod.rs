@@ -12,6 +12,7 @@ mod net;
 mod server;
 mod stamp;
 mod system;
+mod terms;
 mod worker;
 
 pub use client::{Inspection, Probe};

@@ -10,6 +10,7 @@ mod study;
 mod summarize;
 mod threshold;
 mod timeline;
+mod what_if;
 
 pub use explanation::*;
 pub use latencies::{Latencies, Percentiles, StoredLatencies};
@@ -21,3 +22,4 @@ pub use study::*;
 pub use summarize::{AgentLabel, GENERATOR_LIMITS, Heading};
 pub use threshold::{Threshold, ThresholdError, Verdict, lookup};
 pub use timeline::{Interval, Timeline};
+pub use what_if::WhatIf;

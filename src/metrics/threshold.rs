@@ -73,6 +73,10 @@ impl Threshold {
         &self.key
     }
 
+    pub fn holds(&self, value: f64) -> bool {
+        COMPARISONS[self.comparison].1(&value, &self.limit)
+    }
+
     pub fn is_upper_limit(&self) -> bool {
         COMPARISONS[self.comparison].0.starts_with('<')
     }
@@ -91,9 +95,15 @@ impl Threshold {
             ""
         };
         let partial = value.is_some() && lookup(result, &format!("{parent}.{flag}")) == Some(&Value::Bool(true));
-        let (sign, holds) = COMPARISONS[self.comparison];
-        let passed = value.is_some_and(|value| holds(&value, &self.limit)) && (!partial || sign.starts_with('>'));
+        let sign = COMPARISONS[self.comparison].0;
+        let passed = value.is_some_and(|value| self.holds(value)) && (!partial || sign.starts_with('>'));
         Verdict { threshold: self.text.clone(), value, passed, partial }
+    }
+}
+
+impl std::fmt::Display for Threshold {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
     }
 }
 

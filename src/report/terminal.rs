@@ -121,7 +121,9 @@ fn headlines(result: &RunResult) -> String {
             .reported_share
             .map(|share| format!(" · {} of real tasks reported usage", percent(share)))
             .unwrap_or_default();
-        lines.push(("Tokens", format!("{}{reported}", figures::tokens(&cost.bill))));
+        let cached =
+            if cost.tokens_cached > 0 { format!(" · {} cached", count(cost.tokens_cached)) } else { String::new() };
+        lines.push(("Tokens", format!("{}{cached}{reported}", figures::tokens(&cost.bill))));
     }
     lines.push(("Multipliers", multipliers_line(result)));
     lines.extend(activity(result).map(|activity| ("Along the way", activity)));
@@ -178,7 +180,14 @@ fn activity(result: &RunResult) -> Option<String> {
         (attempts.timeouts, "timeout"),
         (attempts.retries, "retry"),
         (attempts.hedges, "hedge"),
+        (attempts.fallbacks, "fallback"),
         (attempts.cancels, "cancel"),
+        (attempts.over_budget, "forgone retry"),
+        (attempts.short_circuits, "short circuit"),
+        (attempts.rate_limited, "rate-limited task"),
+        (attempts.expired, "missed deadline"),
+        (attempts.deduplicated, "duplicate"),
+        (attempts.cold_starts, "cold start"),
         (attempts.orphans, "orphaned task"),
     ];
     let some: Vec<_> =

@@ -1,6 +1,6 @@
 //! What a plan implies without running it: its graph, its worst case, and its likely bottleneck.
 
-use super::{Action, AgentId, Call, Delegate, Failure, OnInterrupt, Pc, Plan, Shape};
+use super::{Action, AgentId, Call, Delegate, Failure, OnInterrupt, Pc, Plan, Shape, Tokens, Work};
 use crate::{
     text::{duration, number, percent},
     units::{Nanos, SECOND},
@@ -23,9 +23,8 @@ pub struct Analysis {
 #[derive(Debug, Clone, Copy)]
 pub struct Edge {
     pub to: AgentId,
-    /// Calls for each task: on average, and at worst.
+    /// Calls for each task, on average. A fallback has none.
     pub calls: f64,
-    pub worst: f64,
     /// The op that makes them.
     pub pc: Pc,
 }
@@ -47,6 +46,12 @@ struct Times {
 
 fn attempts(call: &Call) -> f64 {
     f64::from(call.retries + 1) * if call.hedge.is_some() { 2.0 } else { 1.0 }
+}
+
+fn worst_of_call(call: &Call, target: AgentId, below: &[(f64, Times)]) -> f64 {
+    let one_try = attempts(call) / f64::from(call.retries + 1);
+    attempts(call) * below[target as usize].0
+        + call.fallback.map_or(0.0, |fallback| one_try * below[fallback as usize].0)
 }
 
 /// A product in which nothing times no bound is still nothing.
@@ -92,10 +97,14 @@ impl Analysis {
                 agent.slots.filter(|_| demand > 0.0).map(|slots| f64::from(slots) * f64::from(agent.replicas) / demand);
         }
         let round_trip = |agent: AgentId| below[agent as usize].1.total + 2.0 * plan.agent(agent).network.mean();
-        let tries = plan.load.as_ref().map_or(1.0, |load| attempts(plan.call(load.call)));
+        let worst = |agent: AgentId| {
+            plan.load
+                .as_ref()
+                .map_or(below[agent as usize].0, |load| worst_of_call(plan.call(load.call), agent, &below))
+        };
         let mut analysis = Self {
             tasks: agents.iter().map(|load| load.tasks).chain(level).sum(),
-            worst_tasks: tries * entries.iter().map(|&(_, agent)| below[agent as usize].0).fold(0.0, f64::max),
+            worst_tasks: entries.iter().map(|&(_, agent)| worst(agent)).fold(0.0, f64::max),
             latency: entries.iter().map(|&(share, agent)| share * round_trip(agent)).sum(),
             edges,
             agents,
@@ -184,23 +193,21 @@ fn block(plan: &Plan, start: Pc) -> impl Iterator<Item = Pc> {
     pcs.take_while(|&pc| !matches!(plan.op(pc).action, Action::End | Action::Jump | Action::Again(_)))
 }
 
-/// Visits every step that does something, with how often a task takes it: on average, and at most.
+/// Visits every step that does something, with how often a task takes it on average.
 /// Returns the share of tasks that get through the block.
-fn visit(plan: &Plan, start: Pc, mean: f64, most: f64, each: &mut dyn FnMut(Pc, f64, f64)) -> f64 {
+fn visit(plan: &Plan, start: Pc, mean: f64, each: &mut dyn FnMut(Pc, f64)) -> f64 {
     let mut through = 1.0;
     for pc in block(plan, start) {
         let op = plan.op(pc);
-        let (mean, most) = (mean * through * op.chance, times(most, op.chance.ceil()));
+        let mean = mean * through * op.chance;
         let survives = match &op.action {
             Action::Choose(branches) => {
-                branches.shares().map(|(share, &start)| share * visit(plan, start, mean * share, most, each)).sum()
+                branches.shares().map(|(share, &start)| share * visit(plan, start, mean * share, each)).sum()
             }
-            Action::Repeat(rounds) => {
-                visit(plan, pc + 1, times(mean, rounds.mean()), times(most, rounds.max()), each).powf(rounds.mean())
-            }
+            Action::Repeat(rounds) => visit(plan, pc + 1, times(mean, rounds.mean()), each).powf(rounds.mean()),
             Action::Fail(Failure::Failed | Failure::Rejected | Failure::Hang | Failure::Break(_)) => 0.0,
             _ => {
-                each(pc, mean, most);
+                each(pc, mean);
                 1.0
             }
         };
@@ -218,16 +225,15 @@ impl Plan {
         for (program, share) in
             std::iter::once((spec.program, 1.0)).chain(spec.rules.iter().map(|rule| (rule.program, 0.0)))
         {
-            visit(self, program.start, share, 1.0, &mut |pc, mean, most| {
+            visit(self, program.start, share, &mut |pc, mean| {
                 let Some(step) = delegate_at(self, pc) else { return };
-                let (calls, worst) =
-                    (times(mean, step.fanout.mean()), times(most, step.fanout.max()) * attempts(self.call(step.call)));
+                let calls = times(mean, step.fanout.mean());
                 edges.extend(step.targets.iter().filter_map(|&target| spec.resolve(target)).map(|to| Edge {
                     to,
                     calls,
-                    worst,
                     pc,
                 }));
+                edges.extend(self.call(step.call).fallback.map(|to| Edge { to, calls: 0.0, pc }));
             });
         }
         edges
@@ -242,24 +248,35 @@ fn worst_tasks(plan: &Plan, agent: AgentId, start: Pc, below: &[(f64, Times)]) -
         }
         Action::Repeat(rounds) => times(rounds.max(), worst_tasks(plan, agent, pc + 1, below)),
         Action::Delegate(step) => {
-            let each: f64 = step
-                .targets
-                .iter()
-                .filter_map(|&target| plan.agent(agent).resolve(target))
-                .map(|to| below[to as usize].0)
-                .sum();
-            times(step.fanout.max(), each) * attempts(plan.call(step.call))
+            let targets = step.targets.iter().filter_map(|&target| plan.agent(agent).resolve(target));
+            times(step.fanout.max(), targets.map(|to| worst_of_call(plan.call(step.call), to, below)).sum())
         }
         _ => 0.0,
     };
     block(plan, start).filter(|&pc| plan.op(pc).chance > 0.0).map(of_step).fold(0.0, |sum, tasks| sum + tasks)
 }
 
+fn work_time(plan: &Plan, work: &Work) -> f64 {
+    let Some(model) = work.model.as_ref().map(|used| &plan.models[used.model as usize]) else {
+        return work.time.mean();
+    };
+    let tokens = match (&work.tokens_out, &plan.load) {
+        (Tokens::Drawn(count), _) => count.mean(),
+        (Tokens::Traced, load) => {
+            load.iter()
+                .flat_map(|load| (0..100).map(|request| f64::from(load.trace_row(request).tokens_out)))
+                .sum::<f64>()
+                / 100.0
+        }
+    };
+    work.time.mean() + model.first_token.mean() + times(tokens, model.token_time)
+}
+
 fn mean_times(plan: &Plan, agent: AgentId, start: Pc, below: &[(f64, Times)]) -> Times {
     let spec = plan.agent(agent);
     let (mut own, mut waiting) = (0.0, 0.0);
-    visit(plan, start, 1.0, 1.0, &mut |pc, often, _| match &plan.op(pc).action {
-        Action::Work(work) => own += times(often, work.time.mean()),
+    visit(plan, start, 1.0, &mut |pc, often| match &plan.op(pc).action {
+        Action::Work(work) => own += times(often, work_time(plan, work)),
         Action::Emit(emit) => own += times(often, times(emit.chunks.mean(), emit.every.mean())),
         Action::Delegate(step) => {
             let targets = step.targets.iter().filter_map(|&target| spec.resolve(target));

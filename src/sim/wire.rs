@@ -56,8 +56,8 @@ impl<'p> Sink for Wire<'p> {
     fn update(&mut self, now: Nanos, task: Reporter<'_, Id>, update: Update<'_>) {
         let running = Status::of(State::Running, task.chunks);
         let status = match update {
-            Update::Ended { ending, spent } => {
-                Status { state: State::Ended(ending.outcome()), spent, since: Some(now), ..running }
+            Update::Ended { ending, spent, remarks } => {
+                Status { state: State::Ended(ending.outcome()), spent, remarks, since: Some(now), ..running }
             }
             Update::Paused(question) => Status { state: State::Asking(question), since: Some(now), ..running },
             Update::Working => return,
@@ -97,14 +97,18 @@ pub fn deliver(engine: &mut Engine<Wire<'_>>, plan: &Plan, now: Nanos) -> bool {
     let (agent, call) = (plan.agent(envelope.agent), plan.call(envelope.call));
     let rule = |text: &str, follow_up| -> Option<Program> { agent.rule_for(text, "", follow_up) };
     match kind {
-        OrderKind::Send(_) => {
+        OrderKind::Send(_, terms) => {
             let lineage = envelope.lineage;
             let program = if agent.rules.is_empty() {
                 None
             } else {
                 rule(&plan.message_text(envelope.call, lineage.request, lineage.key), false)
             };
-            engine.admit(now, Arrival { agent: envelope.agent, replica: None, lineage, program }, envelope.attempt);
+            engine.admit(
+                now,
+                Arrival { agent: envelope.agent, replica: None, lineage, program, terms: terms.map(|terms| *terms) },
+                envelope.attempt,
+            );
         }
         OrderKind::Answer(task, number) => {
             _ = engine.resume(now, task, rule(call.answer_text("", number.into()), true))

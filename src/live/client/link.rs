@@ -119,7 +119,7 @@ impl Link {
     /// Returns whether anyone was still listening.
     fn tell(self: &Arc<Self>, worker: &Rc<Worker>, state: State) -> bool {
         let mut watch = self.watch();
-        let mut status = Status::of(state, watch.chunks);
+        let mut status = Status { remarks: watch.remarks, ..Status::of(state, watch.chunks) };
         let is_named = !watch.task_id.is_empty() || matches!(state, State::Ended(_));
         let tokens = watch.more.as_mut().and_then(|more| more.meter.take_new());
         if let Some(more) = watch.more.as_mut().filter(|more| more.stray_appends > 0) {

@@ -20,7 +20,7 @@ pub use calls::{Calls, start_chores};
 pub use exchange::{Failure, Incoming, Line};
 pub use inbox::{HOOK_PATH, Inbox};
 pub use link::Link;
-pub use order::wire_part;
+pub use order::{suffer_faults, wire_part};
 pub use probe::{Inspection, Probe};
 pub use real::{RealAgent, discover_all};
 pub use watch::Source;

@@ -13,9 +13,11 @@ use crate::{
         self, Content, EventReader, Fault, GetTaskRequest, Message, Operation, Part, Request, Role, SendConfiguration,
         SendRequest, TaskRef, TaskState,
     },
-    engine::{Envelope, Order, OrderKind},
-    live::worker::Worker,
+    engine::{Envelope, Order, OrderKind, Remarks},
+    live::{terms, worker::Worker},
+    random::Key,
     scenario::{self, Body, Via},
+    units::nanos,
 };
 
 /// One attempt's exchanges with its agent.
@@ -41,16 +43,29 @@ pub fn wire_part(part: &scenario::Part) -> Part {
     }
 }
 
+/// What a scenario's faults do to a call on its way to a real agent: a freeze holds it, and an error stops it.
+pub async fn suffer_faults(worker: &Worker, agent: scenario::AgentId, task: Key) -> Result<(), Fault> {
+    let (agent, now) = (worker.hub.plan.agent(agent), worker.hub.now());
+    if agent.fault(0, now, task).is_some() {
+        return Err(Fault::new(
+            "injected fault",
+            "the scenario's `faults` stopped this call before it reached the agent",
+        ));
+    }
+    worker.sleep_until(agent.finish(0, now, 0)).await;
+    Ok(())
+}
+
 pub async fn carry_out(worker: Rc<Worker>, order: Order<Arc<Link>>) {
     let Order { envelope, kind } = order;
     let link = match &kind {
-        OrderKind::Send(_) => Link::new(&worker.hub, envelope.agent, envelope.lineage, Some(envelope)),
+        OrderKind::Send(..) => Link::new(&worker.hub, envelope.agent, envelope.lineage, Some(envelope)),
         OrderKind::Answer(link, _) | OrderKind::Poll(link) | OrderKind::Cancel(link) => link.clone(),
     };
     let line = worker.calls.line(&worker, envelope.agent, worker.hub.plan.call(envelope.call).wire);
     let errand = Errand { worker, line, link, envelope };
     let result = match kind {
-        OrderKind::Send(_) | OrderKind::Answer(..) => errand.take_turn(&kind).await,
+        OrderKind::Send(..) | OrderKind::Answer(..) => errand.take_turn(&kind).await,
         OrderKind::Poll(_) => Box::pin(errand.poll()).await,
         // A cancel is best effort: the task may just have ended.
         OrderKind::Cancel(_) => {
@@ -87,7 +102,13 @@ impl Errand {
             };
             message.message_id = hub.stamp.id(&[lineage.key.0, 0]);
             hub.stamp.write_lineage(&mut message.metadata, &lineage);
-            if let OrderKind::Send(Some(earlier)) = kind {
+            if let OrderKind::Send(_, Some(terms)) = kind {
+                terms.message.inspect(|same| message.message_id = hub.stamp.id(&[same.0, 0]));
+                if !self.is_real() {
+                    terms::write_terms(&mut message.metadata, terms);
+                }
+            }
+            if let OrderKind::Send(Some(earlier), _) = kind {
                 message.context_id.clone_from(&earlier.watch().context_id);
             }
             if let (Via::Push, Some(configuration)) = (call.via, &mut configuration) {
@@ -131,7 +152,14 @@ impl Errand {
         let (dialect, via) = (self.line.endpoint.dialect, self.envelope.lineage.via);
         let operation = if via == Via::Stream { Operation::Stream } else { Operation::Send };
         let sent = self.worker.hub.now();
+        if self.is_real()
+            && matches!(kind, OrderKind::Send(..))
+            && !self.worker.hub.plan.agent(self.envelope.agent).faults.is_empty()
+        {
+            Box::pin(suffer_faults(&self.worker, self.envelope.agent, self.envelope.lineage.key)).await?;
+        }
         let mut incoming = self.send(true, || self.message(kind)).await?;
+        incoming.retry_after().inspect(|&wait| self.link.watch().remarks = Remarks::retry_after(nanos(wait)));
         if let Some(reader) = EventReader::for_reply(dialect, operation, &incoming.head) {
             return Box::pin(stream::follow(self, incoming, reader, sent)).await;
         }

@@ -58,8 +58,13 @@ pub async fn discover_all(plan: &Plan, has_load: bool) -> anyhow::Result<Vec<Opt
 
 /// The calls that this process makes to an agent. A real agent's own steps are only a stand-in, and make none.
 fn calls_to(plan: &Plan, target: AgentId, has_load: bool) -> Vec<&Call> {
-    let from_load =
-        plan.load.iter().filter(|load| has_load && load.targets.items().contains(&target)).map(|load| load.call);
+    let from_load = plan
+        .load
+        .iter()
+        .filter(|load| {
+            has_load && (load.targets.items().contains(&target) || plan.call(load.call).fallback == Some(target))
+        })
+        .map(|load| load.call);
     let edges = plan.agent_ids().filter(|&from| plan.agent(from).remote.is_none()).flat_map(|from| plan.edges(from));
     let from_mocks = edges.filter(|edge| edge.to == target).filter_map(|edge| match &plan.op(edge.pc).action {
         Action::Delegate(step) => Some(step.call),

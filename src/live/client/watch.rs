@@ -8,9 +8,9 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::usage::Meter;
 use crate::{
     a2a::{Artifact, Content, Event, Part, TaskState, TaskStatus, Timestamp},
-    engine::State,
+    engine::{Remarks, State},
     limits,
-    live::stamp,
+    live::{stamp, terms},
     metrics::Outcome,
     scenario::{Question, UsageKey},
     units::{Nanos, Picos},
@@ -36,6 +36,7 @@ pub struct Watch {
     parts: usize,
     /// A mock's cost, and when its turn ended.
     pub receipt: Option<(Picos, Nanos)>,
+    pub remarks: Remarks,
     /// What only real agents and checks need, so that a mock's call stays small.
     pub more: Option<Box<More>>,
     /// Tells the question that was last heard from a new one; zero if its status had no time or message.
@@ -148,6 +149,9 @@ impl Watch {
             event.status().is_none_or(|status| self.see_status(status, source, matches!(event, Event::Task(_))));
         if self.state.ends_turn() && is_current {
             self.receipt = stamp::read_receipt(event.metadata());
+            if self.receipt.is_some() {
+                self.remarks = terms::read_remarks(event.metadata());
+            }
         }
         if let Some(more) = &mut self.more {
             more.see_content(event, is_current);

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::guard::Owner;
 use crate::{
     a2a::{Message, PushConfig, TaskState},
-    engine::{Ending, Id, Update},
+    engine::{Ending, Id, Remarks, Update},
     scenario::{AgentId, Break, Question, Reply, Via},
     units::{Nanos, Picos},
 };
@@ -78,6 +78,7 @@ pub struct Closing {
     pub words: Option<Arc<Reply>>,
     pub tokens: (u64, u64),
     pub spent: Picos,
+    pub remarks: Remarks,
 }
 
 impl Entry {
@@ -166,8 +167,8 @@ impl Record {
             Update::Reply(words) => return log.turn.words = Some(words.clone()),
             Update::Paused(Question::Input) => status(TaskState::InputRequired, std::mem::take(&mut log.turn)),
             Update::Paused(Question::Auth) => status(TaskState::AuthRequired, std::mem::take(&mut log.turn)),
-            Update::Ended { ending, spent } => {
-                let closing = Closing { spent, ..std::mem::take(&mut log.turn) };
+            Update::Ended { ending, spent, remarks } => {
+                let closing = Closing { spent, remarks, ..std::mem::take(&mut log.turn) };
                 let is_lone_message =
                     log.entries.is_empty() && matches!(closing.words.as_deref(), Some(Reply::Message(_)));
                 match ending {

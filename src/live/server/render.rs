@@ -7,7 +7,7 @@ use crate::{
         Value,
     },
     limits,
-    live::{client::wire_part, hub::Hub, stamp},
+    live::{client::wire_part, hub::Hub, stamp, terms},
     scenario::{Reply, filler},
     units::Nanos,
 };
@@ -147,6 +147,7 @@ impl Renderer<'_> {
         let (input, output) = closing.tokens;
         if self.record.own_via.is_some() {
             stamp::write_receipt(&mut metadata, closing.spent, at);
+            terms::write_remarks(&mut metadata, closing.remarks);
         } else if let Some(key) =
             self.hub.plan.agent(self.record.agent).serving.usage_key.as_ref().filter(|_| input + output > 0)
         {

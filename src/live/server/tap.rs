@@ -27,11 +27,12 @@ use crate::{
     },
     engine::Clue,
     live::{
-        client::{Failure, Incoming, Line, Link, RealAgent, Source},
+        client::{Failure, Incoming, Line, Link, RealAgent, Source, suffer_faults},
         hub::Hub,
         net::{Body, Cut, read_whole},
         worker::Worker,
     },
+    random::Key,
     scenario::AgentId,
     units::Nanos,
 };
@@ -110,6 +111,12 @@ pub async fn forward(call: Call, request: Request, body: Bytes) -> Answer {
             &ErrorKind::VersionNotSupported.because(format_args!("the tapped agent's card doesn't offer {dialect}")),
         );
     };
+    if let Err(fault) =
+        suffer_faults(&call.worker, call.address.agent, Key::seeded(call.hub().plan.seed).at(call.worker.serial()))
+            .await
+    {
+        return Ok(bad_gateway(&call, None, &fault.into()));
+    }
     let line = call.worker.calls.tap_line(call.address.agent, endpoint);
     let lease = match line.pool.lease().await {
         Ok(lease) => lease,

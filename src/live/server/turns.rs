@@ -6,10 +6,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use hyper::{
     body::Frame,
-    header::{CACHE_CONTROL, HeaderValue},
+    header::{CACHE_CONTROL, HeaderValue, RETRY_AFTER},
 };
 
 use super::{
+    guard::digest,
     operations::{check_history_length, find, snapshot},
     outsider::{Listening, Outsider},
     record::{Entry, Log, Record},
@@ -20,11 +21,13 @@ use super::{
 };
 use crate::{
     a2a::{Error, ErrorKind, Message, Reply, Responder, Role, SendRequest},
-    engine::Arrival,
+    engine::{Arrival, Terms},
     live::{
         net::{Body, Cut},
+        terms,
         worker::Worker,
     },
+    random::Key,
     scenario::{Break, Program},
 };
 
@@ -94,8 +97,14 @@ fn start(
     let (worker, address) = (&call.worker, call.address);
     let own = call.peer.is_own.then(|| call.hub().stamp.read_lineage(message.metadata.as_ref())).flatten();
     let outsider = own.is_none().then(|| Outsider::new(call, &message, request_metadata));
+    let by_id = || Terms {
+        message: Some(Key(digest(message.message_id.as_bytes()) as u64 ^ call.owner as u64)),
+        ..Terms::default()
+    };
+    let terms =
+        if own.is_some() { terms::read_terms(message.metadata.as_ref()) } else { call.agent().dedupe.map(|_| by_id()) };
     let record = Record::new(worker.serial(), address.agent, call.owner, own.map(|lineage| lineage.via), message);
-    let arrival = |lineage| Arrival { agent: address.agent, replica: address.replica, lineage, program };
+    let arrival = |lineage| Arrival { agent: address.agent, replica: address.replica, lineage, program, terms };
     worker
         .engine(|engine, now| match (own, outsider) {
             (_, Some(outsider)) => outsider
@@ -157,7 +166,17 @@ impl Turn {
         let end = self.record.wait(end_of).await;
         listening.heard_the_end();
         let renderer = Renderer { hub: &worker.hub, record: &self.record };
-        snapshot(&responder, &self.record, Some(end), |log, end| Reply::Sent(renderer.reply(log, end, self.view)))
+        let mut retry_after = 0;
+        let mut response = snapshot(&responder, &self.record, Some(end), |log, end| {
+            if let Entry::Status { closing, .. } = &log.entries[end - 1] {
+                retry_after = closing.remarks.retry_after;
+            }
+            Reply::Sent(renderer.reply(log, end, self.view))
+        })?;
+        if retry_after > 0 && self.record.own_via.is_none() {
+            response.headers_mut().insert(RETRY_AFTER, retry_after.div_ceil(1_000_000).into());
+        }
+        Ok(response)
     }
 
     /// Answers with a stream. A subscription outlives interrupts, and a send does if the agent says so.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use regex::Regex;
 
-use super::{AgentId, Dist, Pc, Remote, Serving, Target};
-use crate::units::Picos;
+use super::{AgentId, ColdStart, Dist, Fault, Pc, RateLimit, Remote, Serving, Target};
+use crate::units::{Nanos, Picos};
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -23,6 +23,13 @@ pub struct Agent {
     pub network: Dist,
     /// `None` for a mock means free, and for a real agent unknown.
     pub price: Option<Price>,
+    pub rate_limit: Option<RateLimit>,
+    pub cold_start: Option<ColdStart>,
+    /// How long it remembers a completed message's id.
+    pub dedupe: Option<Nanos>,
+    pub faults: Vec<Fault>,
+    /// Multiplies the time of its own steps, to ask what a faster agent would change.
+    pub time_scale: f64,
     pub remote: Option<Arc<Remote>>,
     pub serving: Arc<Serving>,
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use regex::Regex;
 
-use super::Dist;
+use super::{AgentId, Breaker, Dist};
 use crate::{
     limits,
+    metrics::Outcome,
     random::{Key, Purpose},
     units::Nanos,
 };
@@ -21,6 +22,17 @@ pub struct Call {
     pub timeout: Option<Nanos>,
     pub retries: u16,
     pub backoff: Nanos,
+    pub retry_on: Vec<Outcome>,
+    /// Retries allowed for each first try.
+    pub retry_budget: Option<f64>,
+    pub obey_retry_after: bool,
+    pub breaker: Option<Breaker>,
+    /// Tried once when every other try has failed.
+    pub fallback: Option<AgentId>,
+    /// For the whole call, and for every task below it.
+    pub deadline: Option<Nanos>,
+    /// The share of the caller's context that goes down with the call. The callee's last output comes back into it.
+    pub forward: f64,
     pub hedge: Option<Nanos>,
     pub cancel: bool,
     pub on_interrupt: OnInterrupt,

@@ -5,6 +5,7 @@ mod agent;
 mod call;
 mod dist;
 mod load;
+mod policy;
 mod program;
 
 use std::borrow::Cow;
@@ -14,6 +15,7 @@ pub use agent::*;
 pub use call::*;
 pub use dist::*;
 pub use load::*;
+pub use policy::*;
 pub use program::*;
 
 use crate::{metrics::Threshold, random::Key};
@@ -35,6 +37,7 @@ pub struct Plan {
     pub ops: Vec<Op>,
     pub calls: Vec<Call>,
     pub tools: Vec<String>,
+    pub models: Vec<Model>,
     pub load: Option<Load>,
     pub thresholds: Vec<Threshold>,
     /// Stop as soon as a threshold has clearly failed.

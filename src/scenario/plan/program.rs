@@ -40,6 +40,17 @@ pub struct Work {
     pub tokens_in: Tokens,
     pub tokens_out: Tokens,
     pub tool: Option<ToolUse>,
+    pub model: Option<ModelUse>,
+}
+
+#[derive(Debug)]
+pub struct ModelUse {
+    /// An index into `Plan::models`.
+    pub model: u32,
+    /// It also reads the task's context, and then adds its own input and output to that.
+    pub context: bool,
+    /// The share of its own input that the provider has cached.
+    pub cached: f64,
 }
 
 #[derive(Debug)]

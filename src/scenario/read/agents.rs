@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::{
     access, dist,
     field::{Field, Table},
+    policy,
     steps::{Code, Compiler},
 };
 use crate::{
@@ -119,6 +120,11 @@ fn read_agent<'a>(name: &str, table: &Table<'a>, compiler: &mut Compiler<'_, 'a>
         balance: table.read("balance", |field| field.choice(&BALANCES)).unwrap_or(Balance::RoundRobin),
         network: table.read("network", dist::time).unwrap_or_default(),
         price: table.read("price", |field| Some(read_price(&field.table()?))),
+        rate_limit: table.read("rate_limit", policy::read_rate_limit),
+        cold_start: table.read("cold_start", policy::read_cold_start),
+        dedupe: table.read("dedupe", policy::read_dedupe),
+        faults: Vec::new(),
+        time_scale: 1.0,
         remote: access::read_remote(table).map(Arc::new),
         serving: Arc::new(access::read_serving(table)),
     }
@@ -140,7 +146,7 @@ fn read_rule<'a>(table: &Table<'a>, compiler: &mut Compiler<'_, 'a>) -> Option<R
     Some(rule)
 }
 
-fn read_price(table: &Table<'_>) -> Price {
+pub fn read_price(table: &Table<'_>) -> Price {
     let usd = |key| table.read(key, Field::usd).unwrap_or(0.0);
     Price { task: picos(usd("task")), input: picos(usd("input") / 1e6), output: picos(usd("output") / 1e6) }
 }

@@ -1,11 +1,14 @@
 //! Reads the keys that a `call` step and `[load]` share.
 
 use super::{
+    agents::Names,
     dist::{self, Unit},
     field::{Field, Table},
+    policy,
 };
 use crate::{
     limits,
+    metrics::Outcome,
     scenario::{Answer, Binding, Body, Call, Content, Http, OnInterrupt, Part, Version, Via, WireChoice, files},
     units::MILLISECOND,
 };
@@ -23,7 +26,8 @@ pub enum Caller {
     },
 }
 
-pub fn read(table: &Table<'_>, caller: Caller) -> Call {
+pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> Call {
+    let failures = &Outcome::NAMES[1..8];
     let is_load = caller != Caller::Agent;
     let policies =
         [("answer", OnInterrupt::Answer), ("abandon", OnInterrupt::Abandon), ("escalate", OnInterrupt::Escalate)];
@@ -45,12 +49,26 @@ pub fn read(table: &Table<'_>, caller: Caller) -> Call {
         timeout: table.read("timeout", Field::positive_time),
         retries: table.read("retries", |field| field.whole(0..=limits::RETRIES)).unwrap_or(0),
         backoff: table.read("backoff", Field::time).unwrap_or(100 * MILLISECOND),
+        retry_on: match table.get("retry_on") {
+            Some(_) => table.each("retry_on", |field| field.choice(failures)),
+            None => failures.iter().map(|(_, outcome)| *outcome).collect(),
+        },
+        retry_budget: table.read("retry_budget", Field::share),
+        obey_retry_after: table.flag("retry_after", true),
+        breaker: table.read("breaker", policy::read_breaker),
+        fallback: table.read("fallback", |field| names.resolve(field.text()?, field)),
+        deadline: table.read("deadline", Field::positive_time),
+        forward: (!is_load).then(|| table.read("forward", read_forward)).flatten().unwrap_or(0.0),
         hedge: table.read("hedge", Field::time),
         cancel: table.flag("cancel", is_load),
         on_interrupt: on_interrupt.unwrap_or(if is_load { OnInterrupt::Answer } else { OnInterrupt::Escalate }),
         answer_time: table.read("answer", dist::time).unwrap_or_default(),
         max_turns: table.read("max_turns", |field| field.whole(0..=60_000)).unwrap_or(32),
     }
+}
+
+fn read_forward(field: &Field<'_>) -> Option<f64> {
+    field.json().as_bool().map(f64::from).or_else(|| field.share())
 }
 
 fn read_wire(table: &Table<'_>) -> WireChoice {

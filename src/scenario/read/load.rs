@@ -21,7 +21,7 @@ pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>) -> Option<Loa
     let targets = table.require("target", "\"NAME\"", |field| read_targets(field, names));
     let shape = read_shape(table);
     let traced = matches!(&shape, Some(Shape::Trace(rows)) if rows.iter().any(|row| row.tokens_in > 0));
-    let call = code.add_call(call::read(table, Caller::Load { traced }));
+    let call = code.add_call(call::read(table, Caller::Load { traced }, names));
 
     let requests = table.read("requests", |field| field.whole(1..=1 << 48));
     let staged = match &shape {

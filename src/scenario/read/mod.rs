@@ -7,12 +7,13 @@ mod call;
 mod dist;
 mod field;
 mod load;
+mod policy;
 mod redact;
 mod steps;
 pub mod units;
 
 use self::field::{Findings, Table};
-use super::{Plan, Problems, Source};
+use super::{Flaw, Plan, Problems, Source};
 use crate::{limits, metrics::Threshold};
 
 impl Source {
@@ -22,11 +23,28 @@ impl Source {
         let plan = findings.root().table().map(|root| read_plan(&root, self));
         findings.verdict().map(|()| plan.expect("the root of a TOML document is a table"))
     }
+
+    /// The same, for a command that sends load.
+    pub fn compile_with_load(&self) -> Result<Plan, Problems> {
+        let plan = self.compile()?;
+        let flaw = Flaw::new(
+            "there is no [load]",
+            "add one with target, rate and duration, or serve the agents with `hopmeter serve`",
+        );
+        if plan.load.is_some() { Ok(plan) } else { Err(Problems::one(format!("{}:1", self.name()), "", flaw)) }
+    }
+
+    /// The scenario as written, less anything that could be a secret.
+    pub fn redacted(&self) -> serde_json::Value {
+        redact::without_secrets(self.root.to_json())
+    }
 }
 
 fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
     let mut code = steps::Code::default();
-    let (agents, names) = agents::read(root, &mut code);
+    code.models = policy::read_models(root);
+    let (mut agents, names) = agents::read(root, &mut code);
+    policy::read_faults(root, &names, &mut agents);
     let load = root.read("load", |field| load::read(&field.table()?, &names, &mut code));
     code.check_traced_tokens(load.as_ref());
     let server = access::read_server(root, &agents);
@@ -34,7 +52,7 @@ fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
         let agents: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();
         let tools: Vec<_> = code.tools.iter().map(String::as_str).collect();
         let parsed = Threshold::parse(field.text()?, &agents, &tools);
-        field.accept(parsed.map_err(|error| super::problem::Flaw::new(error.what, error.hint)))
+        field.accept(parsed.map_err(|error| Flaw::new(error.what, error.hint)))
     };
     Plan {
         seed: root.read("seed", |field| field.whole(0..=u64::MAX)).unwrap_or(0),
@@ -45,8 +63,9 @@ fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
         ops: code.ops,
         calls: code.calls,
         tools: code.tools.into_iter().collect(),
+        models: code.models,
         load,
         server,
-        source: redact::without_secrets(source.root.to_json()),
+        source: source.redacted(),
     }
 }

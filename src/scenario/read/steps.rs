@@ -13,15 +13,14 @@ use super::{
 use crate::{
     limits,
     scenario::{
-        Action, Break, Call, CallId, Delegate, Dist, Emit, Failure, Load, Op, Pc, Program, Question, Reply, Shape,
-        Target, Tokens, ToolUse, Work, tree::Value,
+        Action, Break, Call, CallId, Delegate, Dist, Emit, Failure, Load, Model, ModelUse, Op, Pc, Program, Question,
+        Reply, Shape, Target, Tokens, ToolUse, Work, tree::Value,
     },
     text::{nearest, suggest},
     units::picos,
 };
 
-/// In order of precedence: a tool step also has `work`.
-const KINDS: [&str; 9] = ["tool", "work", "call", "interrupt", "emit", "reply", "fail", "choose", "repeat"];
+const KINDS: [&str; 10] = ["tool", "model", "work", "call", "interrupt", "emit", "reply", "fail", "choose", "repeat"];
 
 /// What all agents' steps compile to.
 #[derive(Default)]
@@ -29,6 +28,7 @@ pub struct Code<'a> {
     pub ops: Vec<Op>,
     pub calls: Vec<Call>,
     pub tools: IndexSet<String>,
+    pub models: Vec<Model>,
     /// Token counts that need the load to have a trace.
     traced: Vec<Field<'a>>,
 }
@@ -88,8 +88,10 @@ impl<'c, 'a> Compiler<'c, 'a> {
     }
 
     fn step(&mut self, table: Table<'a>) {
-        let kinds: Vec<_> =
-            KINDS.into_iter().filter(|&kind| table.has(kind) && !(kind == "work" && table.has("tool"))).collect();
+        let kinds: Vec<_> = KINDS
+            .into_iter()
+            .filter(|&kind| table.has(kind) && !(kind == "work" && (table.has("tool") || table.has("model"))))
+            .collect();
         let [kind] = kinds[..] else {
             explain_kinds(&table.field, &kinds);
             return table.give_up();
@@ -98,7 +100,7 @@ impl<'c, 'a> Compiler<'c, 'a> {
         // The op comes before the bodies that it leads to, so it is filled in after them.
         let pc = self.push(Action::Jump);
         let action = match kind {
-            "tool" | "work" => Some(Action::Work(self.work(&table, kind == "tool"))),
+            "tool" | "model" | "work" => Some(Action::Work(self.work(&table, kind))),
             "call" => self.delegate(&table, &field).map(Action::Delegate),
             "interrupt" => field.choice(&[("input", Question::Input), ("auth", Question::Auth)]).map(Action::Interrupt),
             "emit" => emit(&table, &field).map(Action::Emit),
@@ -116,8 +118,27 @@ impl<'c, 'a> Compiler<'c, 'a> {
             Op { action: action.unwrap_or(Action::Jump), chance, next: self.here(), salt: pc - self.first };
     }
 
-    fn work(&mut self, table: &Table<'a>, is_tool: bool) -> Work {
-        let tool = is_tool.then(|| ToolUse {
+    fn model(&self, table: &Table<'a>) -> Option<ModelUse> {
+        let (context, cached) = (table.flag("context", false), table.read("cached", Field::share).unwrap_or(0.0));
+        let field = table.get("model")?;
+        let (name, known) = (field.text()?, self.code.models.iter().map(|model| model.name.as_str()));
+        let hint = || {
+            if self.code.models.is_empty() {
+                format!("add a table [models.{name}]")
+            } else {
+                suggest(name, known.clone())
+            }
+        };
+        let model = known
+            .clone()
+            .position(|known| known == name)
+            .or_else(|| field.refuse(format!("there is no model `{name}`"), hint()))?;
+        Some(ModelUse { model: model as u32, context, cached })
+    }
+
+    fn work(&mut self, table: &Table<'a>, kind: &str) -> Work {
+        let model = (kind == "model").then(|| self.model(table)).flatten();
+        let tool = (kind == "tool").then(|| ToolUse {
             tool: self.code.tools.insert_full(table.read("tool", Field::string).unwrap_or_default()).0 as u32,
             price: picos(table.read("usd", Field::usd).unwrap_or(0.0)),
         });
@@ -130,7 +151,7 @@ impl<'c, 'a> Compiler<'c, 'a> {
                 field.and_then(|field| dist::read(&field, Unit::Count(limits::TOKENS))).unwrap_or_default(),
             ),
         });
-        Work { time: table.read("work", dist::time).unwrap_or_default(), tokens_in, tokens_out, tool }
+        Work { time: table.read("work", dist::time).unwrap_or_default(), tokens_in, tokens_out, tool, model }
     }
 
     fn delegate(&mut self, table: &Table<'a>, names: &Field<'a>) -> Option<Delegate> {
@@ -158,7 +179,7 @@ impl<'c, 'a> Compiler<'c, 'a> {
         });
         let tolerant =
             table.read("on_failure", |field| field.choice(&[("fail", false), ("continue", true)])).unwrap_or(false);
-        let call = self.code.add_call(call::read(table, Caller::Agent));
+        let call = self.code.add_call(call::read(table, Caller::Agent, self.names));
         Some(Delegate { targets: targets.into_iter().collect::<Option<_>>()?, fanout, quorum, tolerant, call })
     }
 

@@ -1,0 +1,36 @@
+//! `hopmeter fit`
+
+use std::{io::IsTerminal, path::PathBuf};
+
+use crate::{
+    cli::{
+        Exit,
+        output::{note, print},
+    },
+    study::fit,
+    text::printable,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Spans as OTLP JSON or Jaeger JSON, or one result.json
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The tasks that an agent works on at once, over all its replicas; a bare N is for every agent
+    #[arg(long, value_name = "[AGENT=]N", value_parser = slots)]
+    slots: Vec<(Option<String>, u32)>,
+}
+
+fn slots(text: &str) -> Result<(Option<String>, u32), &'static str> {
+    let (agent, count) = text.rsplit_once('=').map_or((None, text), |(agent, count)| (Some(agent.to_owned()), count));
+    count.parse().ok().filter(|&count| count > 0).map(|count| (agent, count)).ok_or("write it as in planner=8")
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
+    let (scenario, gaps) = fit(&args.files, &args.slots)?;
+    // On a terminal the scenario's own comments already say these.
+    gaps.iter()
+        .filter(|_| !std::io::stdout().is_terminal())
+        .for_each(|gap| note(format_args!("Not inferred: {}", printable(gap))));
+    print(&scenario).map(|()| Exit::Ran)
+}

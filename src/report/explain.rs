@@ -1,0 +1,93 @@
+//! What `explain` prints.
+
+use console::style;
+
+use super::{figures, table, terminal};
+use crate::{
+    metrics::{CriticalPath, Estimate, RunResult, WhatIf},
+    text::{counted, dollars, duration_ms, percent, printable},
+};
+
+const MOST_ROWS: usize = 12;
+
+pub fn summary(result: &RunResult, what_if: &[WhatIf], title: &str) -> String {
+    let Some(found) = &result.explanation else { return String::new() };
+    let mut sections = vec![format!(
+        "{}  {}\n",
+        style(printable(title)).bold(),
+        style(format!("{} traced", counted(found.traced, "request"))).dim()
+    )];
+    if found.typical.requests == 0 {
+        sections.push("No request completed, so there is no critical path.\n".to_owned());
+    } else {
+        sections.extend(finding(&found.typical, &found.slowest));
+        sections.extend([path("A typical request", &found.typical), path("The slowest 1%", &found.slowest)]);
+    }
+    let wasted: f64 = found.waste.parts().iter().map(|(_, usd)| usd).sum();
+    if wasted > 0.0 {
+        let rows = found
+            .waste
+            .parts()
+            .into_iter()
+            .filter(|(_, usd)| *usd > 0.0)
+            .map(|(cause, usd)| vec![cause.to_owned(), dollars(usd), percent(usd / wasted)]);
+        sections
+            .push(table(&[&format!("Wasted: {}", figures::waste(result).unwrap_or_default()), "cost", "share"], rows));
+    }
+    let rows = what_if
+        .iter()
+        .take(MOST_ROWS)
+        .map(|one| vec![one.agent.clone(), change(one.p99_change), change(one.cost_change)]);
+    sections.extend((!what_if.is_empty()).then(|| table(&["If it took half the time", "p99", "cost each"], rows)));
+    sections.extend(Some(terminal::warnings(result)).filter(|warnings| !warnings.is_empty()));
+    sections.join("\n")
+}
+
+/// The part of the path that grows most from a typical request to a slow one.
+fn finding(typical: &CriticalPath, slowest: &CriticalPath) -> Option<String> {
+    let extra = Some(slowest.mean_ms - typical.mean_ms).filter(|&extra| extra > 0.01 * typical.mean_ms)?;
+    let growth = slowest.agents.iter().flat_map(|(agent, slow)| {
+        let usual = typical.agents.get(agent).copied().unwrap_or_default();
+        slow.parts().into_iter().zip(usual.parts()).map(move |((part, slow), (_, usual))| (slow - usual, agent, part))
+    });
+    let (grown, agent, part) = growth.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(format!(
+        "The slowest 1% take {} longer than a typical request. The most of that, {}, is {part} at {}.\n",
+        duration_ms(extra),
+        duration_ms(grown),
+        printable(agent)
+    ))
+}
+
+fn path(title: &str, path: &CriticalPath) -> String {
+    let row = |(agent, split): (&String, &crate::metrics::Split)| {
+        let parts = split.parts().map(|(_, ms)| figures::time(Some(ms).filter(|&ms| ms > 0.0)));
+        [agent.clone()]
+            .into_iter()
+            .chain(parts)
+            .chain([percent(split.total_ms() / path.mean_ms.max(f64::MIN_POSITIVE))])
+            .collect()
+    };
+    table(
+        &[
+            &format!("{title}: {}", duration_ms(path.mean_ms)),
+            "queue",
+            "work",
+            "network",
+            "backoff",
+            "answers",
+            "share",
+        ],
+        path.agents.iter().take(MOST_ROWS).map(row),
+    )
+}
+
+fn change(estimate: Option<Estimate>) -> String {
+    let Some(Estimate { mean, high, .. }) = estimate else { return "–".to_owned() };
+    let reach = high
+        .map(|high| (high - mean) * 100.0)
+        .filter(|&reach| reach >= 0.05)
+        .map(|reach| format!(" ±{reach:.1}"))
+        .unwrap_or_default();
+    if mean.abs() < 5e-4 && reach.is_empty() { "no change".to_owned() } else { format!("{:+.1}%{reach}", mean * 100.0) }
+}

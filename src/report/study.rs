@@ -1,0 +1,147 @@
+//! A sweep or a capacity search, as a table and as CSV.
+
+use console::style;
+use serde_json::Value;
+
+use super::{figures::UNKNOWN, table};
+use crate::{
+    metrics::{Estimate, Mode, StudyKind, StudyResult, Variant},
+    text::{counted, dollars, duration_ms, number, percent, printable},
+};
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+fn heading(key: &str) -> &str {
+    match key {
+        "success_rate" => "completed",
+        "throughput_per_s" => "throughput",
+        "latency_ms.p50" => "p50",
+        "latency_ms.p99" => "p99",
+        "cost.usd_per_completed" => "cost each",
+        "multipliers.cost" => "cost ×",
+        key => key,
+    }
+}
+
+/// A mean in its key's unit, with its interval as a share of it.
+fn figure(key: &str, estimate: Estimate) -> String {
+    let mean = match key {
+        _ if key.ends_with("_rate") || key.ends_with("utilization") => percent(estimate.mean),
+        _ if key.contains("_ms") => duration_ms(estimate.mean),
+        _ if key.contains("usd") => dollars(estimate.mean),
+        _ if key.ends_with("_per_s") => format!("{}/s", number(estimate.mean)),
+        _ => number(estimate.mean),
+    };
+    let reach = estimate
+        .high
+        .map(|high| (high / estimate.mean - 1.0) * 100.0)
+        .filter(|reach| reach.is_finite() && *reach >= 0.05);
+    reach.map_or(mean.clone(), |reach| format!("{mean} ±{reach:.*}%", usize::from(reach < 9.95)))
+}
+
+fn verdict(variant: &Variant) -> &'static str {
+    match variant {
+        Variant { unstable: true, .. } => "unstable",
+        Variant { cheapest: true, .. } => "cheapest",
+        Variant { passed: true, .. } => "pass",
+        _ => "fail",
+    }
+}
+
+pub fn summary(study: &StudyResult, title: &str) -> String {
+    let runs = if study.mode == Mode::Live {
+        "live".to_owned()
+    } else {
+        format!("{} each; ± is the 95% interval", counted(study.repeats.into(), "seed"))
+    };
+    let kind = if study.study == StudyKind::Sweep { "variant" } else { "trial" };
+    let mut out = format!(
+        "{}  {}\n\n",
+        style(printable(title)).bold(),
+        style(format!("{}, {runs}", counted(study.variants.len() as u64, kind))).dim()
+    );
+    if let Some(capacity) = study.capacity_per_s {
+        out += &format!("{} {}/s\n", style("Capacity  ").bold(), number(capacity));
+        out += &format!(
+            "{} {}\n\n",
+            style("Bottleneck").bold(),
+            printable(study.bottleneck.as_deref().unwrap_or(UNKNOWN))
+        );
+    }
+    // A free scenario has no cost to show.
+    let is_telling = |key: &&String| {
+        !key.contains("cost")
+            || study
+                .variants
+                .iter()
+                .any(|variant| variant.metrics.get(*key).copied().flatten().is_some_and(|found| found.mean != 0.0))
+    };
+    let keys: Vec<_> =
+        study.variants.iter().take(1).flat_map(|variant| variant.metrics.keys()).filter(is_telling).collect();
+    let judges = !study.thresholds.is_empty() || study.variants.iter().any(|variant| variant.unstable);
+    let names = study
+        .keys
+        .iter()
+        .map(|key| key.strip_prefix("agents.").or(key.strip_prefix("load.")).unwrap_or(key))
+        .chain(keys.iter().map(|key| heading(key)));
+    let header: Vec<_> = names.chain(judges.then_some("")).map(printable).collect();
+    let row = |variant: &Variant| {
+        let cell = |key: &&String| {
+            variant.metrics.get(*key).copied().flatten().map_or("–".to_owned(), |found| figure(key, found))
+        };
+        let verdict =
+            (judges && (variant.unstable || !study.thresholds.is_empty())).then(|| verdict(variant).to_owned());
+        variant.values.values().map(plain).chain(keys.iter().map(cell)).chain(verdict).collect()
+    };
+    out += &table(&header.iter().map(String::as_str).collect::<Vec<_>>(), study.variants.iter().map(row));
+    if !study.thresholds.is_empty() {
+        out += &format!("\n{} {}\n", style("To pass:").bold(), printable(&study.thresholds.join(", ")));
+    }
+    if study.variants.iter().any(|variant| variant.unstable) {
+        out += "Unstable means that queues were still growing at the end, so there is no latency to report.\n";
+    }
+    out.extend(study.notes.iter().map(|note| format!("{} {}\n", style("Note:").yellow().bold(), printable(note))));
+    out
+}
+
+/// Each metric has three columns: its mean and the ends of its interval.
+pub fn csv(study: &StudyResult) -> String {
+    // A spreadsheet would run a cell that starts like a formula.
+    let text = |text: &str| {
+        if text.starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err() {
+            format!("'{}", printable(text))
+        } else {
+            printable(text)
+        }
+    };
+    let keys: Vec<_> = study.variants.iter().take(1).flat_map(|variant| variant.metrics.keys()).collect();
+    let header = study
+        .keys
+        .iter()
+        .map(|key| text(key))
+        .chain(keys.iter().flat_map(|key| ["", "_low", "_high"].map(|end| text(&format!("{key}{end}")))));
+    let row = |variant: &Variant| {
+        let cells = |key: &&String| {
+            variant
+                .metrics
+                .get(*key)
+                .copied()
+                .flatten()
+                .map_or([None; 3], |found| [Some(found.mean), found.low, found.high])
+        };
+        let figures =
+            keys.iter().flat_map(cells).map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default());
+        let flags = [variant.unstable, variant.passed, variant.cheapest].map(|flag| flag.to_string());
+        variant.values.values().map(|value| text(&plain(value))).chain(figures).chain(flags).collect::<Vec<_>>()
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let header: Vec<_> = header.chain(["unstable", "passed", "cheapest"].map(str::to_owned)).collect();
+    [header]
+        .into_iter()
+        .chain(study.variants.iter().map(row))
+        .try_for_each(|row| writer.write_record(row))
+        .expect("the rows are of one length, and memory takes any write");
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+}

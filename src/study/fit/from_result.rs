@@ -1,0 +1,134 @@
+//! Gives each real agent of a saved run the steps that stand in for it.
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use super::writing::{Draft, chance, inline, quoted, rounded, step_list, time_distribution};
+use crate::{
+    RunResult,
+    metrics::{AgentRow, FORMAT, Latencies},
+    scenario::Flaw,
+};
+
+/// `None` if the text is something other than a result.
+pub fn read(text: &str) -> Result<Option<RunResult>, Flaw> {
+    #[derive(Deserialize)]
+    struct Marks {
+        format: u32,
+        #[expect(dead_code, reason = "it only has to be there")]
+        mode: IgnoredAny,
+    }
+    match serde_json::from_str::<Marks>(text) {
+        Err(_) => Ok(None),
+        Ok(marks) if marks.format > FORMAT => Err(Flaw::new(
+            format!("this result is in format {}, which is newer than this hopmeter", marks.format),
+            "upgrade hopmeter",
+        )),
+        Ok(_) => serde_json::from_str(text).map(Some).map_err(|error| {
+            Flaw::new(format!("this is not the result of one run: {error}"), "give the result of `load` or `run`")
+        }),
+    }
+}
+
+fn entries(table: &Value) -> impl Iterator<Item = (String, &Value)> {
+    table.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value))
+}
+
+pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
+    let mut draft = Draft::default();
+    let as_written = |table| entries(table).map(|(key, value)| (key.to_lowercase(), inline(value))).collect();
+    for (key, value) in entries(&result.scenario) {
+        match key.to_lowercase().as_str() {
+            "load" => draft.load = as_written(value),
+            "agents" => draft.agents = entries(value).map(|(name, agent)| (name, as_written(agent))).collect(),
+            key => _ = draft.top.insert(key.to_owned(), inline(value)),
+        }
+    }
+    // What a stand-in needs is the pace, and not the files and secrets of the real run.
+    draft.load.retain(|key, _| !["prompts", "parts", "budget", "expect"].contains(&key.as_str()));
+    let real: Vec<_> =
+        result.agents.iter().filter(|(name, agent)| agent.real && draft.agents.contains_key(*name)).collect();
+    if draft.load.is_empty() {
+        let first = real.first().map(|(name, _)| *name).or(draft.agents.keys().next());
+        draft.load.insert(
+            "target".to_owned(),
+            quoted(first.ok_or_else(|| Flaw::new("the result has no agents", "give the result of `load` or `run`"))?),
+        );
+        draft.use_placeholder_load();
+    }
+    for (name, agent) in &real {
+        let steps = step_list(&stand_in(result, name, agent, &mut draft.gaps));
+        let keys = &mut draft.agents[*name];
+        keys.retain(|key, _| key != "headers");
+        keys.insert("steps".to_owned(), steps);
+    }
+    if real.is_empty() {
+        draft.gaps.push("The run had no real agent, so its mocks are kept as they were written.".to_owned());
+    } else {
+        draft.gaps.push("A real agent's time is all that its caller waited, with any queueing and inner hops. Fit from a light load.".to_owned());
+    }
+    if result.lineage.values().any(|calls| calls.traced + calls.untraced > 0) {
+        draft
+            .gaps
+            .push("Which real agent called which is not in a result. Fit from traces to get the graph.".to_owned());
+    }
+    Ok(draft)
+}
+
+fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, gaps: &mut Vec<String>) -> Vec<String> {
+    let (row, outcomes) = (&agent.row, agent.row.outcomes);
+    let is_only_hop = result.tasks == row.tasks;
+    // The load's own figure leaves out the time that it took to answer.
+    let key = if is_only_hop && result.interrupts > 0 {
+        "latency_active_ms".to_owned()
+    } else {
+        format!("agents.{name}.latency_ms")
+    };
+    let latencies = result.histograms.get(&key).and_then(Latencies::<3>::restore).unwrap_or_default();
+    let mut work = match latencies.mean_ms() {
+        Some(mean) => format!(
+            "work = {}",
+            time_distribution(latencies.count(), mean, |share| latencies.quantiles_ms(&[share])[0])
+        ),
+        None => {
+            gaps.push(format!("No task of `{name}` completed, so its time is unknown."));
+            "work = 0".to_owned()
+        }
+    };
+    let reporting =
+        row.tasks as f64 * if row.bill.tokens_partial { result.cost.reported_share.unwrap_or(1.0) } else { 1.0 };
+    match row.bill.tokens_in.zip(row.bill.tokens_out).filter(|_| reporting > 0.0) {
+        Some((input, output)) => work.push_str(&format!(
+            ", tokens_in = {}, tokens_out = {}",
+            (input as f64 / reporting).round(),
+            (output as f64 / reporting).round()
+        )),
+        None => gaps.push(format!("`{name}` reported no token usage.")),
+    }
+    if outcomes.unfinished + outcomes.canceled > 0 {
+        gaps.push(format!("Some tasks of `{name}` were given up before they ended, so its true tail is longer."));
+    }
+    // Each chance is among the tasks that the steps before it leave.
+    let mut left = (outcomes.completed + outcomes.failed + outcomes.rejected + outcomes.errored) as f64;
+    let mut failure = |kind: &str, count: u64| {
+        let share = count as f64 / left;
+        left -= count as f64;
+        format!("fail = \"{kind}\"{}", chance(share))
+    };
+    let mut steps: Vec<_> = [("rejected", outcomes.rejected), ("error", outcomes.errored)]
+        .into_iter()
+        .filter(|(_, count)| *count > 0)
+        .map(|(kind, count)| failure(kind, count))
+        .collect();
+    steps.push(work);
+    let questions = result.interrupts as f64 / row.tasks as f64;
+    steps.extend((is_only_hop && questions > 0.0).then(|| {
+        format!(
+            "repeat = {}, steps = [{{ interrupt = \"input\", chance = {} }}]",
+            questions.ceil(),
+            rounded(questions / questions.ceil())
+        )
+    }));
+    steps.extend((outcomes.failed > 0).then(|| failure("failed", outcomes.failed)));
+    steps
+}

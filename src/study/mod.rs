@@ -1,0 +1,13 @@
+//! Questions that take many runs, or that turn measurements into a scenario.
+
+mod capacity;
+mod explain;
+mod fit;
+mod repeats;
+mod sweep;
+
+pub use capacity::{LiveSearch, capacity, live_capacity};
+pub use explain::{Explained, explain};
+pub use fit::{Slots, fit};
+pub use repeats::{Effort, estimate};
+pub use sweep::{Axis, sweep};

@@ -1,0 +1,168 @@
+//! Runs plans on several seeds and all cores, and sums the runs up with intervals.
+//!
+//! Every variant gets the same seeds. Draws are keyed, so variants then see the same arrivals and the
+//! same luck, and differ only by what was changed.
+
+use std::{
+    ops::ControlFlow,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+};
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use crate::{
+    Plan, Problems, RunResult,
+    metrics::{Estimate, StopCause, Threshold, Variant, lookup},
+    sim::Simulation,
+};
+
+const ALWAYS_MEASURED: [&str; 6] = [
+    "success_rate",
+    "throughput_per_s",
+    "latency_ms.p50",
+    "latency_ms.p99",
+    "cost.usd_per_completed",
+    "multipliers.cost",
+];
+
+/// How hard a study works, and how it is watched.
+#[derive(Clone, Copy)]
+pub struct Effort<'a> {
+    pub repeats: u32,
+    pub threads: usize,
+    pub interrupted: &'a AtomicBool,
+    /// Called as each run ends, with how many of the batch have and how many there are.
+    pub progress: &'a (dyn Fn(usize, usize) + Sync),
+}
+
+/// What is kept of one run.
+pub struct Reading {
+    /// By result key.
+    pub figures: IndexMap<String, Option<f64>>,
+    /// Its queues grew without end, or it was cut short by a limit.
+    pub unstable: bool,
+    /// Thresholds that a lower bound can't prove.
+    unproven: Vec<String>,
+    pub fullest: Option<(String, f64)>,
+    pub throttled: bool,
+}
+
+impl Reading {
+    pub fn new(mut result: RunResult, thresholds: &[Threshold], extra: &[String]) -> Self {
+        (result.histograms, result.timeline) = Default::default();
+        let json: Value = serde_json::to_value(&result).expect("a result has only string keys");
+        let keys = ALWAYS_MEASURED
+            .into_iter()
+            .chain(thresholds.iter().map(Threshold::key))
+            .chain(extra.iter().map(String::as_str));
+        let figure = |value: &Value| value.as_f64().or_else(|| value.as_bool().map(f64::from));
+        let used = result.agents.iter().filter_map(|(name, agent)| Some((name, agent.utilization?)));
+        Self {
+            figures: keys.map(|key| (key.to_owned(), lookup(&json, key).and_then(figure))).collect(),
+            unstable: result.unstable || result.stopped.as_ref().is_some_and(|stop| stop.cause == StopCause::Limit),
+            unproven: thresholds
+                .iter()
+                .map(|threshold| threshold.judge(&json))
+                .filter(|verdict| verdict.partial && !verdict.passed)
+                .map(|verdict| verdict.threshold)
+                .collect(),
+            // Agents that hold their slots fill up behind the one that is really short, so the last of the full ones is taken.
+            fullest: used
+                .reduce(|a, b| if b.1 > a.1 - 0.02 { b } else { a })
+                .map(|(name, share)| (name.clone(), share)),
+            throttled: result.attempts.rate_limited as f64 > 0.005 * result.requests.offered as f64,
+        }
+    }
+}
+
+impl Effort<'_> {
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// Runs each of `count` plans once for each seed. An interruption leaves out those that weren't finished.
+    pub fn run(
+        &self,
+        count: usize,
+        extra: &[String],
+        make: impl Fn(usize) -> Result<Plan, Problems> + Sync,
+    ) -> Result<Vec<Vec<Reading>>, Problems> {
+        let (repeats, next, done) = (self.repeats as usize, AtomicUsize::new(0), AtomicUsize::new(0));
+        let run_one = |job: usize| {
+            let mut plan = make(job / repeats)?;
+            (plan.seed, plan.stop_early) = (plan.seed.wrapping_add((job % repeats) as u64), false);
+            let result = Simulation::new(&plan)
+                .run(|_| if self.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
+            (self.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, count * repeats);
+            Ok((!self.is_interrupted()).then(|| (job, Reading::new(result, &plan.thresholds, extra))))
+        };
+        let jobs = || {
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&job| job < count * repeats && !self.is_interrupted())
+        };
+        let shares = std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..self.threads.min(count * repeats))
+                .map(|_| scope.spawn(|| jobs().map(run_one).collect::<Result<Vec<_>, Problems>>()))
+                .collect();
+            workers
+                .into_iter()
+                .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect::<Result<Vec<_>, _>>()
+        })?;
+        let mut readings: Vec<_> = shares.into_iter().flatten().flatten().collect();
+        readings.sort_by_key(|(job, _)| *job);
+        let mut readings =
+            readings.into_iter().enumerate().map_while(|(place, (job, reading))| (place == job).then_some(reading));
+        Ok(std::iter::repeat_with(|| readings.by_ref().take(repeats).collect::<Vec<_>>())
+            .take_while(|all| all.len() == repeats)
+            .collect())
+    }
+}
+
+/// The mean of independent runs, with Student's 95% interval.
+pub fn estimate(values: &[f64]) -> Estimate {
+    let count = values.len() as f64;
+    let mean =
+        if values.windows(2).all(|pair| pair[0] == pair[1]) { values[0] } else { values.iter().sum::<f64>() / count };
+    let error = (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count * (count - 1.0))).sqrt();
+    let reach = (values.len() > 1).then(|| student_975(values.len() - 1) * error);
+    Estimate { mean, low: reach.map(|reach| mean - reach), high: reach.map(|reach| mean + reach) }
+}
+
+fn student_975(freedom: usize) -> f64 {
+    const FIRST: [f64; 5] = [12.706, 4.303, 3.182, 2.776, 2.571];
+    // Beyond those, Fisher's expansion about the normal's 1.96 is good to three decimals.
+    let inverse = 1.0 / freedom as f64;
+    FIRST.get(freedom - 1).copied().unwrap_or(
+        1.959_964 + inverse * (2.372_272 + inverse * (2.822_499 + inverse * (2.555_85 + inverse * 1.589_534))),
+    )
+}
+
+/// A figure that any run lacks is unknown, and so is the latency of queues that never settled.
+pub fn variant(values: IndexMap<String, Value>, readings: &[Reading], thresholds: &[Threshold]) -> Variant {
+    let unstable = 2 * readings.iter().filter(|reading| reading.unstable).count() >= readings.len();
+    let summed = |key: &String| {
+        let values: Option<Vec<f64>> = readings.iter().map(|reading| reading.figures[key]).collect();
+        let is_a_wait = key.contains("_ms.") || key == "multipliers.latency";
+        (key.clone(), values.filter(|_| !(unstable && is_a_wait)).map(|values| estimate(&values)))
+    };
+    let metrics: IndexMap<_, _> = readings[0].figures.keys().map(summed).collect();
+    let is_proven =
+        |threshold: &Threshold| readings.iter().all(|reading| !reading.unproven.contains(&threshold.to_string()));
+    let missed = |threshold: &&Threshold| {
+        !(metrics[threshold.key()].is_some_and(|found| threshold.holds(found.mean)) && is_proven(threshold))
+    };
+    let failed: Vec<_> = thresholds.iter().filter(missed).map(Threshold::to_string).collect();
+    Variant { values, metrics, unstable, passed: failed.is_empty() && !unstable, failed, cheapest: false }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn student_quantiles_match_the_published_table() {
+        for (freedom, wanted) in [(6, 2.447), (9, 2.262), (30, 2.042), (1000, 1.962)] {
+            assert!((super::student_975(freedom) - wanted).abs() < 1e-3, "{freedom}");
+        }
+    }
+}

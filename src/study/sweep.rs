@@ -1,0 +1,162 @@
+//! Runs every combination of some keys' values.
+
+use serde_json::Value;
+
+use super::repeats::{Effort, variant};
+use crate::{
+    Plan, Problems, Source,
+    metrics::{FORMAT, Mode, StudyKind, StudyResult, Threshold, Variant},
+    scenario::{Flaw, split_unit},
+};
+
+const MOST_VARIANTS: usize = 100_000;
+
+/// One key, and the values to try as `--set` would take them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub key: String,
+    pub values: Vec<String>,
+}
+
+impl Axis {
+    /// Reads `key=a,b,c`. Each item may be a range: `1..5`, or `100ms..500ms:100ms` with a step.
+    pub fn parse(text: &str) -> Result<Self, Flaw> {
+        let (key, list) =
+            text.split_once('=').ok_or_else(|| Flaw::new("there is no `=`", "write KEY=1,2,4 or KEY=10..100:10"))?;
+        let values: Vec<_> = items(list).into_iter().map(expand).collect::<Result<Vec<_>, _>>()?.concat();
+        if values.iter().any(String::is_empty) {
+            return Err(Flaw::new(format!("a value of `{key}` is empty"), "write KEY=1,2,4"));
+        }
+        Ok(Self { key: key.trim().to_owned(), values })
+    }
+}
+
+/// Splits at the commas that are outside brackets and quotes.
+fn items(list: &str) -> Vec<&str> {
+    let (mut depth, mut quote) = (0, None);
+    let is_separator = |c: char| {
+        match (quote, c) {
+            (Some(open), _) => quote = Some(open).filter(|&open| open != c),
+            (None, '"' | '\'') => quote = Some(c),
+            (None, '[' | '{') => depth += 1,
+            (None, ']' | '}') => depth -= 1,
+            _ => {}
+        }
+        c == ',' && depth == 0 && quote.is_none()
+    };
+    list.split(is_separator).map(str::trim).collect()
+}
+
+fn expand(item: &str) -> Result<Vec<String>, Flaw> {
+    let Some((first, rest)) = item.split_once("..").filter(|_| item.starts_with(|c: char| c.is_ascii_digit())) else {
+        return Ok(vec![item.to_owned()]);
+    };
+    let (last, step) = rest.trim_start_matches('=').split_once(':').unwrap_or((rest.trim_start_matches('='), "1"));
+    let parts = [first, last, step].map(split_unit);
+    let unit = parts.iter().map(|(_, unit)| *unit).max().unwrap_or_default();
+    let flaw = |what: &str| {
+        Flaw::new(format!("the range `{item}` {what}"), "write FIRST..LAST:STEP in one unit, as in 100ms..500ms:100ms")
+    };
+    let [Some(first), Some(last), Some(step)] =
+        parts.map(|(amount, own)| amount.parse::<f64>().ok().filter(|_| own.is_empty() || own == unit))
+    else {
+        return Err(flaw("can't be read"));
+    };
+    let steps = (last - first) / step + 1e-9;
+    if !(0.0..MOST_VARIANTS as f64).contains(&steps) {
+        return Err(flaw("is empty or too long"));
+    }
+    // Rounded, so that 0.1 + 0.2 is written 0.3.
+    Ok((0..=steps as u32)
+        .map(|index| format!("{}{unit}", ((first + f64::from(index) * step) * 1e9).round() / 1e9))
+        .collect())
+}
+
+/// `metrics` are result keys to measure beside the usual ones. The last axis varies fastest.
+pub fn sweep(source: &Source, axes: &[Axis], metrics: &[String], effort: Effort<'_>) -> Result<StudyResult, Problems> {
+    let count = axes
+        .iter()
+        .try_fold(1_usize, |count, axis| count.checked_mul(axis.values.len()))
+        .filter(|&count| count <= MOST_VARIANTS);
+    let count = count.ok_or_else(|| {
+        Problems::one(
+            "--vary",
+            "",
+            Flaw::new(format!("that is more than {MOST_VARIANTS} variants"), "use fewer values"),
+        )
+    })?;
+    let choices = |index: usize| {
+        let pick = |rest: &mut usize, axis: &Axis| {
+            Some((
+                axis.key.clone(),
+                axis.values[std::mem::replace(rest, *rest / axis.values.len()) % axis.values.len()].clone(),
+            ))
+        };
+        let mut picked: Vec<_> = axes.iter().rev().scan(index, pick).collect();
+        picked.reverse();
+        picked
+    };
+    let make = |index: usize| {
+        let mut source = source.clone();
+        choices(index).iter().try_for_each(|(key, value)| source.set("--vary", key, value))?;
+        source.compile_with_load()
+    };
+    // Every variant is checked before any is run.
+    let outline = |index| make(index).map(|plan: Plan| (size(&plan), plan.thresholds));
+    let outlines = (0..count).map(outline).collect::<Result<Vec<_>, _>>()?;
+    let last = make(count - 1)?;
+    let metrics = metrics.iter().map(|key| result_key(key, &last)).collect::<Result<Vec<_>, _>>()?;
+
+    let readings = effort.run(count, &metrics, make)?;
+    let value = |(key, text): (String, String)| (key, serde_json::from_str(&text).unwrap_or(Value::String(text)));
+    let summed = |(index, readings): (usize, &Vec<_>)| {
+        variant(choices(index).into_iter().map(value).collect(), readings, &outlines[index].1)
+    };
+    let mut variants: Vec<_> = readings.iter().enumerate().map(summed).collect();
+    if !last.thresholds.is_empty() {
+        mark_cheapest(&mut variants, &outlines.iter().map(|(size, _)| *size).collect::<Vec<_>>());
+    }
+    let notes = (variants.len() < count).then(|| format!("Interrupted after {} of {count} variants.", variants.len()));
+    Ok(StudyResult {
+        format: FORMAT,
+        study: StudyKind::Sweep,
+        mode: Mode::Sim,
+        seed: last.seed,
+        repeats: effort.repeats,
+        keys: axes.iter().map(|axis| axis.key.clone()).collect(),
+        thresholds: last.thresholds.iter().map(Threshold::to_string).collect(),
+        variants,
+        capacity_per_s: None,
+        bottleneck: None,
+        notes: notes.into_iter().collect(),
+        scenario: source.redacted(),
+    })
+}
+
+fn result_key(key: &str, plan: &Plan) -> Result<String, Problems> {
+    let agents: Vec<_> = plan.agents.iter().map(|agent| agent.name.as_str()).collect();
+    let parsed =
+        Threshold::parse(&format!("{key} > 0"), &agents, &plan.tools.iter().map(String::as_str).collect::<Vec<_>>());
+    parsed
+        .map(|threshold| threshold.key().to_owned())
+        .map_err(|error| Problems::one("--metric", "", Flaw::new(error.what, error.hint)))
+}
+
+/// Slots in all. A replica with no limit counts as one.
+fn size(plan: &Plan) -> u64 {
+    plan.agents.iter().map(|agent| u64::from(agent.replicas) * u64::from(agent.slots.unwrap_or(1))).sum()
+}
+
+/// Of the variants that pass: those whose cost can't be told from the least, and of these the smallest.
+fn mark_cheapest(variants: &mut [Variant], sizes: &[u64]) {
+    let cost = |variant: &Variant| variant.metrics["cost.usd_per_completed"].filter(|_| variant.passed);
+    let Some(least) = variants.iter().filter_map(cost).min_by(|a, b| a.mean.total_cmp(&b.mean)) else { return };
+    let is_cheap = |variant: &Variant| {
+        cost(variant).is_some_and(|cost| cost.mean <= least.high.unwrap_or(least.mean) * (1.0 + 1e-9))
+    };
+    let smallest = variants.iter().zip(sizes).filter(|(variant, _)| is_cheap(variant)).map(|(_, size)| *size).min();
+    variants
+        .iter_mut()
+        .zip(sizes)
+        .for_each(|(variant, size)| variant.cheapest = is_cheap(variant) && Some(*size) == smallest);
+}
