@@ -151,6 +151,12 @@ impl Fault {
         Self { kind, ..Self::new(format!("HTTP {}", status.as_u16()), detail) }
     }
 
+    /// Whether the request was turned away before any work could start.
+    pub fn is_refusal(&self) -> bool {
+        self.cause.starts_with("HTTP 4")
+            || self.kind.is_some_and(|kind| !matches!(kind, ErrorKind::Internal | ErrorKind::InvalidAgentResponse))
+    }
+
     pub fn malformed(detail: impl fmt::Display) -> Self {
         Self::new("malformed reply", detail)
     }

@@ -47,7 +47,7 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn envelope(&self, index: u32) -> Envelope {
         let attempt = &self.attempts[index];
         let call = &self.calls[attempt.call];
@@ -67,7 +67,7 @@ impl<S: Sink> Engine<S> {
         Envelope { attempt: self.attempts.id(index), agent: call.target, call: call.spec, lineage, from_load }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_attempt(&mut self, call_index: u32, reason: Reason) {
         self.note_attempts(call_index, |attempts| match reason {
             Reason::First => {}
@@ -103,7 +103,7 @@ impl<S: Sink> Engine<S> {
         self.start_turn(index, OrderKind::Send(follows, self.terms(call_index)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_turn(&mut self, index: u32, kind: OrderKind<S::Handle>) {
         let envelope = self.envelope(index);
         let default = || self.plan.agent(envelope.agent).remote.is_some().then_some(REAL_TIMEOUT);
@@ -114,7 +114,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// It fires after `delay`, or at the call's deadline if that comes first.
-    #[inline]
+    #[inline(always)]
     fn set_attempt_timer(&mut self, index: u32, delay: Option<Nanos>) {
         let deadline = self.deadline(self.attempts[index].call);
         if delay.is_some() || deadline.is_some() {
@@ -160,7 +160,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Acts on a report that has crossed the network.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hear(&mut self, report: Report<S::Handle>) {
         let Report { attempt: id, handle, status } = report;
         if !self.is_wanted(id) {
@@ -231,7 +231,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// The task has ended.
-    #[inline]
+    #[inline(always)]
     fn end_attempt(&mut self, index: u32, outcome: Outcome, status: Status) {
         let attempt = self.remove_attempt(index, Some(outcome));
         self.count_attempt(attempt.call, outcome, status, attempt.handle);
@@ -268,7 +268,7 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove_attempt(&mut self, index: u32, outcome: Option<Outcome>) -> Attempt<S::Handle> {
         self.traced(|tracer, now| tracer.hear(index, outcome, now));
         self.stop_polling(index);

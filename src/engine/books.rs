@@ -16,7 +16,7 @@ impl Lineage {
 }
 
 impl<S: Sink> Engine<S> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn book_arrival(&mut self, agent: AgentId, lineage: &Lineage) {
         self.progressed = self.now;
         if lineage.standing.is_measured() {
@@ -25,12 +25,11 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn book_end(&mut self, agent: AgentId, lineage: &Lineage, outcome: Outcome, arrived: Nanos) {
         self.progressed = self.now;
         if lineage.standing.is_measured() {
-            self.ledger.agents[agent as usize].end(outcome, self.now - arrived);
-            self.ledger.depths[lineage.row()].end(outcome, self.now - arrived);
+            self.ledger.end_task(agent as usize, lineage.row(), outcome, self.now - arrived);
         }
     }
 

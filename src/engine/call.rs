@@ -82,7 +82,7 @@ impl<S: Sink> Engine<S> {
         index
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_try(&mut self, index: u32, reason: Reason) {
         let spec = self.plan.call(self.calls[index].spec);
         let (hedge, breaker) = (spec.hedge, spec.breaker);
@@ -104,6 +104,7 @@ impl<S: Sink> Engine<S> {
 
     pub(super) fn on_call_timer(&mut self, index: u32) {
         match self.stop_call_timer(index) {
+            Awaits::Hedge if self.is_over_budget() => {}
             Awaits::Hedge => self.start_attempt(index, Reason::Hedge),
             Awaits::Retry => self.start_try(index, Reason::Retry),
             Awaits::ShortCircuit | Awaits::Nothing => {
@@ -128,7 +129,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// An attempt has ended and is already removed. `handle` names its task, for a conversation to go on from.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_attempt(&mut self, index: u32, outcome: Outcome, status: Status, handle: Option<S::Handle>) {
         let succeeded = outcome == Outcome::Completed;
         if let Some(breaker) = self.plan.call(self.calls[index].spec).breaker {
@@ -142,7 +143,7 @@ impl<S: Sink> Engine<S> {
         self.end_try(index, status, if is_late { Outcome::TimedOut } else { outcome }, handle);
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_try(&mut self, index: u32, status: Status, outcome: Outcome, handle: Option<S::Handle>) {
         self.close_call(index);
         if outcome != Outcome::Completed && self.try_again(index, outcome, status.remarks) {
@@ -169,7 +170,7 @@ impl<S: Sink> Engine<S> {
     fn try_again(&mut self, index: u32, outcome: Outcome, remarks: Remarks) -> bool {
         let (plan, call) = (self.plan.clone(), &self.calls[index]);
         let (spec, deadline) = (plan.call(call.spec), self.deadline(index).unwrap_or(Nanos::MAX));
-        if call.on_fallback || self.now >= deadline {
+        if call.on_fallback || self.now >= deadline || self.is_over_budget() {
             return false;
         }
         if call.retries < spec.retries && spec.retry_on.contains(&outcome) {
@@ -192,7 +193,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Gives up whatever the call still has going.
-    #[inline]
+    #[inline(always)]
     fn close_call(&mut self, index: u32) {
         self.stop_call_timer(index);
         let call = &self.calls[index];
@@ -207,7 +208,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Returns the next call of the same step.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove_call(&mut self, index: u32) -> u32 {
         self.close_call(index);
         if !self.resilience.deadlines.is_empty() {

@@ -6,7 +6,9 @@ use super::{
     task::{Phase, Turn},
 };
 use crate::{
-    metrics::{AgentLabel, FaultRow, Heading, Mode, Outcomes, RunResult, Stop, StopCause},
+    metrics::{
+        AgentLabel, FaultRow, Generator, Heading, Mode, Outcomes, RunResult, Stop, StopCause, Threshold, Verdict,
+    },
     scenario::{Agent, Fault, Harm},
     text::{count, counted, duration, percent},
     units::{Nanos, seconds, usd},
@@ -74,22 +76,33 @@ impl<S: Sink> Engine<S> {
             return;
         }
         let mut so_far = self.snapshot(now);
-        // Open requests may yet complete, and what they have spent is not yet waste.
-        let (outcomes, ended) = (&mut so_far.requests.outcomes, self.ledger.requests.total());
-        so_far.success_rate = Some(outcomes.completed as f64 / ended as f64);
-        outcomes.unfinished = 0;
+        // The best case: open requests all complete, and the failures so far were three deviations of bad luck.
+        let least = |failures: u64| (failures as f64 - 3.0 * (failures as f64).sqrt()).max(0.0);
+        let ended = self.ledger.requests;
+        so_far.success_rate = Some(1.0 - least(ended.total() - ended.completed) / self.ledger.offered as f64);
         so_far.judge(&self.plan.thresholds);
-        // Only a limit that more time is unlikely to mend: a lower one on a count is met by going on.
-        let decisive = |threshold: &crate::metrics::Threshold| {
-            let key = threshold.key();
-            let distorted_by_open_requests =
-                ["per_completed", "wasted", "unfinished", "backlog"].iter().any(|part| key.contains(part));
-            key.ends_with("_rate") || threshold.is_upper_limit() && !distorted_by_open_requests
+        let has_failed = |(threshold, verdict): &(&Threshold, &Verdict)| {
+            let (key, Some(value)) = (threshold.key(), verdict.value.filter(|_| !verdict.passed)) else { return false };
+            // A percentile needs ten samples beyond it, and a clear margin.
+            let needed = [("p999", 10_000), ("p99", 1000), ("p95", 200)]
+                .iter()
+                .find(|(name, _)| key.ends_with(name))
+                .map_or(0, |(_, count)| *count);
+            match key {
+                "success_rate" => !threshold.is_upper_limit(),
+                // Going on can meet a lower limit, and open requests distort these.
+                _ if !threshold.is_upper_limit()
+                    || ["per_completed", "wasted", "unfinished", "backlog"].iter().any(|part| key.contains(part)) =>
+                {
+                    false
+                }
+                _ if key.starts_with("requests.") || key.starts_with("cost.") || key.ends_with(".max") => {
+                    !threshold.holds(value)
+                }
+                _ => ended.completed >= needed && !threshold.holds(value / 1.2),
+            }
         };
-        let mut judged = self.plan.thresholds.iter().zip(&so_far.thresholds);
-        if let Some((_, failed)) = judged.find(|(threshold, verdict)| {
-            decisive(threshold) && !verdict.passed && verdict.value.is_some() && !verdict.partial
-        }) {
+        if let Some((_, failed)) = self.plan.thresholds.iter().zip(&so_far.thresholds).find(has_failed) {
             self.stop_load(Stop::new(StopCause::Threshold, format!("The threshold `{}` failed.", failed.threshold)));
         }
     }
@@ -115,6 +128,28 @@ impl<S: Sink> Engine<S> {
         }
         if !self.halted {
             result.notes.extend(self.note_unfinished());
+        }
+        result.notes.extend(self.note_real_tasks(&result));
+        if self.load.issued > 0 && result.requests.offered == 0 {
+            result.notes.push(format!(
+                "Nothing was measured: all {} arrived during the warm-up.",
+                counted(self.load.issued, "request")
+            ));
+        }
+        if let (Mode::Live, Some((_, first))) = (S::MODE, self.load.first_measured) {
+            let by_count = self.load.ended.filter(|ended| !ended.by_time);
+            // Between n arrivals there are n - 1 gaps.
+            let span = by_count.map_or(result.window_s, |ended| {
+                seconds(ended.at.saturating_sub(first)) * result.requests.offered as f64
+                    / (result.requests.offered as f64 - 1.0)
+            });
+            let rate = |requests: u64| Some(requests as f64 / span).filter(|rate| rate.is_finite());
+            let (offered, dropped) = (result.requests.offered, result.requests.outcomes.dropped);
+            result.generator = Some(Generator {
+                asked_per_s: rate(offered),
+                sent_per_s: rate(offered - dropped),
+                ..Generator::default()
+            });
         }
         if result.attempts.turn_limits > 0 {
             let attempts = counted(result.attempts.turn_limits, "attempt");
@@ -166,8 +201,12 @@ impl<S: Sink> Engine<S> {
         }
         // Slots that are still held count up to the end. Orphans can hold them past the window, so the
         // share is taken over the whole time in which they were counted.
-        let slot_time =
-            self.load.clip(slots_until).saturating_sub(ledger.window.start.min(self.load.clip(slots_until)));
+        let slots_from = if self.load.clip(0) > 0 { self.load.clip(0) } else { ledger.window.start };
+        let slot_time = self.load.clip(slots_until).saturating_sub(slots_from);
+        if self.halted || self.load.ended.is_none() {
+            ledger.pending =
+                self.tasks.values().map(|task| u128::from(task.spent)).sum::<u128>() + self.spent_by_open_real_tasks();
+        }
         let scale = ledger.window.end.saturating_sub(ledger.window.start) as f64 / slot_time.max(1) as f64;
         for (tally, pool) in ledger.agents.iter_mut().zip(&self.pools) {
             tally.busy =
@@ -195,13 +234,32 @@ impl<S: Sink> Engine<S> {
         ledger.summarize(&heading)
     }
 
+    fn note_real_tasks(&self, result: &RunResult) -> impl Iterator<Item = String> + use<S> {
+        let unseen: u64 =
+            result.agents.values().filter(|agent| agent.real).map(|agent| agent.row.outcomes.unfinished).sum();
+        let unseen = (unseen > 0 && !self.halted).then(|| {
+            format!("The end of {} was never seen, so the cost may be higher: given up, still running, or told by a webhook that bypassed the tap.", counted(unseen, "real task"))
+        });
+        let totals = self
+            .outside
+            .saw_totals
+            .then(|| "An agent reported only a total of its tokens, which is shown as input.".to_owned());
+        unseen.into_iter().chain(totals)
+    }
+
     /// Says why tasks never ended.
     fn note_unfinished(&self) -> Option<String> {
-        if self.tasks.is_empty() || !self.load.is_started() {
+        if self.tasks.is_empty() && self.load.in_flight == 0 || !self.load.is_started() {
             return None;
         }
-        let open = counted(self.tasks.len() as u64, "task");
-        if self.is_waiting() {
+        let open = if self.tasks.is_empty() {
+            counted(self.load.in_flight, "request")
+        } else {
+            counted(self.tasks.len() as u64, "task")
+        };
+        if self.tasks.is_empty() && !self.is_waiting() {
+            return Some(format!("{open} never ended: a task that breaks sends no webhook. Set a `timeout`."));
+        } else if self.is_waiting() {
             let drain = self.drain_deadline()? - self.load.ended?.at;
             return Some(format!(
                 "{open} had not ended {} after the last arrival (`drain`), so the figures leave out the slowest.",

@@ -11,7 +11,7 @@ use super::{
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::Attempts,
+    metrics::{Attempts, Spend},
     random::Key,
     scenario::{AgentId, Plan, RateLimit},
     units::{Nanos, Picos, SECOND},
@@ -76,7 +76,12 @@ impl Gates {
             is_gated: plan
                 .agents
                 .iter()
-                .map(|agent| !agent.faults.is_empty() || agent.rate_limit.is_some() || agent.cold_start.is_some())
+                .map(|agent| {
+                    !agent.faults.is_empty()
+                        || agent.rate_limit.is_some()
+                        || agent.cold_start.is_some()
+                        || agent.remote.is_some()
+                })
                 .collect(),
             buckets: vec![Bucket::default(); plan.agents.len()],
             providers: vec![Default::default(); plan.models.len()],
@@ -107,8 +112,13 @@ impl<S: Sink> Engine<S> {
             self.end_task(index, Ending::Broken(how));
             return false;
         }
+        let (id, lineage) = (task.agent, task.lineage);
+        if agent.remote.is_some() && agent.price.is_none() && plan.models.iter().all(|model| model.price.is_none()) {
+            // A stand-in for a real agent isn't free: its cost is unknown.
+            self.book_spend(id, &lineage, Spend { unpriced: 1, ..Spend::default() });
+        }
         if let Some(limit) = agent.rate_limit {
-            let bucket = &mut self.gates.buckets[task.agent as usize];
+            let bucket = &mut self.gates.buckets[id as usize];
             match bucket.wait(limit, self.now, 1.0) {
                 0 => bucket.take(limit, self.now, 1.0),
                 wait => {

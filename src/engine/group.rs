@@ -53,7 +53,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// One of a task's calls has ended for good.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_call(&mut self, index: u32, outcome: Outcome, spent: Picos) {
         let task = &mut self.tasks[index];
         let Phase::Calling(group) = &mut task.phase else { return };

@@ -325,6 +325,9 @@ impl<S: Sink> Engine<S> {
 
     /// Sends no more requests, and lets those in flight end.
     pub fn stop_load(&mut self, stop: Stop) {
+        if !self.load.is_started() {
+            return;
+        }
         self.stop.get_or_insert(stop);
         let waiting = self
             .load
@@ -336,16 +339,15 @@ impl<S: Sink> Engine<S> {
         self.end_arrivals(self.now, false);
     }
 
+    /// Once it is, no retry, hedge or fallback starts.
+    pub(super) fn is_over_budget(&self) -> bool {
+        self.stop.as_ref().is_some_and(|stop| stop.cause == StopCause::Budget)
+    }
+
     #[inline]
     pub(super) fn spend_budget(&mut self, spend: Spend) {
         self.load.spend += spend;
-        let Some(budget) = self
-            .plan
-            .load
-            .as_ref()
-            .map(|load| load.budget)
-            .filter(|_| self.load.is_started() && self.load.ended.is_none())
-        else {
+        let Some(budget) = self.plan.load.as_ref().map(|load| load.budget).filter(|_| self.stop.is_none()) else {
             return;
         };
         let Spend { picos, tokens_in, tokens_out, .. } = self.load.spend;

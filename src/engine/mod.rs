@@ -22,6 +22,7 @@ mod load;
 mod messages;
 mod model;
 mod network;
+mod prefetch;
 mod queue;
 mod remote;
 mod resilience;
@@ -110,6 +111,8 @@ pub struct Engine<S: Sink> {
     steps_this_instant: u64,
     stop: Option<Stop>,
     halted: bool,
+    /// A task has broken under `via = "push"`, so its caller will never hear of it.
+    lost_webhook: bool,
 }
 
 impl<S: Sink> Engine<S> {
@@ -141,6 +144,7 @@ impl<S: Sink> Engine<S> {
             steps_this_instant: 0,
             stop: None,
             halted: false,
+            lost_webhook: false,
             plan,
         }
     }
@@ -214,9 +218,11 @@ impl<S: Sink> Engine<S> {
         self.halted
     }
 
-    /// Whether any timer is set. Without one, only a message can make something happen.
+    /// Whether something is still to come: a timer, or a reply that no stuck task explains the lack of.
     pub fn is_waiting(&self) -> bool {
-        self.clock.is_running() || !self.transits.is_empty()
+        let awaits_reply =
+            || !self.attempts.is_empty() && !self.lost_webhook && !self.tasks.values().any(task::Task::is_stuck);
+        self.clock.is_running() || !self.transits.is_empty() || awaits_reply()
     }
 
     /// Whether the load is over and every request and mock task has ended.
@@ -236,10 +242,13 @@ impl<S: Sink> Engine<S> {
 
     #[cold]
     fn halt_endless(&mut self) {
-        let message = format!(
-            "{} steps ran while no time passed. A closed loop, a cycle or a `repeat` takes no time: give it `work` or `think`, or end the load by `requests`.",
-            count(limits::STEPS_AT_ONE_INSTANT)
-        );
+        let ended = self.ledger.requests;
+        let cause = if ended.total() - ended.completed > limits::COUNT {
+            "The load's users are refused at once and try again at once: give [load] a `think`, or the agent a `network` delay"
+        } else {
+            "A closed loop, a cycle or a `repeat` takes no time: give it `work` or `think`, or end the load by `requests`"
+        };
+        let message = format!("{} steps ran while no time passed. {cause}.", count(limits::STEPS_AT_ONE_INSTANT));
         self.halt(Stop::new(StopCause::Limit, message));
     }
 

@@ -28,7 +28,7 @@ pub fn network_delay(agent: &Agent, task: Key, message: u32) -> Nanos {
 }
 
 impl<S: Sink> Engine<S> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn dispatch(&mut self, order: Order<S::Handle>) {
         let envelope = &order.envelope;
         if envelope.lineage.standing.is_measured() {
@@ -51,7 +51,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Takes what a driver heard of an attempt's task.
-    #[inline]
+    #[inline(always)]
     pub fn on_report(&mut self, now: Nanos, report: Report<S::Handle>) {
         self.enter(now);
         let agent = match self.attempts.get(report.attempt) {

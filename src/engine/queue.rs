@@ -27,6 +27,8 @@ pub struct TimerQueue {
     /// The first slot that hasn't entered the heap.
     cursor: u64,
     swept_len: usize,
+    /// The timers that last entered the heap from the ring, for a driver that looks ahead.
+    pub upcoming: Vec<Timer>,
 }
 
 impl TimerQueue {
@@ -61,7 +63,8 @@ impl TimerQueue {
             let place = self.cursor as usize & (self.ring.len() - 1);
             let slot = std::mem::take(&mut self.ring[place]);
             self.in_ring -= slot.len();
-            self.heap.extend(slot.into_iter().map(Reverse));
+            self.heap.extend(slot.iter().copied().map(Reverse));
+            self.upcoming = slot;
             self.cursor += 1;
         }
         Some(timer)
@@ -75,6 +78,7 @@ impl TimerQueue {
 
     pub fn sweep(&mut self, is_current: impl Fn(Timer) -> bool) {
         let mut timers = std::mem::take(&mut self.heap).into_vec();
+        timers.reserve_exact(self.in_ring);
         timers.extend(std::mem::take(&mut self.ring).into_iter().flatten().map(Reverse));
         timers.retain(|timer| is_current(timer.0));
         (self.in_ring, self.swept_len) = (0, timers.len());
@@ -82,8 +86,8 @@ impl TimerQueue {
             self.heap = timers.into();
             return;
         }
-        // About 32 timers to a slot over the earliest quarter, and a reach of 32 times that stretch.
-        let slots = (timers.len() / 4).next_power_of_two();
+        // About 128 timers to a slot over the earliest quarter, and a reach of 32 times that stretch.
+        let slots = (timers.len() / 16).next_power_of_two();
         let quartile = timers.len() / 4 * 3;
         let (_, &mut Reverse(late), earlier) = timers.select_nth_unstable(quartile);
         let first = earlier.iter().map(|timer| timer.0).min().unwrap_or(late);

@@ -13,8 +13,9 @@ use crate::{
     units::{Nanos, Picos},
 };
 
-/// Completed tasks with no usage, before any with some, that prove a budget can't be measured.
-const SILENT_TASKS: u32 = 3;
+/// How much silence, before any report of usage, proves that a budget can't be measured: three completed
+/// tasks, or twelve that ended otherwise.
+const SILENCE: u32 = 12;
 
 #[derive(Default)]
 pub struct Outside {
@@ -24,7 +25,9 @@ pub struct Outside {
     /// By mock task.
     sponsors: FxHashMap<Id, Sponsor>,
     arrivals: u64,
-    /// By agent: completed tasks that reported no usage, until one does.
+    /// Some agent reported its tokens only as a total.
+    pub saw_totals: bool,
+    /// By agent, until one of its tasks reports usage.
     silent: FxHashMap<AgentId, Option<u32>>,
 }
 
@@ -34,6 +37,8 @@ struct RealTask {
     sponsor: Sponsor,
     arrived: Nanos,
     spent: Picos,
+    /// Whether it started work, which decides if its price for a task is due; `None` until that is seen.
+    started: Option<bool>,
     reported: bool,
     /// Its spending is known in full, for now.
     settled: bool,
@@ -223,6 +228,7 @@ impl<S: Sink> Engine<S> {
             sponsor,
             arrived: self.now,
             spent: 0,
+            started: None,
             reported: false,
             settled: true,
             children: 0,
@@ -236,25 +242,52 @@ impl<S: Sink> Engine<S> {
         let price = self.plan.agent(agent).price;
         self.charge_real(
             id.index(),
-            Spend {
-                picos: price.map_or(0, |price| price.task.into()),
-                unpriced: price.is_none().into(),
-                ..Spend::default()
-            },
+            Spend { unpriced: price.is_none_or(|price| price.task > 0).into(), ..Spend::default() },
         );
         self.set_real_turn(id, true);
         id
     }
 
-    /// Tokens that a real task has newly reported.
-    pub fn spend_real(&mut self, now: Nanos, id: Id, tokens_in: u64, tokens_out: u64) {
+    /// A real task was seen to start work, or its request to be turned away, which costs nothing.
+    pub fn vouch_real(&mut self, id: Id, started: bool) {
+        let Some(task) = self.outside.tasks.get(id).filter(|task| task.started.is_none()) else { return };
+        let price = self.plan.agent(task.agent).price;
+        let now_known = price.map_or(!started, |price| price.task > 0);
+        let picos = price.filter(|_| started).map_or(0, |price| price.task.into());
+        let task = &mut self.outside.tasks[id.index()];
+        (task.started, task.reported) = (Some(started), task.reported || !started);
+        self.charge_real(
+            id.index(),
+            Spend { picos, unpriced: 0_u64.wrapping_sub(now_known.into()), ..Spend::default() },
+        );
+        if !started {
+            self.set_real_turn(id, false);
+        }
+    }
+
+    /// Tokens that a real task has newly reported. A total stands in `tokens_in`, so its cost is only a least one.
+    pub fn spend_real(&mut self, now: Nanos, id: Id, tokens_in: u64, tokens_out: u64, is_total: bool) {
         let Some(&RealTask { agent, lineage, reported, .. }) = self.outside.tasks.get(id) else { return };
         self.enter(now);
         self.outside.tasks[id.index()].reported = true;
         self.outside.silent.insert(agent, None);
         self.ledger.agents[agent as usize].reporting += u64::from(!reported && lineage.standing.is_measured());
-        let picos = self.plan.agent(agent).price.unwrap_or_default().of_tokens(tokens_in, tokens_out);
-        self.charge_real(id.index(), Spend { picos: picos.into(), tokens_in, tokens_out, ..Spend::default() });
+        self.outside.saw_totals |= is_total;
+        let price = self.plan.agent(agent).price.unwrap_or_default();
+        // A price for only one side leaves the other's tokens unpaid for.
+        let unpriced = is_total && price.input != price.output
+            || tokens_out > 0 && price.output == 0 && price.input > 0
+            || tokens_in > 0 && price.input == 0 && price.output > 0;
+        self.charge_real(
+            id.index(),
+            Spend {
+                picos: price.of_tokens(tokens_in, tokens_out).into(),
+                tokens_in,
+                tokens_out,
+                unpriced: unpriced.into(),
+                uncounted: 0,
+            },
+        );
     }
 
     /// A real task's spending is known only between its turns, and only if it has reported some.
@@ -290,8 +323,8 @@ impl<S: Sink> Engine<S> {
         }
         self.book_end(task.agent, &task.lineage, outcome, task.arrived);
         self.repay(task.sponsor, outcome, task.spent, task.arrived);
-        if outcome == Outcome::Completed && !task.reported {
-            self.doubt_budget(task.agent);
+        if outcome != Outcome::Rejected && task.started == Some(true) && !task.reported {
+            self.doubt_budget(task.agent, if outcome == Outcome::Completed { SILENCE / 3 } else { SILENCE / 12 });
         }
         task.spent
     }
@@ -301,6 +334,10 @@ impl<S: Sink> Engine<S> {
         let progressed = self.progressed;
         tasks.for_each(|id| _ = self.end_real(now, id, Outcome::Unfinished));
         self.progressed = progressed;
+    }
+
+    pub(super) fn spent_by_open_real_tasks(&self) -> u128 {
+        self.outside.tasks.values().map(|task| u128::from(task.spent)).sum()
     }
 
     pub fn open_real_tasks(&self) -> usize {
@@ -326,15 +363,15 @@ impl<S: Sink> Engine<S> {
     }
 
     /// A budget that depends on usage which never comes would never trip, so it stops the run.
-    fn doubt_budget(&mut self, agent: AgentId) {
+    fn doubt_budget(&mut self, agent: AgentId, weight: u32) {
         let Some(budget) = self.plan.load.as_ref().map(|load| load.budget) else { return };
         let by_tokens = self.plan.agent(agent).price.is_some_and(|price| price.counts_tokens());
         if self.load.ended.is_some() || !(budget.tokens.is_some() || budget.picos.is_some() && by_tokens) {
             return;
         }
         let Some(silent) = self.outside.silent.entry(agent).or_insert(Some(0)) else { return };
-        *silent += 1;
-        if *silent >= SILENT_TASKS {
+        *silent += weight;
+        if *silent >= SILENCE {
             let name = &self.plan.agent(agent).name;
             let message = format!(
                 "The budget can't be measured: `{name}` reports no token usage. Name its key with `usage`, or price it by `task`."

@@ -88,7 +88,7 @@ impl<S: Sink> Engine<S> {
         if self.resilience.deadlines.is_empty() { None } else { self.resilience.deadlines.get(&call).copied() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn terms(&self, index: u32) -> Option<Box<Terms>> {
         let call = &self.calls[index];
         let forward = self.plan.call(call.spec).forward;

@@ -70,6 +70,13 @@ pub enum Turn {
     Answered,
 }
 
+impl<T> Task<T> {
+    /// Whether it hangs, or waits for an answer or a slot.
+    pub fn is_stuck(&self) -> bool {
+        matches!(self.phase, Phase::Hung) || self.turn == Turn::Paused || self.waiter != NONE
+    }
+}
+
 impl<S: Sink> Engine<S> {
     /// Starts a task. Its first updates, and even its end, may come before this returns.
     #[inline]
@@ -81,7 +88,7 @@ impl<S: Sink> Engine<S> {
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn create_task(&mut self, arrival: Arrival, ticket: S::Ticket) -> Id {
         let Arrival { agent, lineage, .. } = arrival;
         let pool = &mut self.pools[agent as usize];
@@ -111,7 +118,7 @@ impl<S: Sink> Engine<S> {
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_task(&mut self, index: u32, arrival: Arrival) {
         let task = &mut self.tasks[index];
         if task.lineage.depth > self.plan.max_hops || self.pools[task.agent as usize].is_full(task.replica) {
@@ -219,8 +226,10 @@ impl<S: Sink> Engine<S> {
     pub(super) fn tell(&mut self, index: u32, update: Update<'_>) {
         let task = &self.tasks[index];
         let via = task.lineage.via;
-        if via == Via::Push && task.announced && update.is_event() && task.lineage.standing.is_measured() {
-            self.ledger.channels[via as usize].requests += 1;
+        if via == Via::Push && task.announced {
+            self.ledger.channels[via as usize].requests +=
+                u64::from(update.is_event() && task.lineage.standing.is_measured());
+            self.lost_webhook |= matches!(update, Update::Ended { ending: Ending::Broken(_), .. });
         }
         let reporter = Reporter {
             id: self.tasks.id(index),

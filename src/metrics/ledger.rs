@@ -37,6 +37,8 @@ pub struct Ledger {
     pub own_time: (u128, u64),
     /// Spent on results that reached a completed request.
     pub useful: u128,
+    /// Spent by tasks that were cut off with the run, and so neither useful nor wasted.
+    pub pending: u128,
     pub unattributed: u128,
     pub tokens_cached: u64,
     /// Tasks that a real agent was seen to cause.
@@ -81,6 +83,9 @@ pub struct Tally {
     pub outcomes: Outcomes,
     /// Of completed tasks, from arrival to end.
     pub latency: Latencies,
+    /// Most agents are always at one depth. Their latencies there are recorded once, here, and later
+    /// added to both their own and that depth's.
+    pub home: Option<(usize, Latencies)>,
     /// Each wait for a slot.
     pub queue: Latencies,
     pub spend: Spend,
@@ -106,16 +111,6 @@ pub struct ChannelTally {
     pub delay: Latencies,
 }
 
-impl Tally {
-    #[inline]
-    pub fn end(&mut self, outcome: Outcome, latency: Nanos) {
-        self.outcomes[outcome] += 1;
-        if outcome == Outcome::Completed {
-            self.latency.record(latency);
-        }
-    }
-}
-
 impl Ledger {
     pub fn new(agents: usize, tools: usize) -> Self {
         Self { agents: vec![Tally::default(); agents], tools: vec![ToolTally::default(); tools], ..Self::default() }
@@ -127,6 +122,29 @@ impl Ledger {
             self.depths.resize_with(depth + 1, Tally::default);
         }
         &mut self.depths[depth]
+    }
+
+    #[inline]
+    pub fn end_task(&mut self, agent: usize, depth: usize, outcome: Outcome, latency: Nanos) {
+        let (agent, at_depth) = (&mut self.agents[agent], &mut self.depths[depth]);
+        agent.outcomes[outcome] += 1;
+        at_depth.outcomes[outcome] += 1;
+        if outcome == Outcome::Completed {
+            match agent.home.get_or_insert_with(|| (depth, Latencies::default())) {
+                (home, latencies) if *home == depth => latencies.record(latency),
+                _ => [agent, at_depth].into_iter().for_each(|tally| tally.latency.record(latency)),
+            }
+        }
+    }
+
+    /// Call it before the latencies of agents or depths are read.
+    pub(super) fn settle(&mut self) {
+        for agent in &mut self.agents {
+            if let Some((depth, latencies)) = agent.home.take() {
+                agent.latency.merge(&latencies);
+                self.depths[depth].latency.merge(&latencies);
+            }
+        }
     }
 
     #[inline]

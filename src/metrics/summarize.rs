@@ -84,7 +84,8 @@ impl Spend {
 }
 
 impl Ledger {
-    pub fn summarize(&self, heading: &Heading) -> RunResult {
+    pub fn summarize(mut self, heading: &Heading) -> RunResult {
+        self.settle();
         let mut shelf = Shelf(heading.with_histograms.then(IndexMap::new));
         let latency = self.latency();
         let [all, active] = [(&latency, &self.latency_unsuccessful), (&self.latency_unasked, &self.active_asked)].map(
@@ -139,8 +140,9 @@ impl Ledger {
         }
         Multipliers {
             calls: ratio(tasks as f64, (self.offered - self.requests.dropped) as f64),
-            cost: ratio(spend.picos as f64, self.base.picos as f64),
-            tokens: ratio(spend.tokens() as f64, self.base.tokens() as f64),
+            // With part of the base unknown, the ratio is not even a bound.
+            cost: ratio(spend.picos as f64, self.base.picos as f64).filter(|_| self.base.unpriced == 0),
+            tokens: ratio(spend.tokens() as f64, self.base.tokens() as f64).filter(|_| self.base.uncounted == 0),
             latency: None,
         }
     }
@@ -151,8 +153,12 @@ impl Ledger {
         Cost {
             bill,
             tokens_cached: self.tokens_cached,
-            usd_per_completed: bill.usd.and_then(|usd| ratio(usd, self.requests.completed as f64)),
-            wasted_usd: bill.usd.map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed))),
+            usd_per_completed: bill
+                .usd
+                .and_then(|_| ratio(usd(spend.picos.saturating_sub(self.pending)), self.requests.completed as f64)),
+            wasted_usd: bill
+                .usd
+                .map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed + self.pending))),
             unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),
             reported_share: ratio(
                 real().map(|tally| tally.reporting).sum::<u64>() as f64,
@@ -255,16 +261,13 @@ impl RunResult {
                 each: observed.checks.clone(),
             }
         });
-        let offered = self.requests.offered;
         let generator = Generator {
-            asked_per_s: ratio(offered as f64, self.window_s),
-            sent_per_s: ratio((offered - self.requests.outcomes.dropped) as f64, self.window_s),
             arrival_lag_ms: shelf.put("generator.arrival_lag_ms", &observed.arrival_lag),
             timer_lag_ms: shelf.put("generator.timer_lag_ms", &observed.timer_lag),
             threads: cpu.threads,
             cpu_s: seconds(cpu.total),
             busiest_thread: cpu.busiest_share,
-            ..Generator::default()
+            ..self.generator.take().unwrap_or_default()
         };
         self.histograms = shelf.0.unwrap_or_default();
         self.generator = Some(self.judge_generator(generator));
@@ -320,6 +323,12 @@ impl RunResult {
         if counts.broken > 0 {
             let (broken, resumed) = (counted(counts.broken, "broken stream"), counts.resumed);
             self.notes.push(format!("{broken} ended before the task did; {resumed} resumed by task id."));
+        }
+        if counts.stale_connections > 0 {
+            self.notes.push(format!(
+                "{} met a connection that the server was closing, and went out again on a new one.",
+                counted(counts.stale_connections, "send")
+            ));
         }
         if counts.stray_appends > 0 {
             let chunks = counted(counts.stray_appends, "chunk");

@@ -56,6 +56,10 @@ impl<'p> Simulation<'p> {
                     now = if engine.is_waiting() { deadline } else { now };
                     break;
                 };
+                if !engine.sink.timers.upcoming.is_empty() {
+                    let upcoming = std::mem::take(&mut engine.sink.timers.upcoming);
+                    engine.prefetch(&upcoming, |attempt| *attempt);
+                }
                 if engine.on_timer(timer.at(), timer) {
                     now = timer.at();
                 }

@@ -129,3 +129,26 @@ fn explosions_are_stopped_with_their_cause() {
         assert!(stop.cause == StopCause::Limit && stop.message.contains(cause), "{stop:?}");
     }
 }
+
+#[test]
+fn a_healthy_run_with_fast_failures_is_not_stopped_early() {
+    let agent = "agents.a.steps = [{ fail = 'failed', chance = 0.004 }, { work = '60s' }]";
+    let result = sim(&format!(
+        "stop_early = true\nthresholds = ['success_rate >= 0.99']\nload = {{ target = 'a', rate = 1000, requests = 100000 }}\n{agent}"
+    ));
+    assert_eq!((&result.stopped, result.thresholds_pass()), (&None, true));
+}
+
+#[test]
+fn slots_held_since_the_warm_up_are_never_more_than_full() {
+    let result = under(
+        "rate = '1/10s'\narrivals = 'constant'\nrequests = 2\nwarmup = '1s'",
+        "slots = 1\nsteps = [{ work = '10s' }]",
+    );
+    assert_near(result.agents["a"].utilization, 1.0, 1e-6);
+}
+
+#[test]
+fn an_unpriced_stand_in_for_a_real_agent_is_not_free() {
+    assert_eq!(under("users = 1\nrequests = 1", "url = 'http://localhost'").cost.bill.usd, None);
+}

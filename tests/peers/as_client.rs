@@ -13,7 +13,13 @@ fn tokens(result: &RunResult) -> u64 {
 
 fn every_behaviour(sdk: Sdk, agent: &Agent, keys: &str, via: &str) {
     // Python 0.3 loses a crashed task that nobody waits for, and now and then fails a quick answer to `auth`.
-    let extra = if sdk == Sdk::Python03 { "'hi', 'ask'" } else { "'crash', 'auth'" };
+    let extra = if sdk == Sdk::Python03 && !matches!(via, "blocking" | "stream") {
+        "'hi', 'ask'"
+    } else if sdk == Sdk::Python03 {
+        "'crash', 'ask'"
+    } else {
+        "'crash', 'auth'"
+    };
     let extra = if sdk == Sdk::Python && via == "push" { "'hi', 'auth'" } else { extra };
     let before = agent.stats();
     let texts = format!("['hello', 'fail', 'reject', 'ask', 'stream 3 10', 'slow 50', 'message', {extra}]");

@@ -89,7 +89,7 @@ fn no_secret_reaches_any_output_even_when_the_agent_echoes_it() {
                 .filter(|(name, _)| ["authorization", "x-team"].contains(&name.as_str()))
                 .collect();
             echoed.sort();
-            call.respond(400, "", &format!("{} {echoed:?}", call.heard.line));
+            call.respond(400, "", &format!("{} {echoed:?}{}", call.heard.line, format!(" {SECRET}").repeat(300)));
         },
     );
     let folder = folder_with(&[]);

@@ -90,6 +90,21 @@ fn each_frameworks_reports_add_up_to_what_was_spent() {
                 vec![with(task("COMPLETED"), "task.metadata", json!({ ADK: google(150, 15) }))],
             ],
         ),
+        (
+            "on an artifact and again at the end",
+            vec![vec![
+                with(chunk("x", false), "artifactUpdate.artifact.metadata.usage", google(300, 30)),
+                on_update("COMPLETED", "usage", google(300, 30)),
+            ]],
+        ),
+        (
+            "each call and then their sum",
+            vec![vec![
+                on_update("WORKING", ADK, google(100, 10)),
+                on_update("WORKING", ADK, google(200, 20)),
+                on_update("COMPLETED", ADK, google(300, 30)),
+            ]],
+        ),
         ("a lone message", vec![vec![json!({ "message": said("m", google(300, 30)) })]]),
         (
             "thoughts, tools and a cache",
@@ -169,4 +184,14 @@ fn a_budget_stops_the_run_whether_or_not_it_can_be_measured() {
     }
     let unpriced = Fleet::run(plan(&aimed_at(&silent.url, "budget = 5", "")), &Options::default());
     assert!(unpriced.is_err_and(|error| error.to_string().contains("no price")));
+}
+
+#[test]
+fn a_refused_request_costs_nothing_and_a_budget_ends_retries() {
+    let refusing =
+        Stub::agent(|call| if call.number < 7 { call.respond(429, "", "") } else { call.result(&task("COMPLETED")) });
+    let bill = run(&aimed_at(&refusing.url, "requests = 10", "price.task = 1")).cost.bill;
+    assert_eq!((bill.usd, bill.usd_partial), (Some(3.0), false));
+    let failing = Stub::agent(|call| call.result(&with(task("FAILED"), "task.metadata.usage", google(90, 10))));
+    assert_eq!(run(&aimed_at(&failing.url, "retries = 30\nbackoff = 0\nbudget = '500 tokens'", "")).tasks, 5);
 }

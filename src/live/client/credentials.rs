@@ -106,8 +106,27 @@ impl Credentials {
         }
     }
 
-    /// Remote text, with any secret that it echoes blanked.
+    /// Remote text, with any secret that it echoes blanked, even if the text was cut short within one.
     pub fn scrub(&self, text: &str) -> String {
-        self.secrets.read().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "REDACTED"))
+        const TELLING_START: usize = 8;
+        let blank = |text: String, secret: &String| {
+            let start = secret.char_indices().nth(TELLING_START).map_or(&**secret, |(end, _)| &secret[..end]);
+            let (mut clean, mut rest) = (String::new(), &*text);
+            while let Some(found) = rest.find(start) {
+                let same: usize = rest[found..]
+                    .chars()
+                    .zip(secret.chars())
+                    .take_while(|(a, b)| a == b)
+                    .map(|(c, _)| c.len_utf8())
+                    .sum();
+                clean.extend([&rest[..found], "REDACTED"]);
+                rest = &rest[found + same..];
+            }
+            clean + rest
+        };
+        // Longest first, since renewed tokens often start alike.
+        let mut secrets = self.secrets.read().clone();
+        secrets.sort_by_key(|secret| std::cmp::Reverse((text.contains(&**secret), secret.len())));
+        secrets.iter().fold(text.to_owned(), blank)
     }
 }

@@ -75,7 +75,8 @@ pub struct Line {
 pub struct Incoming {
     pub head: Parts,
     pub body: hyper::body::Incoming,
-    pub lease: Lease,
+    /// Keeps the connection from other use until the body has been read.
+    _lease: Lease,
 }
 
 impl Line {
@@ -134,7 +135,7 @@ impl Line {
 impl Incoming {
     pub async fn receive(mut lease: Lease, request: hyper::Request<Full<Bytes>>) -> Result<Self, Failure> {
         let (head, body) = lease.send(request).await.map(Response::into_parts)?;
-        Ok(Self { head, body, lease })
+        Ok(Self { head, body, _lease: lease })
     }
 
     /// In seconds, or as a date.

@@ -12,7 +12,7 @@ use super::{
     watch::{More, Source, Watch},
 };
 use crate::{
-    a2a::{Event, Fault},
+    a2a::{Event, Fault, TaskState},
     engine::{Envelope, Id, Lineage, Report, Sponsor, State, Status},
     live::{hub::Hub, worker::Worker},
     metrics::Outcome,
@@ -105,7 +105,10 @@ impl Link {
 
     pub fn fail(self: &Arc<Self>, worker: &Rc<Worker>, failure: &Failure) {
         let outcome = if failure.own_limit { Outcome::Dropped } else { Outcome::Errored };
-        if self.tell(worker, State::Ended(outcome)) && self.lineage.standing.is_measured() {
+        if let Some(task) = self.real_task().filter(|_| failure.fault.is_refusal()) {
+            worker.engine(|engine, _| engine.vouch_real(task, false));
+        }
+        if self.tell(worker, State::Ended(outcome)) {
             self.note_error(worker, &failure.fault);
         }
         if let Some(real) = worker.hub.real(self.agent).filter(|_| self.envelope.is_some()) {
@@ -120,6 +123,7 @@ impl Link {
     fn tell(self: &Arc<Self>, worker: &Rc<Worker>, state: State) -> bool {
         let mut watch = self.watch();
         let mut status = Status { remarks: watch.remarks, ..Status::of(state, watch.chunks) };
+        let has_started = watch.state != TaskState::Unspecified;
         let is_named = !watch.task_id.is_empty() || matches!(state, State::Ended(_));
         let tokens = watch.more.as_mut().and_then(|more| more.meter.take_new());
         if let Some(more) = watch.more.as_mut().filter(|more| more.stray_appends > 0) {
@@ -132,7 +136,10 @@ impl Link {
         drop(watch);
         worker.engine(|engine, now| {
             if let Some(task) = self.real_task() {
-                tokens.inspect(|tokens| engine.spend_real(now, task, tokens.input, tokens.output));
+                if has_started {
+                    engine.vouch_real(task, true);
+                }
+                tokens.inspect(|tokens| engine.spend_real(now, task, tokens.input, tokens.output, tokens.is_total));
                 match state {
                     State::Ended(outcome) => status.spent = engine.end_real(now, task, outcome),
                     State::Asking(_) => engine.set_real_turn(task, false),
@@ -146,7 +153,10 @@ impl Link {
         })
     }
 
-    fn note_error(&self, worker: &Worker, fault: &Fault) {
+    pub fn note_error(&self, worker: &Worker, fault: &Fault) {
+        if !self.lineage.standing.is_measured() {
+            return;
+        }
         let scrubbed = || {
             worker
                 .hub

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     a2a::{
-        self, Content, EventReader, Fault, GetTaskRequest, Message, Operation, Part, Request, Role, SendConfiguration,
-        SendRequest, TaskRef, TaskState,
+        self, Content, ErrorKind, EventReader, Fault, GetTaskRequest, Message, Operation, Part, Request, Role,
+        SendConfiguration, SendRequest, TaskRef, TaskState,
     },
     engine::{Envelope, Order, OrderKind, Remarks},
     live::{terms, worker::Worker},
@@ -138,8 +138,9 @@ impl Errand {
         if starts_turn && self.is_real() {
             self.link.start_real_turn(&self.worker);
         }
-        let incoming = Incoming::receive(lease, request).await?;
-        self.worker.observed.borrow_mut().counts.stale_connections += incoming.lease.stale;
+        let incoming = Incoming::receive(lease, request).await;
+        self.worker.observed.borrow_mut().counts.stale_connections += self.line.pool.stale.take();
+        let incoming = incoming?;
         match self.worker.hub.real(self.envelope.agent) {
             Some(real) if incoming.is_redirect() => {
                 Box::pin(self.line.redirect(&real.fetcher, self.prepare(make())?, incoming)).await
@@ -199,8 +200,26 @@ impl Errand {
         self.take_reply(&mut incoming, make().operation(), Source::Reply).await.map(drop)
     }
 
+    /// One failed poll says nothing of a real agent's task, so only several in a row end the attempt.
     async fn poll(&self) -> Result<(), Failure> {
-        self.fetch(|id| Request::GetTask(GetTaskRequest { id, ..GetTaskRequest::default() })).await
+        const PATIENCE: u8 = 3;
+        let polled = self.fetch(|id| Request::GetTask(GetTaskRequest { id, ..GetTaskRequest::default() })).await;
+        let mut watch = self.link.watch();
+        watch.failed_polls = if polled.is_ok() { 0 } else { watch.failed_polls + 1 };
+        let may_mend = watch.failed_polls < PATIENCE && self.is_real();
+        drop(watch);
+        match polled {
+            Err(Failure { fault, .. })
+                if may_mend
+                    && fault.kind.is_none_or(|kind| kind == ErrorKind::Internal)
+                    && self.check_followable().is_ok() =>
+            {
+                self.link.note_error(&self.worker, &Fault { cause: format!("poll: {}", fault.cause), ..fault });
+                self.link.report(&self.worker);
+                Ok(())
+            }
+            polled => polled,
+        }
     }
 
     /// Polls, outside the engine's policy, for as long as the turn lasts and the attempt is wanted.

@@ -72,7 +72,12 @@ pub async fn follow(errand: &Errand, incoming: Incoming, reader: EventReader, se
                 Failure::from(Fault::new("broken stream", format_args!("{}; then {}", failure.fault, later.fault)))
             };
             Box::pin(resume(errand)).await.map_err(detail)?;
-            worker.observed.borrow_mut().counts.resumed += u64::from(link.watch().state.ends_turn());
+            let is_over = link.watch().state.ends_turn();
+            if is_over {
+                worker.observed.borrow_mut().counts.resumed += 1
+            } else {
+                link.note_error(worker, &failure.fault)
+            }
             Ok(())
         }
         result => result,
@@ -131,6 +136,7 @@ async fn read(
 /// Subscribes to the task or, if that fails, polls it. Sending again would start a second task.
 async fn resume(errand: &Errand) -> Result<(), Failure> {
     let subscribe = || Request::Subscribe(TaskRef { id: errand.link.watch().task_id.clone(), ..TaskRef::default() });
+    let was_working = errand.link.watch().state == TaskState::Working;
     errand.count_request();
     if let Ok(incoming) = errand.send(false, subscribe).await
         && let Some(reader) = EventReader::for_reply(errand.line.endpoint.dialect, Operation::Subscribe, &incoming.head)
@@ -138,5 +144,12 @@ async fn resume(errand: &Errand) -> Result<(), Failure> {
     {
         return Ok(());
     }
-    if errand.poll_again().await? { errand.poll_to_end().await } else { Ok(()) }
+    match errand.poll_again().await? {
+        // Some servers cut the stream when the agent crashes, and keep the task as it was first stored.
+        true if was_working && errand.link.watch().state == TaskState::Submitted => {
+            Err(Fault::new("lost task", "it went back to submitted").into())
+        }
+        true => errand.poll_to_end().await,
+        false => Ok(()),
+    }
 }

@@ -56,6 +56,18 @@ const ADDITIONAL_FIELDS: [&str; 2] = ["tooluseprompttokencount", "thoughtstokenc
 pub struct Tokens {
     pub input: u64,
     pub output: u64,
+    /// Only a total was given, and it stands in `input`.
+    pub is_total: bool,
+}
+
+impl Tokens {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            input: self.input + other.input,
+            output: self.output + other.output,
+            is_total: self.is_total || other.is_total,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +87,9 @@ pub struct Meter {
     /// The last call counted in this turn, and in any.
     this_turn: Option<Tokens>,
     last: Option<Tokens>,
+    turn_sum: Tokens,
+    /// This turn's usage has come on messages or artifacts.
+    on_content: bool,
     /// Hashes of the messages and artifacts whose usage is counted, since snapshots show them again.
     counted: FxHashSet<u64>,
 }
@@ -108,9 +123,9 @@ fn from_fields(fields: &Struct) -> Option<Tokens> {
     let (input, output) = (side(&INPUT_FIELDS), side(&OUTPUT_FIELDS));
     let total = if input.is_some() && output.is_some() { None } else { side(&TOTAL_FIELDS) };
     input.or(output).or(total)?;
-    // A total alone counts as input, which is the cheaper guess and most of any bill.
+    let is_total = input.or(output).is_none();
     let input = input.unwrap_or(total.unwrap_or(0).saturating_sub(output.unwrap_or(0)));
-    Some(Tokens { input, output: output.unwrap_or(total.unwrap_or(0).saturating_sub(input)) })
+    Some(Tokens { input, output: output.unwrap_or(total.unwrap_or(0).saturating_sub(input)), is_total })
 }
 
 fn from_value(value: &Value) -> Option<Tokens> {
@@ -119,7 +134,7 @@ fn from_value(value: &Value) -> Option<Tokens> {
         Kind::StringValue(json) if json.starts_with('{') => {
             from_value(&crate::a2a::value_from_json(&serde_json::from_str(json).ok()?))
         }
-        _ => number(value).map(|input| Tokens { input, output: 0 }),
+        _ => number(value).map(|input| Tokens { input, output: 0, is_total: true }),
     }
 }
 
@@ -142,7 +157,7 @@ fn read(metadata: Option<&Struct>, key: Option<&UsageKey>) -> Option<Reading> {
         let count = |path| at_path(metadata, path).and_then(number);
         let tokens = match key.output.as_deref().map(|output| (count(&key.input), count(output))) {
             Some((None, None)) => return None,
-            Some((input, output)) => Tokens { input: input.unwrap_or(0), output: output.unwrap_or(0) },
+            Some((input, output)) => Tokens { input: input.unwrap_or(0), output: output.unwrap_or(0), is_total: false },
             None => from_value(at_path(metadata, &key.input)?)?,
         };
         return Some(if key.running_total {
@@ -162,7 +177,7 @@ fn read(metadata: Option<&Struct>, key: Option<&UsageKey>) -> Option<Reading> {
 
 impl Meter {
     pub fn start_turn(&mut self) {
-        self.this_turn = None;
+        (self.this_turn, self.turn_sum, self.on_content) = (None, Tokens::default(), false);
     }
 
     pub fn see(&mut self, event: &Event, key: Option<&UsageKey>) {
@@ -197,6 +212,7 @@ impl Meter {
                 }
             }
         }
+        self.on_content |= inner;
         let Some(Reading::Call { tokens, may_repeat }) = own else {
             return own.into_iter().for_each(|total| self.count(total));
         };
@@ -207,7 +223,9 @@ impl Meter {
                     || self.this_turn.is_some()
                     || state == Some(TaskState::Canceled) && self.last == Some(tokens)
             }
-            _ => inner || may_repeat && ends_turn && self.this_turn == Some(tokens),
+            // The status that ends a turn may repeat its last report, or sum up several.
+            _ if self.this_turn == Some(tokens) => inner || ends_turn && (may_repeat || self.on_content),
+            _ => inner || ends_turn && self.this_turn.is_some() && self.turn_sum == tokens,
         };
         if !is_echo {
             self.count(Reading::Call { tokens, may_repeat });
@@ -237,7 +255,7 @@ impl Meter {
         match reading {
             Reading::RunningTotal(total) => self.running_total = most(self.running_total, total),
             Reading::Call { tokens, .. } => {
-                self.sum = Tokens { input: self.sum.input + tokens.input, output: self.sum.output + tokens.output };
+                (self.sum, self.turn_sum) = (self.sum.plus(tokens), self.turn_sum.plus(tokens));
                 (self.this_turn, self.last) = (Some(tokens), Some(tokens));
             }
         }
@@ -248,11 +266,11 @@ impl Meter {
         std::mem::take(&mut self.has_news).then(|| {
             let all = most(self.sum, self.running_total);
             let before = self.taken.replace(all).unwrap_or_default();
-            Tokens { input: all.input - before.input, output: all.output - before.output }
+            Tokens { input: all.input - before.input, output: all.output - before.output, ..all }
         })
     }
 }
 
 fn most(a: Tokens, b: Tokens) -> Tokens {
-    Tokens { input: a.input.max(b.input), output: a.output.max(b.output) }
+    Tokens { input: a.input.max(b.input), output: a.output.max(b.output), is_total: a.is_total || b.is_total }
 }

@@ -33,6 +33,7 @@ pub struct Watch {
     pub context_id: String,
     pub state: TaskState,
     pub chunks: u32,
+    pub failed_polls: u8,
     parts: usize,
     /// A mock's cost, and when its turn ended.
     pub receipt: Option<(Picos, Nanos)>,

@@ -38,8 +38,10 @@ use super::{Gathering, LocalExecutor, MAX_WINDOW, STREAM_WINDOW, tls};
 
 /// Common servers close an idle connection after five seconds.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
-/// A connection that fails this soon after idling at least this long was being closed as we wrote to it.
-const CLOSE_RACE: Duration = Duration::from_millis(500);
+/// A connection that has idled this long, and then fails within about a round trip of a send, was being
+/// closed as we wrote to it. A later failure is the agent's, which may well have started work.
+const MAY_BE_CLOSING: Duration = Duration::from_millis(500);
+const CLOSE_RACE: Duration = Duration::from_millis(15);
 /// Until an HTTP/2 server says how many streams it takes. The protocol asks it to allow at least this many.
 const ASSUMED_STREAMS: usize = 100;
 /// Well before its stream ids run out.
@@ -121,6 +123,10 @@ type OwnDialer = Box<dyn Fn() -> io::Result<TcpStream>>;
 pub struct Pool {
     pub route: Route,
     own: Option<OwnDialer>,
+    /// How long the last connection took to open.
+    round_trip: Cell<Duration>,
+    /// Sends that were repeated because the server had closed their connection.
+    pub stale: Cell<u64>,
     addresses: OnceCell<Vec<SocketAddr>>,
     /// HTTP/1.1 connections with when they were last used, the freshest last.
     idle: RefCell<Vec<(http1::SendRequest<Payload>, Instant)>>,
@@ -152,8 +158,6 @@ pub enum SendError {
 pub struct Lease {
     pool: Rc<Pool>,
     connection: Option<Connection>,
-    /// How often a send was repeated because the server had closed the connection.
-    pub stale: u64,
 }
 
 enum Connection {
@@ -176,6 +180,8 @@ impl Pool {
         Rc::new(Self {
             route,
             own,
+            round_trip: Cell::default(),
+            stale: Cell::default(),
             addresses: OnceCell::new_with(addresses),
             idle: RefCell::default(),
             multiplexed: RefCell::default(),
@@ -183,7 +189,7 @@ impl Pool {
     }
 
     pub async fn lease(self: &Rc<Self>) -> Result<Lease, SendError> {
-        let mut lease = Lease { pool: self.clone(), connection: None, stale: 0 };
+        let mut lease = Lease { pool: self.clone(), connection: None };
         lease.connect(true).await.map_err(SendError::Connect)?;
         Ok(lease)
     }
@@ -207,10 +213,12 @@ impl Pool {
     }
 
     async fn dial(&self, limit: Option<Rc<Cell<usize>>>) -> io::Result<Sender> {
+        let started = Instant::now();
         let socket = match &self.own {
             Some(dial) => dial()?,
             None => TcpStream::connect(&self.addresses.get_or_try_init(|| self.route.resolve()).await?[..]).await?,
         };
+        self.round_trip.set(started.elapsed());
         socket.set_nodelay(true)?;
         match self.route.tls.clone() {
             Some(config) => handshake(self.route.secure(config, socket).await?, limit).await,
@@ -284,9 +292,9 @@ impl Lease {
 
     /// Sends a request that [`Route::address`] has addressed. It is repeated, once, only if the server can't have acted on it.
     pub async fn send(&mut self, request: Request<Payload>) -> Result<Response<Incoming>, SendError> {
-        let mut request = Some(request);
+        let (mut request, mut is_repeat) = (Some(request), false);
         loop {
-            let may_race = matches!(self.connection, Some(Connection::One(_, idled)) if idled >= CLOSE_RACE);
+            let may_race = matches!(self.connection, Some(Connection::One(_, idled)) if idled >= MAY_BE_CLOSING);
             let copy = request.as_ref().filter(|_| may_race).map(|request| (Box::new(request.clone()), Instant::now()));
             let (Some(outgoing), Some(connection)) = (request.take(), &mut self.connection) else {
                 unreachable!("both were just set")
@@ -302,13 +310,16 @@ impl Lease {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
-            let raced = || copy.filter(|(_, sent)| sent.elapsed() < CLOSE_RACE).map(|(copy, _)| *copy);
+            let raced = || {
+                copy.filter(|(_, sent)| sent.elapsed() < CLOSE_RACE + 2 * self.pool.round_trip.get())
+                    .map(|(copy, _)| *copy)
+            };
             request = error.take_message().or_else(raced);
-            if request.is_none() || self.stale > 0 {
+            if request.is_none() || std::mem::replace(&mut is_repeat, true) {
                 return Err(SendError::Exchange(error.into_error()));
             }
             drop(error);
-            self.stale += 1;
+            self.pool.stale.update(|count| count + 1);
             Box::pin(self.connect(false)).await.map_err(SendError::Connect)?;
         }
     }
