@@ -15,7 +15,20 @@ macro_rules! built_in {
 }
 
 /// Every file in `scenarios/`, so that an installed binary needs no checkout.
-const SCENARIOS: &[(&str, &str)] = &built_in!["starter", "mesh", "real-agent", "conformance"];
+const SCENARIOS: &[(&str, &str)] = &built_in![
+    "starter",
+    "mesh",
+    "chain-depth",
+    "orchestrator",
+    "agent-loop",
+    "approval",
+    "channels",
+    "retry-storm",
+    "fallback",
+    "tail-at-scale",
+    "real-agent",
+    "conformance"
+];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -144,6 +144,55 @@ cases! {
         "via = 'stream'", "a = { network = { uniform = ['50ms', '150ms'] }, steps = [{ emit = 20, every = '5ms' }] }",
         "chunks" = 20,
     }
+    a_context_grows_through_a_loop_and_is_cached {
+        "", "a = { steps = [{ repeat = 3, steps = [{ model = 'cached', context = true, tokens_in = 100, tokens_out = 10 }] }] }",
+        "cost.tokens_in" = 630, "cost.tokens_cached" = 310, "cost.usd" = 382, "latency_ms.max" = 180,
+    }
+    a_context_goes_down_a_chain_and_answers_come_back {
+        "",
+        "a = { steps = [{ model = 'plain', context = true, tokens_in = 100, tokens_out = 10 }, { call = 'b', fanout = 2, forward = true }, { model = 'plain', context = true }] }
+         b = { steps = [{ model = 'plain', context = true, tokens_in = 5, tokens_out = 20 }] }",
+        "agents.b.tokens_in" = 230, "agents.a.tokens_in" = 250,
+    }
+    a_providers_limit_is_shared_by_its_agents {
+        "", "a = { steps = [{ call = ['b', 'c'], fanout = 2 }] }
+             b = { steps = [{ model = 'limited' }] }
+             c = { steps = [{ model = 'limited' }] }",
+        "latency_ms.max" = 300, "attempts.rate_limited" = 3,
+    }
+    a_rate_limit_says_when_to_retry {
+        "", "a = { steps = [{ call = 'b' }, { call = 'b', retries = 5, backoff = 0 }] }
+             b = { rate_limit = { rate = 5, burst = 1 } }",
+        "latency_ms.max" = 200, "attempts.retries" = 1, "agents.b.rejected" = 1,
+    }
+    only_the_named_outcomes_are_retried {
+        "retries = 2\nretry_on = ['errored', 'timed_out']", "a = { steps = [{ work = '100ms' }, { fail = 'failed' }] }",
+        "tasks" = 1,
+    }
+    a_deadline_travels_down_and_stops_blocking_work {
+        "deadline = '150ms'\nretries = 3",
+        "a = { layers = 3, steps = [{ work = '60ms', tokens_out = 2 }, { call = 'next', retries = 3 }] }",
+        "requests.timed_out" = 1, "tasks" = 3, "attempts.expired" = 3, "cost.tokens_out" = 5, "latency_all_ms.max" = 150,
+    }
+    an_open_breaker_goes_straight_to_the_fallback_and_probes_again {
+        "users = 1\nrequests = 6\nbreaker = { failures = 2, cooldown = '250ms' }\nfallback = 'b'",
+        "a = { steps = [{ fail = 'error' }] }
+         b = { steps = [{ work = '100ms' }] }",
+        "requests.completed" = 6, "agents.a.tasks" = 3, "attempts.short_circuits" = 3, "attempts.fallbacks" = 6,
+    }
+    a_duplicate_joins_the_task_that_it_repeats {
+        "timeout = '100ms'\nretries = 2\nbackoff = 0", "a = { dedupe = true, steps = [{ work = '250ms', tokens_out = 9 }] }",
+        "requests.completed" = 1, "tasks" = 3, "cost.usd" = 10, "cost.wasted_usd" = 0, "latency_ms.max" = 250,
+    }
+    a_replica_starts_cold_and_cools_again {
+        "stages = '300ms at 10/s, 500ms at 0, 100ms at 10/s'\narrivals = 'constant'\nrequests = 4", "a = { cold_start = { time = '150ms', idle = '300ms' }, steps = [{ work = '100ms' }] }",
+        "attempts.cold_starts" = 2, "latency_ms.mean" = 187.5,
+    }
+    a_slowdown_stretches_the_work_that_overlaps_it {
+        "", "a = { steps = [{ call = 'slowed' }] }
+             slowed = { steps = [{ work = '200ms' }] }",
+        "latency_ms.max" = 275,
+    }
     a_lone_message_is_a_completed_task {
         "via = 'stream'", "a = { steps = [{ work = '100ms' }, { reply = { message = 'hi' } }, { fail = 'failed' }] }",
         "requests.completed" = 1,

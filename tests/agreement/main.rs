@@ -10,6 +10,11 @@ use hopmeter::{Options, RunResult, metrics::lookup};
 
 use crate::support::{assert_near, run_with, sim};
 
+const MODELS: &str = "
+models.plain = { first_token = '50ms' }
+models.cached = { first_token = '50ms', tokens_per_s = 1000, price = { input = 1e6, output = 1e6, cached = 1e5 } }
+models.limited = { limits = { requests = 10, burst = '100ms' } }";
+
 pub struct Case<'a> {
     /// Keys of `[load]`, whose target is `a`. Unless they say otherwise it sends one request.
     pub load: &'a str,
@@ -24,8 +29,13 @@ impl Case<'_> {
         let priced = |line: &str| {
             format!("{}\n", line.replacen(" = {", " = { price = { task = 1, input = 1e6, output = 1e6 },", 1))
         };
+        let fault = if self.agents.contains("slowed") {
+            "faults = [{ agent = 'slowed', from = '100ms', to = '200ms', slowdown = 4 }]"
+        } else {
+            ""
+        };
         format!(
-            "max_hops = 5\n[load]\ntarget = 'a'\n{pace}\n{}\n[agents]\n{}",
+            "max_hops = 5\n{MODELS}\n{fault}\n[load]\ntarget = 'a'\n{pace}\n{}\n[agents]\n{}",
             self.load,
             self.agents.lines().map(priced).collect::<String>()
         )

@@ -2,7 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use hopmeter::{RunResult, metrics::TaskRow, sim::Simulation};
+use hopmeter::{
+    RunResult,
+    metrics::{TaskRow, Tracing},
+    sim::Simulation,
+};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -29,7 +33,15 @@ impl Writer {
             format!("via = '{}'", self.pick(&["blocking", "stream", "poll", "push"])),
             "poll_every = '15ms'".to_owned(),
         ];
-        let impatient = ["timeout = '30ms'", "timeout = '200ms'", "hedge = '10ms'", "max_turns = 1"];
+        let impatient = [
+            "timeout = '30ms'",
+            "timeout = '200ms'",
+            "hedge = '10ms'",
+            "max_turns = 1",
+            "deadline = '150ms'",
+            "fallback = 'a0'",
+            "breaker = { failures = 2 }",
+        ];
         let options = ["retries = 1", "backoff = '5ms'", "cancel = true", "answer = '20ms'"]
             .iter()
             .chain(impatient.iter().filter(|_| !self.tame));
@@ -44,7 +56,8 @@ impl Writer {
 
     fn step(&mut self, agent: u32, depth: u32) -> String {
         let body = match self.rng.random_range(0..if depth < 2 { 10 } else { 8 }) {
-            0 | 1 => format!("work = {}, tokens_in = 100, tokens_out = {{ exp = 30 }}", self.time()),
+            0 => "model = 'm', context = true, tokens_in = 50, tokens_out = { exp = 20 }".to_owned(),
+            1 => format!("work = {}, tokens_in = 100, tokens_out = {{ exp = 30 }}", self.time()),
             2 => format!("tool = 't', work = {}, usd = 0.01", self.time()),
             3 | 4 if agent + 1 < self.agents || !self.tame => {
                 let target = self.rng.random_range(if self.tame { agent + 1 } else { 0 }..self.agents);
@@ -95,6 +108,8 @@ impl Writer {
             format!("seed = {seed}\nmax_hops = 4\n[load]\ntarget = 'a0'\nrequests = 30\n{pace}\n{load}\n{patience}\n");
         for agent in 0..writer.agents {
             let limits = writer.pick(&["", "slots = 1", "slots = 2\nqueue = 2", "slots = 2\nhold_slot = false"]);
+            let limits =
+                limits + "\n" + &writer.pick(&["", "", "dedupe = true", "cold_start = '20ms'", "rate_limit = 20"]);
             let balance = writer.pick(&["round-robin", "random", "least-loaded", "two-choices", "sticky"]);
             let steps = writer
                 .steps(agent, 0)
@@ -105,7 +120,10 @@ impl Writer {
                 writer.time()
             );
         }
-        text
+        let harm = writer.pick(&["slowdown = 3", "outage = 'freeze'", "error_rate = 0.5"][..if tame { 2 } else { 3 }]);
+        text + &format!(
+            "[models.m]\ntokens_per_s = 2000\nlimits.requests = 100\n[[faults]]\nagent = 'a0'\nfrom = '50ms'\nto = '200ms'\n{harm}"
+        )
     }
 }
 
@@ -124,6 +142,10 @@ fn check_sums(result: &RunResult) {
     assert!(
         result.agents.values().all(|agent| agent.utilization.is_none_or(|used| (0.0..=1.0 + 1e-9).contains(&used)))
     );
+    // The trees are a second, separate account of the same waste and the same time.
+    let explanation = result.explanation.as_ref().unwrap();
+    assert_near(result.cost.wasted_usd, explanation.waste.parts().iter().map(|(_, usd)| usd).sum(), 1e-9);
+    result.latency_ms.max.inspect(|&slowest| assert_near(explanation.slowest.mean_ms, slowest, 0.02 * slowest + 1e-6));
     if result.requests.outcomes.completed == 0 {
         assert_near(result.cost.wasted_usd, total, 1e-9);
     } else if result.agents.values().all(|agent| agent.row.outcomes.completed == agent.row.tasks)
@@ -139,7 +161,7 @@ fn books_balance_and_nothing_leaks() {
         let text = Writer::scenario(seed, tame);
         let checked = std::panic::catch_unwind(|| {
             let plan = plan(&text);
-            let mut simulation = Simulation::new(&plan);
+            let mut simulation = Simulation::new(&plan).traced(Tracing { share: 1.0, ..Tracing::default() });
             let result = simulation.run(|_| ControlFlow::Continue(()));
             assert_eq!(result.stopped, None);
             check_sums(&result);

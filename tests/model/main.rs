@@ -8,4 +8,5 @@ mod files;
 mod invariants;
 mod load_shapes;
 mod problems;
+mod studies;
 mod theory;

@@ -23,6 +23,7 @@ pub fn agrees(scenario: &str, expected: &[(Figure, f64)]) {
         // The published figures are rounded, and percentiles hold three digits.
         let slack = 4.0 * error + wanted * 1e-3;
         assert!(slack < wanted * 0.06, "the test is too noisy to show anything: {wanted} ± {slack}");
+        println!("wanted {wanted}, measured {mean:.4} ± {error:.4}");
         assert!((mean - wanted).abs() < slack, "found {mean}, wanted {wanted} ± {slack}");
     }
 }
@@ -210,4 +211,36 @@ fn polling_adds_the_wait_for_the_next_poll() {
             (|result| result.channels["poll"].added_delay_ms.mean.unwrap(), 50.0 * polls - 100.0),
         ],
     );
+}
+
+#[test]
+fn a_retry_budget_of_a_tenth_caps_the_calls_at_a_dead_leaf() {
+    let scenario = open_loop(100.0, 20_000, "steps = [{ fail = 'failed' }]")
+        .replace("[load]", "[load]\nretries = 3\nretry_budget = '10%'");
+    agrees(&scenario, &[(|result| result.multipliers.calls.unwrap(), 1.1)]);
+}
+
+#[test]
+fn an_outage_turns_metastable_until_the_load_falls_below_half_the_capacity() {
+    // The last stage alone is measured, so what came before it is warm-up.
+    let after_outage = |rate: u32| {
+        let load = format!(
+            "stages = '100s at 280/s, 3000s at {rate}/s'\nwarmup = '3000s'\ntimeout = '1s'\nretries = 1\nbackoff = 0"
+        );
+        let agent = "slots = 3\nsteps = [{ work = '10ms' }]\n[[faults]]\nagent = 'a'\nfrom = '30s'\nto = '40s'\noutage = 'freeze'";
+        let result = sim(&format!("[load]\ntarget = 'a'\n{load}\n[agents.a]\n{agent}"));
+        println!("at {rate}/s: {} tasks/s, goodput {:?}", result.tasks as f64 / 100.0, result.throughput_per_s);
+        (result.tasks as f64 / 100.0, result.throughput_per_s.unwrap(), result.unstable)
+    };
+    let (load, goodput, unstable) = after_outage(280);
+    assert!((load - 560.0).abs() < 4.0 * 2.0 * 2.8_f64.sqrt() && goodput == 0.0 && unstable);
+    assert_eq!(after_outage(155).1, 0.0);
+    assert!((after_outage(145).1 - 145.0).abs() < 4.0 * 1.45_f64.sqrt());
+}
+
+#[test]
+fn an_error_rate_hits_its_share_of_its_replicas_for_its_time() {
+    let agent = "replicas = 4\n[[faults]]\nagent = 'a'\nreplicas = '50%'\nfrom = '105s'\nerror_rate = 0.4";
+    // Half of the replicas, for half of the measured time.
+    agrees(&open_loop(100.0, 20_000, agent), &[(|result| 1.0 - result.success_rate.unwrap(), 0.1)]);
 }

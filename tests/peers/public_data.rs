@@ -134,3 +134,23 @@ fn public_arrival_traces_replay_every_row_and_token() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs the shared folder"]
+fn one_request_of_a_fitted_scenario_spends_the_true_tokens_of_its_spans() {
+    // The first two are as CREDITS.md gives them; the third is the sum of its six model calls.
+    let files = [
+        ("jaeger_kagent_a2a.json", 3776, 130),
+        ("otlp_tempo_kagent_a2a.json", 4648, 129),
+        ("otlp_deep_research.json", 17_952, 7122),
+    ];
+    for (name, input, output) in files {
+        let (scenario, _) = hopmeter::study::fit(&[shared(&format!("traces/{name}"))], &Vec::new()).unwrap();
+        let result = sim(&scenario);
+        assert_eq!(
+            (result.requests.offered, result.cost.bill.tokens_in, result.cost.bill.tokens_out),
+            (1, Some(input), Some(output)),
+            "{scenario}"
+        );
+    }
+}

@@ -6,6 +6,7 @@ mod support;
 mod codecs;
 mod commands;
 mod field_cases;
+mod prediction;
 mod safety;
 mod security;
 mod server;

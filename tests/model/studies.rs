@@ -1,0 +1,203 @@
+//! Sweeps, capacity, explanations and fits.
+
+use std::sync::atomic::AtomicBool;
+
+use hopmeter::{
+    Source,
+    metrics::StudyResult,
+    study::{Axis, Effort, capacity, explain, fit, sweep},
+};
+use serde_json::{Value, json};
+
+use crate::support::{
+    assert_near,
+    binary::{folder_with, hopmeter},
+    sim,
+};
+
+fn effort(repeats: u32, threads: usize) -> Effort<'static> {
+    static RUNNING: AtomicBool = AtomicBool::new(false);
+    Effort { repeats, threads, interrupted: &RUNNING, progress: &|_, _| {} }
+}
+
+fn source(text: &str) -> Source {
+    Source::parse("s.toml", text).unwrap()
+}
+
+fn swept(text: &str, axes: &[&str], metric: &str, effort: Effort<'_>) -> StudyResult {
+    sweep(
+        &source(text),
+        &axes.iter().map(|axis| Axis::parse(axis).unwrap()).collect::<Vec<_>>(),
+        &[metric.to_owned()],
+        effort,
+    )
+    .unwrap()
+}
+
+const QUEUE: &str = "load = { target = 'a', rate = 80, duration = '100s', warmup = '10s' }
+                     agents.a = { slots = 10, price.task = 1, steps = [{ work = { exp = '100ms' } }] }";
+
+#[test]
+fn an_axis_takes_lists_ranges_and_tables() {
+    let values = |text: &str| Axis::parse(text).map(|axis| axis.values.join(" | "));
+    assert_eq!(values("k=1..3, 8").unwrap(), "1 | 2 | 3 | 8");
+    assert_eq!(values("k=0.1s..0.3s:0.1s").unwrap(), "0.1s | 0.2s | 0.3s");
+    assert_eq!(values("k={ uniform = [1, 2] },'a,b'").unwrap(), "{ uniform = [1, 2] } | 'a,b'");
+    assert!(["k", "k=5..1", "k=1ms..2s", "k=1..2:0", "k=1,,2"].into_iter().all(|text| values(text).is_err()));
+}
+
+#[test]
+fn intervals_cover_erlangs_mean_about_95_times_in_100() {
+    let seeds = (0..200).map(|variant| (variant * 4).to_string()).collect::<Vec<_>>().join(",");
+    let study = swept(QUEUE, &[&format!("seed={seeds}")], "latency_ms.mean", effort(4, 2));
+    let covers = |variant: &&hopmeter::metrics::Variant| {
+        variant.metrics["latency_ms.mean"].is_some_and(|found| found.low < Some(120.46) && Some(120.46) < found.high)
+    };
+    assert_near(study.variants.iter().filter(covers).count() as f64, 190.0, 4.0 * (200.0_f64 * 0.95 * 0.05).sqrt());
+}
+
+#[test]
+fn a_sweep_marks_the_smallest_variant_that_passes_and_gives_no_latency_for_an_overload() {
+    // By Erlang C the mean is 165.3 ms with nine slots and 120.5 with ten.
+    let text = format!("thresholds = ['latency_ms.mean < 135']\n{QUEUE}");
+    let study = swept(&text, &["agents.a.slots=6,9..11"], "tasks", effort(5, 2));
+    let marks: Vec<_> = study
+        .variants
+        .iter()
+        .map(|one| (one.unstable, one.metrics["latency_ms.p99"].is_some(), one.passed, one.cheapest))
+        .collect();
+    assert_eq!(
+        marks,
+        [
+            (true, false, false, false),
+            (false, true, false, false),
+            (false, true, true, true),
+            (false, true, true, false)
+        ]
+    );
+    // Common random numbers: every variant saw the same arrivals.
+    assert!(study.variants.iter().all(|one| one.metrics["tasks"] == study.variants[0].metrics["tasks"]));
+    assert_eq!(study, swept(&text, &["agents.a.slots=6,9..11"], "tasks", effort(5, 1)));
+}
+
+#[test]
+fn capacity_is_within_three_percent_of_the_closed_form() {
+    // The rate at which each is the answer: by Erlang C, by the M/M/1/10 loss, and by the slots alone.
+    let lossy = QUEUE.replace("slots = 10", "slots = 1, queue = 9");
+    for (thresholds, scenario, wanted) in
+        [("'latency_ms.p99 < 494.6'", QUEUE, 80.0), ("'success_rate >= 0.94919'", &lossy, 9.0), ("", QUEUE, 100.0)]
+    {
+        let study = capacity(&source(&format!("thresholds = [{thresholds}]\n{scenario}")), effort(3, 2)).unwrap();
+        assert_near(study.capacity_per_s, wanted, wanted * 0.03);
+        assert_eq!(study.bottleneck.as_deref(), Some("a"));
+    }
+}
+
+#[test]
+fn capacity_names_what_is_really_short() {
+    let front =
+        "load = { target = 'a', users = 1, requests = 1 }\nagents.a = { slots = 100, steps = [{ call = 'b' }] }\n";
+    let cases = [
+        ("agents.b = { slots = 2, steps = [{ work = '100ms' }] }", "b"),
+        (
+            "models.m.limits.tokens = '2000/s'\nagents.b.steps = [{ model = 'm', tokens_in = 100 }]",
+            "the limits of the model m",
+        ),
+    ];
+    for (back, bottleneck) in cases {
+        let study = capacity(&source(&format!("{front}{back}")), effort(1, 1)).unwrap();
+        assert_near(study.capacity_per_s, 20.0, 0.6);
+        assert_eq!(study.bottleneck.as_deref(), Some(bottleneck));
+    }
+    let hopeless =
+        capacity(&source(&format!("{front}agents.b.steps = [{{ fail = 'failed' }}]")), effort(1, 1)).unwrap();
+    assert!(hopeless.capacity_per_s.is_none() && hopeless.notes[0].contains("No rate passes"));
+}
+
+#[test]
+fn explain_splits_the_critical_path_and_the_waste_as_worked_by_hand() {
+    let found = explain(
+        &source(
+            "load = { target = 'a', users = 1, requests = 5, answer = '1s' }
+             agents.a = { steps = [{ work = '100ms' }, { call = ['b', 'c'], wait = 'any' }, { call = 'd', fanout = 2 }, { call = 'e', timeout = '50ms', fallback = 'd' }] }
+             agents.b = { network = '10ms', steps = [{ work = '200ms' }, { interrupt = 'input' }] }
+             agents.c = { price.task = 1, steps = [{ work = '5s' }] }
+             agents.d = { slots = 1, steps = [{ work = '300ms' }] }
+             agents.e = { price.task = 2, steps = [{ work = '1s' }] }",
+        ),
+        effort(2, 2),
+    )
+    .unwrap();
+    let explanation = found.result.explanation.unwrap();
+    let parts = |agent: &str| explanation.slowest.agents[agent].parts().map(|(_, ms)| ms.round());
+    // The question's and the answer's ways over the network count as waiting for the answer.
+    assert_eq!(
+        ["a", "b", "d", "e"].map(parts),
+        [[0., 100., 0., 0., 0.], [0., 200., 20., 0., 1020.], [300., 600., 0., 0., 0.], [0., 50., 0., 0., 0.]]
+    );
+    assert_near(explanation.typical.mean_ms, 2290.0, 1e-6);
+    assert_eq!(explanation.waste.parts().map(|(_, usd)| usd), [10.0, 0.0, 5.0, 0.0]);
+    assert_eq!(found.what_if[0].agent, "d");
+    assert_near(found.what_if[0].p99_change.map(|change| change.mean), -450.0 / 2290.0, 1e-9);
+}
+
+/// An OTLP span of an agent, with its times in milliseconds.
+fn span(trace: u64, id: u64, parent: u64, agent: &str, (start, end): (u64, u64), failed: bool) -> Value {
+    let attribute = |key: &str, value: Value| json!({ "key": key, "value": value });
+    let nanos = |ms: u64| ((1_800_000_000_000 + trace * 100 + ms) * 1_000_000).to_string();
+    json!({
+        "traceId": format!("t{trace}"), "spanId": format!("s{id}"), "parentSpanId": if parent == 0 { String::new() } else { format!("s{parent}") },
+        "startTimeUnixNano": nanos(start), "endTimeUnixNano": nanos(end), "status": { "code": if failed { 2 } else { 1 } },
+        "attributes": [
+            attribute("gen_ai.operation.name", json!({ "stringValue": "invoke_agent" })),
+            attribute("gen_ai.agent.name", json!({ "stringValue": agent })),
+            attribute("gen_ai.usage.input_tokens", json!({ "intValue": "100" })),
+        ],
+    })
+}
+
+#[test]
+fn fit_recovers_the_graph_fan_out_own_time_failures_and_tokens() {
+    // A boss works 50 ms and asks three workers at once. Every fourth boss then fails.
+    let trace = |trace: u64| {
+        [span(trace, 1, 0, "the.boss", (0, 250), trace.is_multiple_of(4))]
+            .into_iter()
+            .chain((2..5).map(move |id| span(trace, id, 1, "worker", (50, 250), false)))
+    };
+    let spans: Vec<_> = (0..40).flat_map(trace).collect();
+    let folder = folder_with(&[(
+        "spans.json",
+        &json!({ "resourceSpans": [{ "scopeSpans": [{ "spans": spans }] }] }).to_string(),
+    )]);
+    let (scenario, gaps) = fit(&[folder.path().join("spans.json")], &Vec::new()).unwrap();
+    assert!(scenario.contains("rate = \"10/s\"") && gaps.iter().any(|gap| gap.contains("Slots")), "{scenario}");
+    let result = sim(&scenario.replace("requests = 40", "requests = 4000"));
+    assert_eq!(
+        (result.multipliers.calls, result.latency_ms.max, result.multipliers.latency, result.cost.bill.tokens_in),
+        (Some(4.0), Some(250.0), Some(5.0), Some(1_600_000))
+    );
+    assert_near(result.success_rate, 0.75, 4.0 * (0.75_f64 * 0.25 / 4000.0).sqrt());
+}
+
+#[test]
+fn the_study_commands_print_tables_csv_and_clear_errors() {
+    let folder = folder_with(&[("s.toml", QUEUE), ("junk.json", "{\"data\": 3}")]);
+    let csv =
+        hopmeter(folder.path(), &["sweep", "s.toml", "--vary", "load.text=hi,=cmd", "--csv", "--repeats", "2"]).out;
+    assert!(csv.starts_with("load.text,success_rate,success_rate_low") && csv.contains("\n'=cmd,1,1,1,"), "{csv}");
+    let cases: [(&[&str], i32, &str); 4] = [
+        (&["sweep", "s.toml", "--vary", "agents.a.slot=1,2"], 2, "did you mean `slots`?"),
+        (&["sweep", "s.toml", "--vary", "agents.a.slots=1", "--threshold", "latency_ms.p99 < 1s"], 99, "unstable"),
+        (&["explain", "s.toml"], 0, "The slowest 1%"),
+        (&["fit", "junk.json"], 2, "junk.json"),
+    ];
+    for (args, code, said) in cases {
+        let ran = hopmeter(folder.path(), args);
+        assert!(
+            ran.code == code && format!("{}{}", ran.out, ran.err).contains(said),
+            "{args:?}: {}{}",
+            ran.out,
+            ran.err
+        );
+    }
+}
