@@ -85,7 +85,9 @@ class Server:
     pid: int
 
     def cpu_s(self) -> float:
-        return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{self.pid}/task").glob("*/schedstat")) / 1e9
+        return (
+            sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{self.pid}/task").glob("*/schedstat")) / 1e9
+        )
 
     def resident_bytes(self) -> int:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -172,7 +174,9 @@ def row_5() -> list[Figure]:
         ours = 96_000 / our_load(server.url, 96_000, TEXT).cpu_s
         sdk = 48_000 / sdk_load(server.url, 48_000, TEXT).cpu_s
         script = ROOT / "benches/peers/k6_send.js"
-        k6 = run(["k6", "run", "-q", "--no-usage-report", "-u", IN_FLIGHT, "-i", 20_000, "-e", f"URL={server.url}", script])
+        k6 = run(
+            ["k6", "run", "-q", "--no-usage-report", "-u", IN_FLIGHT, "-i", 20_000, "-e", f"URL={server.url}", script]
+        )
     path = "`load`, HTTP/1.1: requests"
     return [rate(5, path, ours, "k6", 20_000 / k6.cpu_s, 6), rate(5, path, ours, "Rust SDK", sdk, 2)]
 
@@ -259,7 +263,9 @@ def main() -> None:
         build()
     for row in args.rows:
         rounds = zip(*(ROWS[row]() for _ in range(args.rounds)), strict=True)
-        middle = [next(one for one in same if one.ratio == statistics.median_low(f.ratio for f in same)) for same in rounds]
+        middle = [
+            next(one for one in same if one.ratio == statistics.median_low(f.ratio for f in same)) for same in rounds
+        ]
         print(*table([asdict(figure) for figure in middle]).splitlines()[2:], sep="\n", flush=True)
         save(middle)
 

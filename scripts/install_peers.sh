@@ -13,7 +13,7 @@ environment() {
   "$home/$name/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
-environment python -r $agents/requirements.txt 'a2a-sdk[signing]' ruff mypy types-grpcio simpy
+environment python -r $agents/requirements.txt 'a2a-sdk[signing]' ruff mypy
 environment python03 -r $agents/requirements-03.txt
 
 mkdir -p $home/js

@@ -50,8 +50,12 @@ def main() -> int:
         server = subprocess.Popen([*command, "--port", str(port)], cwd=folder, stdout=quiet, stderr=quiet)
         try:
             time.sleep(5 if args.python_agent else 1)
-            light = result("load", url, "--users", max(1, slots // 4), "--duration", "20s", "--warmup", "1s", "--out", ".")
-            Path(folder, "fitted.toml").write_text(hopmeter("fit", "result.json", "--slots", slots).replace("users", "#"))
+            light = result(
+                "load", url, "--users", max(1, slots // 4), "--duration", "20s", "--warmup", "1s", "--out", "."
+            )
+            Path(folder, "fitted.toml").write_text(
+                hopmeter("fit", "result.json", "--slots", slots).replace("users", "#")
+            )
             rate = round(0.8 * slots / (light["latency_ms"]["mean"] / 1000))
             busy = [f"--set=load.{key}" for key in (f"rate={rate}", "duration=40s", "warmup=2s")]
             predicted, live = result("sim", "fitted.toml", *busy), result("load", url, *busy)

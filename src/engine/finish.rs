@@ -203,7 +203,7 @@ impl<S: Sink> Engine<S> {
         // share is taken over the whole time in which they were counted.
         let slots_from = if self.load.clip(0) > 0 { self.load.clip(0) } else { ledger.window.start };
         let slot_time = self.load.clip(slots_until).saturating_sub(slots_from);
-        if self.halted || self.load.ended.is_none() {
+        if self.halted || !self.load.is_started() || !with_histograms {
             ledger.pending =
                 self.tasks.values().map(|task| u128::from(task.spent)).sum::<u128>() + self.spent_by_open_real_tasks();
         }

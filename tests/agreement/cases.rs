@@ -114,10 +114,10 @@ cases! {
     hedge_quorum_interrupt_and_cancel_work_together {
         "answer = '200ms'",
         "a = { steps = [{ call = ['b', 'c', 'd'], wait = 2, hedge = '100ms', cancel = true, via = 'stream' }] }
-         b = { steps = [{ work = '40ms' }, { interrupt = 'input' }, { work = '100ms' }] }
+         b = { steps = [{ work = '40ms' }, { interrupt = 'input' }, { work = '80ms' }] }
          c = { steps = [{ work = '140ms' }] }
          d = { steps = [{ fail = 'hang' }] }",
-        "latency_ms.max" = 340, "attempts.hedges" = 3, "attempts.cancels" = 4, "agents.d.canceled" = 2, "cost.wasted_usd" = 4,
+        "latency_ms.max" = 320, "attempts.hedges" = 3, "attempts.cancels" = 4, "agents.d.canceled" = 2, "cost.wasted_usd" = 4,
     }
     an_endless_asker_is_abandoned_at_the_turn_limit {
         "max_turns = 3\nanswer = '40ms'", "a = { steps = [{ repeat = 100, steps = [{ interrupt = 'input' }] }] }",

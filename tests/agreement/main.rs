@@ -59,7 +59,7 @@ impl Case<'_> {
         }
         for threads in [1, 3] {
             // A busy machine can stall any one run, but a real disagreement shows in all of them.
-            let mut differences = (0..4).map(|_| {
+            let mut differences = (0..8).map(|_| {
                 differences(&simulated, &run_with(&scenario, &Options { threads, ..Options::default() }), race)
             });
             let mut last = Vec::new();

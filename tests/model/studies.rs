@@ -119,7 +119,7 @@ fn explain_splits_the_critical_path_and_the_waste_as_worked_by_hand() {
     let found = explain(
         &source(
             "load = { target = 'a', users = 1, requests = 5, answer = '1s' }
-             agents.a = { steps = [{ work = '100ms' }, { call = ['b', 'c'], wait = 'any' }, { call = 'd', fanout = 2 }, { call = 'e', timeout = '50ms', fallback = 'd' }] }
+             agents.a = { steps = [{ work = '100ms' }, { call = ['b', 'c'], wait = 'any' }, { call = 'd', fanout = 2 }, { call = 'e', timeout = '350ms', fallback = 'd' }] }
              agents.b = { network = '10ms', steps = [{ work = '200ms' }, { interrupt = 'input' }] }
              agents.c = { price.task = 1, steps = [{ work = '5s' }] }
              agents.d = { slots = 1, steps = [{ work = '300ms' }] }
@@ -133,12 +133,12 @@ fn explain_splits_the_critical_path_and_the_waste_as_worked_by_hand() {
     // The question's and the answer's ways over the network count as waiting for the answer.
     assert_eq!(
         ["a", "b", "d", "e"].map(parts),
-        [[0., 100., 0., 0., 0.], [0., 200., 20., 0., 1020.], [300., 600., 0., 0., 0.], [0., 50., 0., 0., 0.]]
+        [[0., 100., 0., 0., 0.], [0., 200., 20., 0., 1020.], [300., 600., 0., 0., 0.], [0., 350., 0., 0., 0.]]
     );
-    assert_near(explanation.typical.mean_ms, 2290.0, 1e-6);
+    assert_near(explanation.typical.mean_ms, 2590.0, 1e-6);
     assert_eq!(explanation.waste.parts().map(|(_, usd)| usd), [10.0, 0.0, 5.0, 0.0]);
     assert_eq!(found.what_if[0].agent, "d");
-    assert_near(found.what_if[0].p99_change.map(|change| change.mean), -450.0 / 2290.0, 1e-9);
+    assert_near(found.what_if[0].p99_change.map(|change| change.mean), -450.0 / 2590.0, 1e-9);
 }
 
 /// An OTLP span of an agent, with its times in milliseconds.

@@ -3,9 +3,9 @@
 use std::{error::Error, net::Ipv4Addr, process::ExitCode, sync::Arc};
 
 use a2a::{
-    A2AError, AgentCapabilities, AgentCard, AgentInterface, AgentSkill, Artifact, Message, Part,
-    StreamResponse, TRANSPORT_PROTOCOL_HTTP_JSON, TRANSPORT_PROTOCOL_JSONRPC, Task,
-    TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent,
+    A2AError, AgentCapabilities, AgentCard, AgentInterface, AgentSkill, Artifact, Message, Part, StreamResponse,
+    TRANSPORT_PROTOCOL_HTTP_JSON, TRANSPORT_PROTOCOL_JSONRPC, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus,
+    TaskStatusUpdateEvent,
 };
 use a2a_server::{
     AgentExecutor, DefaultRequestHandler, ExecutorContext, InMemoryTaskStore, StaticAgentCard,
@@ -89,11 +89,7 @@ fn stream_chunks(ctx: ExecutorContext, count: usize) -> Events {
         .boxed()
 }
 
-fn task(
-    ctx: ExecutorContext,
-    state: TaskState,
-    artifacts: Option<Vec<Artifact>>,
-) -> StreamResponse {
+fn task(ctx: ExecutorContext, state: TaskState, artifacts: Option<Vec<Artifact>>) -> StreamResponse {
     StreamResponse::Task(Task {
         id: ctx.task_id,
         context_id: ctx.context_id,
@@ -106,20 +102,11 @@ fn task(
 
 fn status_update(ctx: &ExecutorContext, state: TaskState) -> StreamResponse {
     let (task_id, context_id) = ctx.task_info();
-    StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
-        task_id,
-        context_id,
-        status: status(state),
-        metadata: None,
-    })
+    StreamResponse::StatusUpdate(TaskStatusUpdateEvent { task_id, context_id, status: status(state), metadata: None })
 }
 
 fn status(state: TaskState) -> TaskStatus {
-    TaskStatus {
-        state,
-        message: None,
-        timestamp: Some(chrono::Utc::now()),
-    }
+    TaskStatus { state, message: None, timestamp: Some(chrono::Utc::now()) }
 }
 
 fn artifact(artifact_id: String, text: impl Into<String>) -> Artifact {
@@ -142,10 +129,7 @@ fn agent_card(base_url: &str) -> AgentCard {
             AgentInterface::new(format!("{base_url}/"), TRANSPORT_PROTOCOL_JSONRPC),
             AgentInterface::new(format!("{base_url}/rest"), TRANSPORT_PROTOCOL_HTTP_JSON),
         ],
-        capabilities: AgentCapabilities {
-            streaming: Some(true),
-            ..Default::default()
-        },
+        capabilities: AgentCapabilities { streaming: Some(true), ..Default::default() },
         default_input_modes: vec!["text/plain".into()],
         default_output_modes: vec!["text/plain".into()],
         skills: vec![AgentSkill {
@@ -176,9 +160,7 @@ async fn serve(options: &Options) -> Result<(), Box<dyn Error>> {
     if let Some(limit) = options.keep_tasks {
         store = store.with_terminal_task_limit(limit);
     }
-    let handler = Arc::new(
-        DefaultRequestHandler::new(Echo, store).with_capabilities(card.capabilities.clone()),
-    );
+    let handler = Arc::new(DefaultRequestHandler::new(Echo, store).with_capabilities(card.capabilities.clone()));
     let app = jsonrpc_router(handler.clone())
         .nest("/rest", rest_router(handler))
         .merge(agent_card_router(Arc::new(StaticAgentCard::new(card))));
@@ -192,11 +174,7 @@ async fn serve(options: &Options) -> Result<(), Box<dyn Error>> {
 }
 
 fn run(options: &Options) -> Result<(), Box<dyn Error>> {
-    let mut builder = if options.single_thread {
-        Builder::new_current_thread()
-    } else {
-        Builder::new_multi_thread()
-    };
+    let mut builder = if options.single_thread { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.enable_all().build()?.block_on(serve(options))
 }
 

@@ -22,7 +22,8 @@ async fn user(url: String, requests: u64, text: String) {
                     state = Some(update.status.state);
                 }
             }
-        } else if let SendMessageResponse::Task(task) = client.send_message(&request).await.expect("the send succeeds") {
+        } else if let SendMessageResponse::Task(task) = client.send_message(&request).await.expect("the send succeeds")
+        {
             state = Some(task.status.state);
         }
         assert_eq!(state, Some(TaskState::Completed));
