@@ -97,7 +97,7 @@ fn every_sdk_can_delegate_to_a_mock() {
 #[test]
 #[ignore = "needs the SDKs"]
 fn signed_cards_hold_in_both_directions() {
-    let key = rcgen::KeyPair::generate().unwrap();
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let folder = folder_with(&[("key", &key.serialize_pem()), ("token", "secret")]);
     let [key_file, token] = ["key", "token"].map(|name| folder.path().join(name).display().to_string());
     let fleet = serve(&format!(

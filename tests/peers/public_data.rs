@@ -99,8 +99,8 @@ fn every_capture_parses_to_its_outcome() {
             "push" => ("", "Completed"),
             "error" | "rest-error" => ("-32001 TaskNotFound", "-32"),
             "error-crash" if sdk.starts_with("js") => ("Failed", "Failed"),
-            // Python 0.3 cuts its stream while the task is still working.
-            "error-crash" => ("-32603 Internal", if sdk.contains("-0.3") { "Working" } else { "-32603 Internal" }),
+            // Python 0.3 cuts its stream before the task ends.
+            "error-crash" => ("-32603 Internal", if sdk.contains("-0.3") { "Submitted" } else { "-32603 Internal" }),
             _ => panic!("no outcome is known for {}", path.display()),
         };
         assert!(
