@@ -135,6 +135,7 @@ fn scenario_json(plan: &Plan, analysis: &Analysis) -> serde_json::Value {
         "calls_per_request": analysis.tasks,
         "worst_calls_per_request": analysis.worst_tasks,
         "bottleneck": analysis.bottleneck().map(|(agent, rate)| json!({ "agent": name(agent), "capacity_per_s": rate })),
+        "tightest_limit": analysis.tightest_limit.as_ref().map(|(limit, rate)| json!({ "limit": limit, "capacity_per_s": rate })),
         "warnings": analysis.warnings,
     })
 }
@@ -160,6 +161,8 @@ fn describe_scenario(title: &str, plan: &Plan, analysis: &Analysis) -> String {
     let bottleneck = analysis.bottleneck().map(|(agent, rate)| {
         format!("{}, whose slots fill at about {} requests/s", plan.agent(agent).name, number(rate))
     });
+    let limit = analysis.tightest_limit.as_ref().filter(|(_, rate)| analysis.most_rate() == Some(*rate));
+    let bottleneck = limit.map(|(limit, rate)| format!("{limit}: at most {} requests/s", number(*rate))).or(bottleneck);
     line(&mut out, "Bottleneck", bottleneck.as_deref().unwrap_or("none: no agent that takes time has limited slots"));
     warnings(&mut out, "Warning:", &analysis.warnings);
     out

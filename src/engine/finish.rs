@@ -310,7 +310,7 @@ impl<S: Sink> Engine<S> {
                 ("owed cancels", self.owed_cancels.len()),
                 ("extras", self.gates.extras.len()),
                 ("deadlines", self.resilience.deadlines.len()),
-                ("throttled tasks", self.gates.throttled),
+                ("throttled tasks", self.gates.throttled()),
             ];
             books.extend(aside.map(|(name, count)| (name, count, 0)));
         }

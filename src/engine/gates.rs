@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Ending, Engine, Id, Remarks, Sink, Terms,
+    provider::Provider,
     task::Phase,
     timer::{Alarm, Kind},
 };
@@ -23,10 +24,8 @@ pub struct Gates {
     /// By agent.
     pub is_gated: Vec<bool>,
     buckets: Vec<Bucket>,
-    /// By model: for its requests, and for its tokens.
-    pub providers: Vec<[Bucket; 2]>,
-    /// Tasks that wait for a provider.
-    pub throttled: usize,
+    /// By model.
+    pub providers: Vec<Provider>,
     /// By agent and replica: when it last had a task, and when it is warm.
     warmth: FxHashMap<(AgentId, u32), (Nanos, Nanos)>,
     /// By agent and message.
@@ -43,6 +42,8 @@ pub struct Extra {
     pub context: u64,
     pub cached: u64,
     pub remarks: Remarks,
+    /// Its place in the line for a provider.
+    pub ticket: u64,
     message: Option<Key>,
 }
 
@@ -70,6 +71,11 @@ impl Bucket {
 }
 
 impl Gates {
+    /// Tasks that wait for a provider.
+    pub fn throttled(&self) -> usize {
+        self.providers.iter().map(Provider::waiting).sum()
+    }
+
     pub fn new(plan: &Plan) -> Self {
         Self {
             extras: FxHashMap::default(),
@@ -85,7 +91,7 @@ impl Gates {
                 .collect(),
             buckets: vec![Bucket::default(); plan.agents.len()],
             providers: vec![Default::default(); plan.models.len()],
-            throttled: 0,
+
             warmth: FxHashMap::default(),
             messages: FxHashMap::default(),
             forget: VecDeque::new(),

@@ -310,7 +310,7 @@ impl<S: Sink> Engine<S> {
 
     /// A real agent's queue can't be seen, so all of its open tasks count.
     fn queued(&self) -> usize {
-        self.pools.iter().map(|pool| pool.waiting).sum::<usize>() + self.gates.throttled + self.open_real_tasks()
+        self.pools.iter().map(|pool| pool.waiting).sum::<usize>() + self.gates.throttled() + self.open_real_tasks()
     }
 
     /// After n arrivals, a queue at full load has wandered about √n from empty, and an overloaded one

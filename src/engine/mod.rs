@@ -23,6 +23,7 @@ mod messages;
 mod model;
 mod network;
 mod prefetch;
+mod provider;
 mod queue;
 mod remote;
 mod resilience;

@@ -1,6 +1,6 @@
-//! A step's use of a language model: its provider's limits, its context, its time and its bill.
+//! A step's use of a language model: its context, its time and its bill.
 
-use super::{Engine, Sink, task::Phase};
+use super::{Engine, Sink};
 use crate::{
     limits,
     random::{Key, Purpose},
@@ -16,42 +16,13 @@ impl Model {
 }
 
 impl<S: Sink> Engine<S> {
-    fn context(&self, index: u32, used: &ModelUse) -> (u64, u64) {
+    pub(super) fn context(&self, index: u32, used: &ModelUse) -> (u64, u64) {
         self.gates.extras.get(&index).filter(|_| used.context).map_or((0, 0), |extra| (extra.context, extra.cached))
     }
 
     pub(super) fn price_at(&self, index: u32, used: Option<&ModelUse>) -> Price {
         let of_model = used.and_then(|used| self.plan.models[used.model as usize].price);
         of_model.or(self.plan.agent(self.tasks[index].agent).price).unwrap_or_default()
-    }
-
-    /// Takes a call's share of its provider's limits. Returns whether it can be made now; if not, the task
-    /// waits its turn or has been rejected.
-    pub(super) fn reserve(&mut self, index: u32, used: &ModelUse, tokens: u64) -> bool {
-        let plan = self.plan.clone();
-        let model = &plan.models[used.model as usize];
-        let asked = [(model.requests, 1.0), (model.tokens, (tokens + self.context(index, used).0) as f64)];
-        let buckets = &mut self.gates.providers[used.model as usize];
-        let waits = buckets
-            .iter()
-            .zip(asked)
-            .filter_map(|(bucket, (limit, amount))| Some(bucket.wait(limit?, self.now, amount)));
-        let wait = waits.max().unwrap_or(0);
-        if wait > 0 && model.rejects {
-            self.reject_for_now(index, wait);
-            return false;
-        }
-        let turn = self.now.saturating_add(wait);
-        buckets
-            .iter_mut()
-            .zip(asked)
-            .for_each(|(bucket, (limit, amount))| limit.into_iter().for_each(|limit| bucket.take(limit, turn, amount)));
-        if wait > 0 {
-            self.gates.throttled += 1;
-            self.note_task(index, |attempts| attempts.rate_limited += 1);
-            self.hold(index, Phase::Throttled, turn);
-        }
-        wait == 0
     }
 
     /// Returns all the tokens that a call reads, and what they cost.

@@ -180,7 +180,7 @@ impl<S: Sink> Engine<S> {
                 return self.advance(index);
             }
             (Action::Work(work), Phase::Throttled) => {
-                self.gates.throttled -= 1;
+                work.model.iter().for_each(|used| self.leave_provider(index, used, Some(due)));
                 self.mark(index, Activity::Work);
                 if !self.start_work(index, work, key) {
                     return;
@@ -209,7 +209,9 @@ impl<S: Sink> Engine<S> {
                 let done = self.now.saturating_sub(from) as f64 / (to - from).max(1) as f64;
                 self.end_work(index, work, key, since, done.min(1.0));
             }
-            (_, Phase::Throttled) => self.gates.throttled -= 1,
+            (Action::Work(work), Phase::Throttled) => {
+                work.model.iter().for_each(|used| self.leave_provider(index, used, None))
+            }
             (_, Phase::Calling(_)) => self.end_calls(index, false),
             _ => {}
         }

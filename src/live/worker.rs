@@ -41,8 +41,10 @@ pub struct Worker {
     alarm_at: Cell<Nanos>,
     serial: Cell<u64>,
     /// Emptied lists to swap for the engine's full ones.
-    spare: Cell<(Vec<Timer>, Vec<Order<Arc<Link>>>)>,
+    spare: Cell<Buffers>,
 }
+
+type Buffers = (Vec<Timer>, Vec<Order<Arc<Link>>>);
 
 impl Worker {
     pub fn new(hub: Arc<Hub>, index: usize) -> io::Result<Rc<Self>> {

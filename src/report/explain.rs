@@ -23,12 +23,15 @@ pub fn summary(result: &RunResult, what_if: &[WhatIf], title: &str) -> String {
         sections.extend(finding(&found.typical, &found.slowest));
         sections.extend([path("A typical request", &found.typical), path("The slowest 1%", &found.slowest)]);
     }
-    let wasted: f64 = found.waste.parts().iter().map(|(_, usd)| usd).sum();
+    let traced: f64 = found.waste.parts().iter().map(|(_, usd)| usd).sum();
+    let wasted = result.cost.wasted_usd.unwrap_or(0.0).max(traced);
+    let untraced = Some(("spent after its trace closed", wasted - traced)).filter(|(_, usd)| *usd > 1e-3 * wasted);
     if wasted > 0.0 {
         let rows = found
             .waste
             .parts()
             .into_iter()
+            .chain(untraced)
             .filter(|(_, usd)| *usd > 0.0)
             .map(|(cause, usd)| vec![cause.to_owned(), dollars(usd), percent(usd / wasted)]);
         sections

@@ -17,6 +17,8 @@ pub struct Analysis {
     pub worst_tasks: f64,
     /// A lower bound, since side-by-side calls are taken at their means.
     pub latency: f64,
+    /// The rate limit or model limit that binds first, and the highest rate of requests that it can allow.
+    pub tightest_limit: Option<(String, f64)>,
     pub warnings: Vec<String>,
 }
 
@@ -106,6 +108,7 @@ impl Analysis {
             tasks: agents.iter().map(|load| load.tasks).chain(level).sum(),
             worst_tasks: entries.iter().map(|&(_, agent)| worst(agent)).fold(0.0, f64::max),
             latency: entries.iter().map(|&(share, agent)| share * round_trip(agent)).sum(),
+            tightest_limit: tightest_limit(plan, &agents),
             edges,
             agents,
             warnings: Vec::new(),
@@ -121,6 +124,12 @@ impl Analysis {
         capacities.min_by(|a, b| a.1.total_cmp(&b.1))
     }
 
+    /// The least rate at which some slots or some limit run out.
+    pub fn most_rate(&self) -> Option<f64> {
+        let limit = self.tightest_limit.as_ref().map(|(_, rate)| *rate);
+        self.bottleneck().map(|(_, rate)| rate).into_iter().chain(limit).reduce(f64::min)
+    }
+
     fn warn(&self, plan: &Plan, round_trip: &dyn Fn(AgentId) -> f64) -> Vec<String> {
         let mut warnings = Vec::new();
         let name = |agent: AgentId| format!("`{}`", plan.agent(agent).name);
@@ -133,11 +142,22 @@ impl Analysis {
         });
         for (from, to, call) in from_load.chain(from_agents) {
             let caller = from.map_or("the load".to_owned(), name);
-            let asks = call.on_interrupt != OnInterrupt::Abandon
-                && plan.ops.iter().any(|op| matches!(op.action, Action::Interrupt(_)));
-            if let Some(timeout) = call.timeout.filter(|&timeout| (timeout as f64) < round_trip(to) && !asks) {
-                let (timeout, work) = (duration(timeout), duration(round_trip(to) as Nanos));
-                warnings.push(format!("The timeout from {caller} to {} ({timeout}) is shorter than the work below it ({work} on average).", name(to)));
+            let interrupts = |&agent: &AgentId| {
+                let mut found = false;
+                visit(plan, plan.agent(agent).program.start, 1.0, &mut |pc, _| {
+                    found |= matches!(plan.op(pc).action, Action::Interrupt(_))
+                });
+                found
+            };
+            // A question ends the exchange that a timeout bounds.
+            let asks = || call.on_interrupt != OnInterrupt::Abandon && self.reachable(to).iter().any(interrupts);
+            for (kind, limit) in [("timeout", call.timeout), ("deadline", call.deadline)] {
+                if let Some(limit) =
+                    limit.filter(|&limit| (limit as f64) < round_trip(to) && !(kind == "timeout" && asks()))
+                {
+                    let (limit, work) = (duration(limit), duration(round_trip(to) as Nanos));
+                    warnings.push(format!("The {kind} from {caller} to {} ({limit}) is shorter than the work below it ({work} on average).", name(to)));
+                }
             }
             let retries = |edge: &Edge| delegate_at(plan, edge.pc).is_some_and(|step| plan.call(step.call).retries > 0);
             let lower = || self.reachable(to).into_iter().find(|&agent| self.edges[agent as usize].iter().any(retries));
@@ -168,11 +188,20 @@ impl Analysis {
                 name(agent)
             ));
         }
+        if let Some(((limit, most), rate)) =
+            self.tightest_limit.as_ref().zip(rate).filter(|((_, most), rate)| rate > most)
+        {
+            warnings.push(format!(
+                "The load of {}/s is above {limit}, which can allow at most {}/s.",
+                number(rate),
+                number(*most)
+            ));
+        }
         warnings
     }
 
     /// An agent and all below it, nearest first.
-    fn reachable(&self, start: AgentId) -> indexmap::IndexSet<AgentId> {
+    pub fn reachable(&self, start: AgentId) -> indexmap::IndexSet<AgentId> {
         let mut found = indexmap::IndexSet::from([start]);
         let mut next = 0;
         while let Some(&agent) = found.get_index(next) {
@@ -260,16 +289,44 @@ fn work_time(plan: &Plan, work: &Work) -> f64 {
     let Some(model) = work.model.as_ref().map(|used| &plan.models[used.model as usize]) else {
         return work.time.mean();
     };
-    let tokens = match (&work.tokens_out, &plan.load) {
-        (Tokens::Drawn(count), _) => count.mean(),
-        (Tokens::Traced, load) => {
-            load.iter()
-                .flat_map(|load| (0..100).map(|request| f64::from(load.trace_row(request).tokens_out)))
-                .sum::<f64>()
-                / 100.0
+    work.time.mean() + model.first_token.mean() + times(mean_tokens(plan, work)[1], model.token_time)
+}
+
+/// In and out.
+fn mean_tokens(plan: &Plan, work: &Work) -> [f64; 2] {
+    let rows = || plan.load.iter().flat_map(|load| (0..100).map(|request| load.trace_row(request)));
+    [(&work.tokens_in, true), (&work.tokens_out, false)].map(|(tokens, is_input)| match tokens {
+        Tokens::Drawn(count) => count.mean(),
+        Tokens::Traced => {
+            rows().map(|row| f64::from(if is_input { row.tokens_in } else { row.tokens_out })).sum::<f64>() / 100.0
         }
-    };
-    work.time.mean() + model.first_token.mean() + times(tokens, model.token_time)
+    })
+}
+
+/// Context that is read again isn't counted, so a limit on tokens may bind sooner.
+fn tightest_limit(plan: &Plan, loads: &[AgentLoad]) -> Option<(String, f64)> {
+    let mut demands = vec![(0.0, 0.0); plan.models.len()];
+    for (agent, load) in plan.agents.iter().zip(loads) {
+        visit(plan, agent.program.start, load.tasks, &mut |pc, often| {
+            if let Action::Work(work) = &plan.op(pc).action
+                && let Some(used) = &work.model
+            {
+                let (requests, tokens) = &mut demands[used.model as usize];
+                *requests += often;
+                *tokens += times(often, mean_tokens(plan, work).iter().sum());
+            }
+        });
+    }
+    let of_models = plan.models.iter().zip(demands).flat_map(|(model, (requests, tokens))| {
+        [(model.requests, requests), (model.tokens, tokens)]
+            .map(|(limit, demand)| ("limits of the model", &model.name, limit, demand))
+    });
+    let of_agents =
+        plan.agents.iter().zip(loads).map(|(agent, load)| ("rate limit of", &agent.name, agent.rate_limit, load.tasks));
+    let rates = of_models
+        .chain(of_agents)
+        .filter_map(|(kind, name, limit, demand)| Some((kind, name, limit.filter(|_| demand > 0.0)?.per_s / demand)));
+    rates.min_by(|a, b| a.2.total_cmp(&b.2)).map(|(kind, name, rate)| (format!("the {kind} {name}"), rate))
 }
 
 fn mean_times(plan: &Plan, agent: AgentId, start: Pc, below: &[(f64, Times)]) -> Times {

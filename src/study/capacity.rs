@@ -8,12 +8,13 @@ use super::repeats::{Effort, Reading, variant};
 use crate::{
     Fleet, Options, Plan, Problems, Source,
     metrics::{FORMAT, Mode, StopCause, StudyKind, StudyResult, Threshold, Variant},
-    scenario::{Analysis, Budget},
+    scenario::{Analysis, Budget, Flaw, Shape},
     text::{counted, number},
     units::{Nanos, SECOND, picos, seconds},
 };
 
 const KEY: &str = "load.rate";
+const THROUGHPUT: &str = "throughput_per_s";
 const FLAG: &str = "capacity";
 
 /// The search's own load replaces the pace and length of the scenario's, and success must be high unless
@@ -32,11 +33,21 @@ fn prepare(source: &Source) -> Result<(Source, Plan, Option<f64>), Problems> {
     {
         source.remove(&["load"], key);
     }
-    let plan = at_rate(&source, 1.0, 1.0)?;
+    let plan = at_rate(&source, 1.0, 1.0).map_err(|problems| match load.map(|load| &load.shape) {
+        Some(Shape::Trace(..)) => Problems::one(
+            FLAG,
+            "",
+            Flaw::new(
+                "the search replaces the load's `trace` with a steady rate, so steps can't take their tokens from it",
+                "give `tokens_in` and `tokens_out` a number or a distribution",
+            ),
+        ),
+        _ => problems,
+    })?;
     Ok((source, plan, load.and_then(crate::scenario::Load::peak_rate)))
 }
 
-/// The first fifth is warm-up.
+/// The first fifth is warm-up. Trials differ in length, so only the faults that last throughout stay.
 fn at_rate(source: &Source, rate: f64, length_s: f64) -> Result<Plan, Problems> {
     let mut source = source.clone();
     for (key, value) in [
@@ -46,22 +57,41 @@ fn at_rate(source: &Source, rate: f64, length_s: f64) -> Result<Plan, Problems> 
     ] {
         source.set_json(FLAG, &["load", key], &value)?;
     }
-    source.compile()
+    let mut plan = source.compile()?;
+    plan.agents
+        .iter_mut()
+        .for_each(|agent| agent.faults.retain(|fault| fault.from == 0 && fault.to >= crate::units::YEAR));
+    Ok(plan)
 }
 
 /// Doubles or halves the rate until the answer changes, and then bisects.
-struct Search {
+struct Search<'a> {
     precision: f64,
-    trials: Vec<(f64, Variant, Reading)>,
+    thresholds: &'a [Threshold],
+    trials: Vec<(f64, Variant, Vec<Reading>)>,
 }
 
-impl Search {
-    fn best(&self) -> Option<f64> {
-        self.trials.iter().filter(|(_, variant, _)| variant.passed).map(|(rate, ..)| *rate).reduce(f64::max)
+impl Search<'_> {
+    /// A floor under the throughput is missed by too low a rate, so it doesn't steer the search.
+    fn is_borne(&self, variant: &Variant) -> bool {
+        let is_floor = |text: &String| {
+            self.thresholds
+                .iter()
+                .any(|one| one.key() == THROUGHPUT && !one.is_upper_limit() && one.to_string() == *text)
+        };
+        !variant.unstable && variant.failed.iter().all(is_floor)
     }
 
-    fn first_failure(&self) -> Option<&(f64, Variant, Reading)> {
-        self.trials.iter().filter(|(_, variant, _)| !variant.passed).min_by(|a, b| a.0.total_cmp(&b.0))
+    fn highest_borne(&self) -> Option<&(f64, Variant, Vec<Reading>)> {
+        self.trials.iter().filter(|(_, variant, _)| self.is_borne(variant)).max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    fn best(&self) -> Option<f64> {
+        self.highest_borne().map(|(rate, ..)| *rate)
+    }
+
+    fn first_failure(&self) -> Option<&(f64, Variant, Vec<Reading>)> {
+        self.trials.iter().filter(|(_, variant, _)| !self.is_borne(variant)).min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
     fn next(&self, start: f64) -> Option<f64> {
@@ -75,30 +105,31 @@ impl Search {
         format!("{rate:.3e}").parse().ok()
     }
 
-    fn add(&mut self, rate: f64, mut readings: Vec<Reading>, thresholds: &[Threshold]) {
-        let variant = variant([(KEY.to_owned(), Value::from(rate))].into(), &readings, thresholds);
-        self.trials.push((rate, variant, readings.swap_remove(0)));
+    fn add(&mut self, rate: f64, readings: Vec<Reading>) {
+        self.trials.push((
+            rate,
+            variant([(KEY.to_owned(), Value::from(rate))].into(), &readings, self.thresholds),
+            readings,
+        ));
+        // A short trial can't see a slight overload. An overloaded one that kept up its throughput shows the most
+        // that can be served, and any rate above that is unstable too.
+        let mean = |variant: &Variant, key: &str| variant.metrics[key].map_or(0.0, |found| found.mean);
+        let most = self.trials.iter().map(|(_, variant, _)| mean(variant, THROUGHPUT)).fold(0.0, f64::max);
+        if self.trials.iter().any(|(_, variant, _)| variant.unstable && mean(variant, THROUGHPUT) > 0.9 * most) {
+            for (_, summed, readings) in
+                self.trials.iter_mut().filter(|(rate, variant, _)| rate * mean(variant, "success_rate") > 1.02 * most)
+            {
+                readings.iter_mut().for_each(|reading| reading.unstable = true);
+                *summed = variant(summed.values.clone(), readings, self.thresholds);
+            }
+        }
     }
 
     fn bottleneck(&self, plan: &Plan) -> Option<String> {
-        let (.., reading) = self.first_failure()?;
-        let limited_models = plan
-            .models
-            .iter()
-            .filter(|model| model.requests.is_some() || model.tokens.is_some())
-            .map(|model| format!("the limits of the model {}", model.name));
-        let limited_agents = plan
-            .agents
-            .iter()
-            .filter(|agent| agent.rate_limit.is_some())
-            .map(|agent| format!("the rate limit of {}", agent.name));
-        let limits: Vec<_> = limited_models.chain(limited_agents).collect();
+        let reading = self.first_failure()?.2.first()?;
+        let limit = Analysis::new(plan).tightest_limit.filter(|_| reading.throttled).map(|(limit, _)| limit);
         let real = || plan.agents.iter().find(|agent| agent.remote.is_some()).map(|agent| agent.name.clone());
-        match &reading.fullest {
-            _ if !limits.is_empty() && (reading.throttled) => Some(limits.join(" or ")),
-            Some((name, _)) if self.best().is_some() => Some(name.clone()),
-            _ => real(),
-        }
+        limit.or_else(|| reading.fullest.clone().filter(|_| self.best().is_some())).or_else(real)
     }
 
     fn result(
@@ -109,13 +140,16 @@ impl Search {
         repeats: u32,
         cut_short: Option<String>,
     ) -> StudyResult {
-        let nothing = self.first_failure().filter(|_| self.best().is_none());
+        let nothing = self.highest_borne().or(self.first_failure()).filter(|(_, variant, _)| !variant.passed);
         let nothing = nothing.map(|(rate, variant, _)| {
             format!("No rate passes. Even at {}/s it misses: {}.", number(*rate), variant.failed.join(", "))
         });
-        let (capacity_per_s, bottleneck) = (self.first_failure().and(self.best()), self.bottleneck(plan));
-        let at_least = self
-            .best()
+        let best = self.best().filter(|_| nothing.is_none());
+        let (capacity_per_s, bottleneck) = (self.first_failure().and(best), self.bottleneck(plan));
+        let written = source.get(&["faults"]).and_then(|faults| faults.as_array().map(Vec::len)).unwrap_or(0);
+        let left_out = (written > plan.agents.iter().map(|agent| agent.faults.len()).sum())
+            .then(|| "Faults with a `from` or a `to` were left out: this is the capacity without them.".to_owned());
+        let at_least = best
             .filter(|_| capacity_per_s.is_none())
             .map(|rate| format!("No limit was found: the capacity is at least {}/s.", number(rate)));
         self.trials.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -130,7 +164,7 @@ impl Search {
             variants: self.trials.into_iter().map(|(_, variant, _)| variant).collect(),
             capacity_per_s,
             bottleneck,
-            notes: [cut_short, nothing, at_least].into_iter().flatten().collect(),
+            notes: [cut_short, nothing, at_least, left_out].into_iter().flatten().collect(),
             scenario: source.redacted(),
         }
     }
@@ -144,9 +178,9 @@ pub fn capacity(source: &Source, effort: Effort<'_>) -> Result<StudyResult, Prob
     let (source, plan, written_rate) = prepare(source)?;
     let analysis = Analysis::new(&plan);
     let requests = (TASKS / analysis.tasks).clamp(2_000.0, 200_000.0);
-    let start =
-        analysis.bottleneck().map(|(_, rate)| rate * 0.7).filter(|&rate| rate > 0.0).or(written_rate).unwrap_or(1.0);
-    let (mut search, mut cut_short) = (Search { precision: 0.01, trials: Vec::new() }, None);
+    let start = analysis.most_rate().map(|rate| rate * 0.7).filter(|&rate| rate > 0.0).or(written_rate).unwrap_or(1.0);
+    let (mut search, mut cut_short) =
+        (Search { precision: 0.01, thresholds: &plan.thresholds, trials: Vec::new() }, None);
     while let Some(rate) = search.next(start) {
         let settling =
             Some(LATENCIES * analysis.latency / SECOND as f64).filter(|time| time.is_finite()).unwrap_or(0.0);
@@ -154,24 +188,18 @@ pub fn capacity(source: &Source, effort: Effort<'_>) -> Result<StudyResult, Prob
         let is_climbing = search.first_failure().is_none() && !search.trials.is_empty();
         if is_climbing
             && (rate * length_s * analysis.tasks > MOST_TASKS || rate > crate::limits::RATE_PER_S)
-            && analysis.bottleneck().is_none_or(|(_, most)| rate > 2.0 * most)
+            && analysis.most_rate().is_none_or(|most| rate > 2.0 * most)
         {
             break;
         }
-        let make = |_| at_rate(&source, rate, length_s).map(without_budget);
+        let make = |_| at_rate(&source, rate, length_s);
         let Some(readings) = effort.run(1, &[], make)?.pop() else {
             cut_short = Some("Interrupted, so the capacity is only roughly placed.".to_owned());
             break;
         };
-        search.add(rate, readings, &plan.thresholds);
+        search.add(rate, readings);
     }
     Ok(search.result(&source, &plan, Mode::Sim, effort.repeats, cut_short))
-}
-
-/// Simulated money is no limit.
-fn without_budget(mut plan: Plan) -> Plan {
-    plan.load.iter_mut().for_each(|load| load.budget = Budget::default());
-    plan
 }
 
 /// The bounds of a search on sockets. The scenario's `budget` holds for all of its trials together.
@@ -193,7 +221,8 @@ pub fn live_capacity(
     const LEAST_REQUESTS: f64 = 20.0;
     let (source, plan, written_rate) = prepare(source)?;
     let mut budget = plan.load.as_ref().map(|load| load.budget).unwrap_or_default();
-    let (mut search, mut cut_short, mut sent) = (Search { precision: 0.05, trials: Vec::new() }, None, 0);
+    let (mut search, mut cut_short, mut sent) =
+        (Search { precision: 0.05, thresholds: &plan.thresholds, trials: Vec::new() }, None, 0);
     let step_s = seconds(bounds.step);
     while let Some(rate) = search
         .next(written_rate.unwrap_or(LEAST_REQUESTS / step_s))
@@ -248,7 +277,7 @@ pub fn live_capacity(
         if cut_short.is_some() {
             break;
         }
-        search.add(rate, vec![Reading::new(result, &plan.thresholds, &[])], &plan.thresholds);
+        search.add(rate, vec![Reading::new(result, &plan, &[])]);
     }
     Ok(search.result(&source, &plan, Mode::Live, 1, cut_short))
 }

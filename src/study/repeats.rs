@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::{
     Plan, Problems, RunResult,
     metrics::{Estimate, StopCause, Threshold, Variant, lookup},
+    scenario::{AgentId, Analysis, Budget, Load, Shape},
     sim::Simulation,
 };
 
@@ -44,12 +45,14 @@ pub struct Reading {
     pub unstable: bool,
     /// Thresholds that a lower bound can't prove.
     unproven: Vec<String>,
-    pub fullest: Option<(String, f64)>,
+    /// The agent that is shortest of slots.
+    pub fullest: Option<String>,
     pub throttled: bool,
 }
 
 impl Reading {
-    pub fn new(mut result: RunResult, thresholds: &[Threshold], extra: &[String]) -> Self {
+    pub fn new(mut result: RunResult, plan: &Plan, extra: &[String]) -> Self {
+        let (thresholds, analysis) = (&plan.thresholds, Analysis::new(plan));
         (result.histograms, result.timeline) = Default::default();
         let json: Value = serde_json::to_value(&result).expect("a result has only string keys");
         let keys = ALWAYS_MEASURED
@@ -57,23 +60,51 @@ impl Reading {
             .chain(thresholds.iter().map(Threshold::key))
             .chain(extra.iter().map(String::as_str));
         let figure = |value: &Value| value.as_f64().or_else(|| value.as_bool().map(f64::from));
-        let used = result.agents.iter().filter_map(|(name, agent)| Some((name, agent.utilization?)));
         Self {
             figures: keys.map(|key| (key.to_owned(), lookup(&json, key).and_then(figure))).collect(),
-            unstable: result.unstable || result.stopped.as_ref().is_some_and(|stop| stop.cause == StopCause::Limit),
+            unstable: result.unstable
+                || is_saturated(&result, plan, &analysis)
+                || result.stopped.as_ref().is_some_and(|stop| stop.cause == StopCause::Limit),
             unproven: thresholds
                 .iter()
                 .map(|threshold| threshold.judge(&json))
                 .filter(|verdict| verdict.partial && !verdict.passed)
                 .map(|verdict| verdict.threshold)
                 .collect(),
-            // Agents that hold their slots fill up behind the one that is really short, so the last of the full ones is taken.
-            fullest: used
-                .reduce(|a, b| if b.1 > a.1 - 0.02 { b } else { a })
-                .map(|(name, share)| (name.clone(), share)),
+            fullest: fullest(&result, plan, &analysis),
             throttled: result.attempts.rate_limited as f64 > 0.005 * result.requests.offered as f64,
         }
     }
+}
+
+fn utilization(result: &RunResult, plan: &Plan, agent: AgentId) -> Option<f64> {
+    result.agents.get(&plan.agent(agent).name)?.utilization
+}
+
+/// Agents that hold their slots fill up above the one that is really short, so a full one with none below it is taken.
+fn fullest(result: &RunResult, plan: &Plan, analysis: &Analysis) -> Option<String> {
+    let most = plan.agent_ids().filter_map(|agent| utilization(result, plan, agent)).reduce(f64::max)?;
+    let is_full = |agent: &AgentId| utilization(result, plan, *agent).is_some_and(|share| share > most - 0.02);
+    let lowest = plan
+        .agent_ids()
+        .filter(is_full)
+        .min_by_key(|&agent| analysis.reachable(agent).iter().filter(|agent| is_full(agent)).count());
+    lowest.map(|agent| plan.agent(agent).name.clone())
+}
+
+/// An overload too slight to show in a short run: the steady load needs all of an agent's slots, they were in use, and nothing was shed.
+fn is_saturated(result: &RunResult, plan: &Plan, analysis: &Analysis) -> bool {
+    let rate = plan
+        .load
+        .as_ref()
+        .filter(|load| matches!(&load.shape, Shape::Rate { stages, .. } if stages.len() == 1))
+        .and_then(Load::peak_rate);
+    analysis.bottleneck().zip(rate).is_some_and(|((agent, most), rate)| {
+        rate > most
+            && utilization(result, plan, agent) > Some(0.97)
+            && result.success_rate == Some(1.0)
+            && result.attempts.cancels == 0
+    })
 }
 
 impl Effort<'_> {
@@ -92,10 +123,12 @@ impl Effort<'_> {
         let run_one = |job: usize| {
             let mut plan = make(job / repeats)?;
             (plan.seed, plan.stop_early) = (plan.seed.wrapping_add((job % repeats) as u64), false);
+            // Simulated money is no limit, and a run that it cut short would look healthy.
+            plan.load.iter_mut().for_each(|load| load.budget = Budget::default());
             let result = Simulation::new(&plan)
                 .run(|_| if self.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
             (self.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, count * repeats);
-            Ok((!self.is_interrupted()).then(|| (job, Reading::new(result, &plan.thresholds, extra))))
+            Ok((!self.is_interrupted()).then(|| (job, Reading::new(result, &plan, extra))))
         };
         let jobs = || {
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))

@@ -66,6 +66,9 @@ fn expand(item: &str) -> Result<Vec<String>, Flaw> {
     if !(0.0..MOST_VARIANTS as f64).contains(&steps) {
         return Err(flaw("is empty or too long"));
     }
+    if steps < 1.0 && first != last {
+        return Err(flaw("is shorter than its step"));
+    }
     // Rounded, so that 0.1 + 0.2 is written 0.3.
     Ok((0..=steps as u32)
         .map(|index| format!("{}{unit}", ((first + f64::from(index) * step) * 1e9).round() / 1e9))

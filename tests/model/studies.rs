@@ -180,6 +180,53 @@ fn fit_recovers_the_graph_fan_out_own_time_failures_and_tokens() {
 }
 
 #[test]
+fn fit_keeps_uneven_fan_outs_overlapping_tools_and_exclusive_branches() {
+    // A boss runs two tools at once, and then asks either one dear agent, or three cheap ones and a dear one at once.
+    let trace = |trace: u64| {
+        let tool = |id| {
+            let mut span = span(trace, id, 1, "", (0, 40), false);
+            span["attributes"] =
+                json!([{ "key": "gen_ai.operation.name", "value": { "stringValue": "execute_tool" } }]);
+            span
+        };
+        let cheap =
+            (5..8).filter(move |_| trace.is_multiple_of(2)).map(move |id| span(trace, id, 1, "cheap", (40, 90), false));
+        [span(trace, 1, 0, "boss", (0, 90), false), tool(2), tool(3), span(trace, 4, 1, "dear", (40, 90), false)]
+            .into_iter()
+            .chain(cheap)
+    };
+    let spans: Vec<_> = (0..40).flat_map(trace).collect();
+    let folder = folder_with(&[(
+        "spans.json",
+        &json!({ "resourceSpans": [{ "scopeSpans": [{ "spans": spans }] }] }).to_string(),
+    )]);
+    let (scenario, _) = fit(&[folder.path().join("spans.json")], &Vec::new()).unwrap();
+    let result = sim(&scenario.replace("requests = 40", "requests = 4000"));
+    assert_eq!((result.agents["dear"].row.tasks, result.latency_ms.max), (4000, Some(90.0)), "{scenario}");
+    assert_near(result.agents["cheap"].row.tasks as f64, 6000.0, 4.0 * 3.0 * 1000_f64.sqrt());
+}
+
+#[test]
+fn capacity_is_not_misled_by_file_order_a_passing_fault_or_a_throughput_floor() {
+    let text = "thresholds = ['throughput_per_s >= 17']
+        load = { target = 'a', users = 1, requests = 1 }
+        agents.b = { slots = 2, steps = [{ work = '100ms' }] }
+        agents.a = { slots = 50, steps = [{ call = 'b' }] }
+        faults = [{ agent = 'b', from = '1min', to = '60min', outage = 'error' }]";
+    let study = capacity(&source(text), effort(1, 1)).unwrap();
+    assert_near(study.capacity_per_s, 20.0, 0.6);
+    assert!(study.bottleneck.as_deref() == Some("b") && study.notes[0].contains("left out"), "{study:?}");
+}
+
+#[test]
+fn a_slight_overload_is_unstable_and_no_budget_hides_one() {
+    let text = "load = { target = 'a', rate = 1, duration = '5min', budget = 20 }
+        agents.a = { slots = 1, price.task = 1, steps = [{ work = '100ms' }] }";
+    let study = swept(text, &["load.rate=8,10.4,40"], "tasks", effort(5, 2));
+    assert_eq!(study.variants.iter().map(|one| one.unstable).collect::<Vec<_>>(), [false, true, true]);
+}
+
+#[test]
 fn the_study_commands_print_tables_csv_and_clear_errors() {
     let folder = folder_with(&[("s.toml", QUEUE), ("junk.json", "{\"data\": 3}")]);
     let csv =

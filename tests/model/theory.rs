@@ -244,3 +244,10 @@ fn an_error_rate_hits_its_share_of_its_replicas_for_its_time() {
     // Half of the replicas, for half of the measured time.
     agrees(&open_loop(100.0, 20_000, agent), &[(|result| 1.0 - result.success_rate.unwrap(), 0.1)]);
 }
+
+#[test]
+fn calls_that_give_up_waiting_use_none_of_a_providers_limit() {
+    let agent = "steps = [{ model = 'm' }]\n[models.m]\nlimits.requests = '10/s'";
+    let scenario = open_loop(12.0, 20_000, agent).replace("[load]", "[load]\ndeadline = '5s'");
+    agrees(&scenario, &[(|result| result.throughput_per_s.unwrap(), 10.0)]);
+}

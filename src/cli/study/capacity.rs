@@ -37,7 +37,7 @@ pub struct Args {
     /// Live: spend at most this much in all, as in 5usd or "200000 tokens"
     #[arg(long, value_name = "LIMIT")]
     budget: Option<String>,
-    /// Start the search at this rate
+    /// Live: start the search at this rate
     #[arg(long)]
     rate: Option<String>,
     #[command(flatten)]

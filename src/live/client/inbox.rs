@@ -15,9 +15,12 @@ use crate::{
 
 pub const HOOK_PATH: &str = "/hooks/";
 
+/// With when it was found to be unwanted.
+type Listener = (Arc<Link>, Option<Nanos>);
+
 pub struct Inbox {
-    /// By the number in their address, with when they were found to be unwanted.
-    links: Mutex<FxHashMap<u64, (Arc<Link>, Option<Nanos>)>>,
+    /// By the number in their address.
+    links: Mutex<FxHashMap<u64, Listener>>,
     /// What a sender must show. The run's nonce is in every id, so it won't do.
     token: String,
 }

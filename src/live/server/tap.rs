@@ -51,10 +51,13 @@ const NOT_FORWARDED: [HeaderName; 8] = [
     HeaderName::from_static("grpc-accept-encoding"),
 ];
 
+/// With when it was last heard of.
+type OpenTask = (Arc<Link>, Nanos);
+
 #[derive(Default)]
 pub struct Taps {
-    /// Real tasks that are still open, by agent and task id, with when they were last heard of.
-    open: Mutex<FxHashMap<(AgentId, String), (Arc<Link>, Nanos)>>,
+    /// Real tasks that are still open, by agent and task id.
+    open: Mutex<FxHashMap<(AgentId, String), OpenTask>>,
     pub recent: Recent,
 }
 

@@ -1,5 +1,7 @@
 //! Infers each agent's steps, and the load, from the tasks that were traced.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 
 use super::{
@@ -15,14 +17,25 @@ pub fn fill(draft: &mut Draft, all: &[Task]) {
     let mut by_agent: IndexMap<&str, Vec<&Task>> = IndexMap::new();
     all.iter().for_each(|task| by_agent.entry(&task.agent).or_default().push(task));
     for (agent, tasks) in &by_agent {
-        let mut steps = own_steps(tasks, all);
-        steps.extend(call_steps(tasks, all));
+        let steps = match &by_behaviour(tasks, all)[..] {
+            [only] => steps(only, all),
+            several => {
+                let branch = |tasks: &Vec<&Task>| {
+                    format!("weight = {}, steps = {}", tasks.len(), step_list(&steps(tasks, all)).replace('\n', "\n  "))
+                };
+                vec![format!(
+                    "choose = {}",
+                    step_list(&several.iter().map(branch).collect::<Vec<_>>()).replace('\n', "\n  ")
+                )]
+            }
+        };
         draft.agents.insert((*agent).to_owned(), [("steps".to_owned(), step_list(&steps))].into());
     }
     fill_load(draft, all);
     draft
         .gaps
         .push("An agent's own time includes any queueing and network time, and is placed before its calls.".to_owned());
+    draft.gaps.push("Each task's times, counts and branch are drawn independently. Where they are linked, as in a recursion of fixed depth, the tail will differ.".to_owned());
     draft.gaps.push("Timeouts, hedges, interrupts and channels are not inferred.".to_owned());
     if all.iter().all(|task| task.tokens == (0, 0)) {
         draft.gaps.push("No span reports token usage.".to_owned());
@@ -30,6 +43,36 @@ pub fn fill(draft: &mut Draft, all: &[Task]) {
     if by_agent.values().any(|tasks| tasks.len() < 8) {
         draft.gaps.push("An agent with under eight tasks has a constant time: its tail is unknown.".to_owned());
     }
+}
+
+fn steps(tasks: &[&Task], all: &[Task]) -> Vec<String> {
+    [own_steps(tasks, all), call_steps(tasks, all)].concat()
+}
+
+/// Whether a task failed because one of its calls did.
+fn is_harmed(task: &Task, all: &[Task]) -> bool {
+    task.failed && waves(task, all).iter().flatten().any(|call| call.failed)
+}
+
+/// Tasks by whom they called and whether they failed, so that what never happens together isn't drawn together.
+fn by_behaviour<'a>(tasks: &[&'a Task], all: &[Task]) -> Vec<Vec<&'a Task>> {
+    const ENOUGH_TASKS: usize = 20;
+    const MOST_BRANCHES: usize = 12;
+    let callees = |task: &Task| task.calls.iter().map(|&call| all[call].agent.as_str()).collect::<BTreeSet<_>>();
+    let (harmed, others): (Vec<&Task>, Vec<&Task>) = tasks.iter().partition(|task| is_harmed(task, all));
+    let mut groups: IndexMap<_, Vec<&Task>> = IndexMap::new();
+    others.into_iter().for_each(|task| groups.entry((task.failed, callees(task))).or_default().push(task));
+    if tasks.len() < ENOUGH_TASKS || groups.len() > MOST_BRANCHES {
+        return vec![tasks.to_vec()];
+    }
+    groups.sort_by(|a, of_a, b, of_b| (a.0, of_b.len()).cmp(&(b.0, of_a.len())));
+    // A task that a callee cut short belongs with those that went on.
+    for task in harmed {
+        let own = callees(task);
+        let key = groups.keys().find(|(failed, called)| !failed && called.is_superset(&own)).cloned();
+        groups.entry(key.unwrap_or((false, own))).or_default().push(task);
+    }
+    groups.into_values().collect()
 }
 
 fn fill_load(draft: &mut Draft, all: &[Task]) {
@@ -110,9 +153,11 @@ fn own_steps(tasks: &[&Task], all: &[Task]) -> Vec<String> {
     let mut tools: IndexMap<&str, Vec<f64>> = IndexMap::new();
     for task in tasks {
         // A tool that wraps a call to an agent has only the time that the call leaves.
-        task.tools.iter().for_each(|(name, start, end)| {
-            tools.entry(name).or_default().push(millis(end - start - covered(calls(task).into_iter(), *start, *end)))
-        });
+        let alone = |&(_, start, end): &(String, u64, u64)| end - start - covered(calls(task).into_iter(), start, end);
+        // Steps run in turn, so tools that overlapped share the time that they took together.
+        let together = covered(task.tools.iter().map(|&(_, start, end)| (start, end)), 0, u64::MAX);
+        let share = together as f64 / task.tools.iter().map(|(_, start, end)| end - start).sum::<u64>().max(1) as f64;
+        task.tools.iter().for_each(|tool| tools.entry(&tool.0).or_default().push(millis(alone(tool)) * share));
     }
     let tool_step = |(name, samples): (&str, Vec<f64>)| {
         let each =
@@ -155,23 +200,23 @@ fn call_steps(tasks: &[&Task], all: &[Task]) -> Vec<String> {
     let mut kinds: IndexMap<Vec<&str>, Vec<(usize, Vec<Called<'_>>)>> = IndexMap::new();
     let (mut unharmed, mut failed_alone) = (0_u32, 0_u32);
     for (index, task) in tasks.iter().enumerate() {
-        let waves = waves(task, all);
-        if !task.failed || waves.iter().flatten().all(|call| !call.failed) {
+        if !is_harmed(task, all) {
             (unharmed, failed_alone) = (unharmed + 1, failed_alone + u32::from(task.failed));
         }
-        for wave in waves {
+        for wave in waves(task, all) {
             let mut agents: Vec<_> = wave.iter().map(|call| call.agent).collect();
             agents.sort_unstable();
-            agents.dedup();
-            kinds.entry(agents).or_default().push((index, wave));
+            // The shortest list that the wave is a multiple of: an agent with more of the calls is named more often.
+            let runs = || agents.chunk_by(PartialEq::eq);
+            let fanout = (1..=wave.len()).rev().find(|&times| runs().all(|run| run.len() % times == 0)).unwrap_or(1);
+            kinds.entry(agents.iter().copied().step_by(fanout).collect()).or_default().push((index, wave));
         }
     }
     let step = |(agents, waves): (&Vec<&str>, &Vec<(usize, Vec<Called<'_>>)>)| {
         let names: Vec<_> = agents.iter().map(|agent| quoted(agent)).collect();
         let mut step =
             if let [only] = &names[..] { format!("call = {only}") } else { format!("call = [{}]", names.join(", ")) };
-        let fanouts: Vec<_> =
-            waves.iter().map(|(_, wave)| (wave.len() as f64 / agents.len() as f64).round() as u64).collect();
+        let fanouts: Vec<_> = waves.iter().map(|(_, wave)| (wave.len() / agents.len()) as u64).collect();
         let fewest = fanouts.iter().min().map_or(1, |fanout| fanout * agents.len() as u64);
         step.extend(
             fanouts.iter().any(|&fanout| fanout > 1).then(|| format!(", fanout = {}", counts(fanouts.clone()))),

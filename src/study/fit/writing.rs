@@ -140,7 +140,15 @@ impl Draft {
                 ));
             }
             let named = self.agents.iter_mut().filter(|(agent, _)| name.as_ref().is_none_or(|name| name == *agent));
-            named.for_each(|(_, keys)| _ = keys.insert_before(0, "slots".to_owned(), count.to_string()));
+            for (_, keys) in named {
+                // The count is over all replicas. If they can't share it evenly, they become one.
+                let replicas = keys
+                    .get("replicas")
+                    .and_then(|text| text.parse().ok())
+                    .filter(|&replicas| count.is_multiple_of(replicas));
+                keys.retain(|key, _| key != "replicas" || replicas.is_some());
+                keys.insert_before(0, "slots".to_owned(), (count / replicas.unwrap_or(1)).to_string());
+            }
         }
         if self.agents.values().any(|keys| !keys.contains_key("slots")) {
             self.gaps.push(
