@@ -46,7 +46,10 @@ fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
     let (mut agents, names) = agents::read(root, &mut code);
     policy::read_faults(root, &names, &mut agents);
     let load = root.read("load", |field| load::read(&field.table()?, &names, &mut code));
-    code.check_traced_tokens(load.as_ref());
+    // A load that couldn't be read has its own problem.
+    if load.is_some() || root.get("load").is_none() {
+        code.check_traced_tokens(load.as_ref());
+    }
     let server = access::read_server(root, &agents);
     let threshold = |field: &field::Field<'_>| {
         let agents: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();

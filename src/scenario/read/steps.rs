@@ -29,8 +29,8 @@ pub struct Code<'a> {
     pub calls: Vec<Call>,
     pub tools: IndexSet<String>,
     pub models: Vec<Model>,
-    /// Token counts that need the load to have a trace.
-    traced: Vec<Field<'a>>,
+    /// Token counts that need the load to have a trace, each with its key.
+    traced: Vec<(&'static str, Field<'a>)>,
 }
 
 impl Code<'_> {
@@ -40,10 +40,15 @@ impl Code<'_> {
     }
 
     pub fn check_traced_tokens(&self, load: Option<&Load>) {
-        let has_tokens = |load: &Load| matches!(&load.shape, Shape::Trace(rows) if rows.iter().any(|row| row.tokens_in > 0 || row.tokens_out > 0));
-        if !load.is_some_and(has_tokens) {
-            let hint = "give [load] a `trace` with columns tokens_in and tokens_out, or use a number";
-            self.traced.iter().for_each(|field| field.complain("there is no trace with token counts", hint));
+        let rows = match load.map(|load| &load.shape) {
+            Some(Shape::Trace(rows)) => &rows[..],
+            _ => &[],
+        };
+        for (key, field) in &self.traced {
+            if rows.iter().all(|row| if *key == "tokens_in" { row.tokens_in } else { row.tokens_out } == 0) {
+                let hint = format!("give [load] a `trace` with a column {key}, or use a number");
+                field.complain(format!("there is no trace with counts of {key}"), hint);
+            }
         }
     }
 }
@@ -144,7 +149,7 @@ impl<'c, 'a> Compiler<'c, 'a> {
         });
         let [tokens_in, tokens_out] = ["tokens_in", "tokens_out"].map(|key| match table.get(key) {
             Some(field) if matches!(field.value(), Value::Text(text) if text.eq_ignore_ascii_case("trace")) => {
-                self.code.traced.push(field);
+                self.code.traced.push((key, field));
                 Tokens::Traced
             }
             field => Tokens::Drawn(
