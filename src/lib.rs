@@ -43,6 +43,7 @@ pub mod a2a;
 pub mod cli;
 #[doc(hidden)]
 pub mod engine;
+mod export;
 mod limits;
 #[doc(hidden)]
 pub mod live;

@@ -5,7 +5,10 @@ use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Options, Plan, Problems, Source, scenario::Flaw};
+use crate::{
+    Options, Plan, Problems, Source,
+    scenario::{Flaw, parse_share},
+};
 
 /// Changes to a scenario.
 #[derive(clap::Args)]
@@ -110,7 +113,11 @@ pub struct Serving {
     threads: Threads,
 }
 
-fn web_address(text: &str) -> Result<Url, &'static str> {
+pub fn share(text: &str) -> Result<f64, String> {
+    parse_share(text).map_err(|flaw| flaw.to_string())
+}
+
+pub fn web_address(text: &str) -> Result<Url, &'static str> {
     Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))

@@ -1,16 +1,21 @@
 //! The command line. Each command parses its flags, calls the library and prints.
 
 mod check;
+mod compare;
+mod completions;
 mod flags;
 mod init;
 mod load;
 mod output;
 mod progress;
+mod report;
 mod run;
+mod schema;
 mod serve;
 mod sim;
 mod study;
 mod target;
+mod tracing;
 
 use std::process::ExitCode;
 
@@ -47,6 +52,14 @@ enum Command {
     Study(study::Command),
     /// Write a commented scenario to start from
     Init(init::Args),
+    /// Make a page, Markdown, JUnit XML or CSV of a saved result
+    Report(report::Args),
+    /// Show which differences between two saved results exceed the noise
+    Compare(compare::Args),
+    /// Print the JSON Schema of scenarios or of results
+    Schema(schema::Args),
+    /// Print a script that completes hopmeter's commands in a shell
+    Completions(completions::Args),
 }
 
 /// How a command ended. Scripts rely on these numbers.
@@ -68,6 +81,10 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Study(command) => study::run(&command),
         Command::Init(args) => init::run(&args),
+        Command::Report(args) => report::run(&args),
+        Command::Compare(args) => compare::run(&args),
+        Command::Schema(args) => schema::run(&args),
+        Command::Completions(args) => completions::run(&args),
     };
     ExitCode::from(ended.unwrap_or_else(|error| complain(&error)) as u8)
 }

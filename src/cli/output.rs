@@ -8,15 +8,22 @@ use std::{
 
 use anyhow::Context;
 
-use super::Exit;
+use super::{
+    Exit,
+    tracing::{Exporting, Exports, Following},
+};
+pub use crate::export::write_file;
 use crate::{
-    RunResult,
-    metrics::{StopCause, StudyResult},
-    report::terminal,
+    Plan, RunResult,
+    export::Draft,
+    metrics::{Mode, StopCause, StudyResult, Tracing},
+    report::{Saved, csv, html, junit, markdown, terminal},
     scenario::Flaw,
+    text::printable,
 };
 
 const RESULT_FILE: &str = "result.json";
+const PAGE_FILE: &str = "report.html";
 
 /// A line for the person at the terminal. If nobody is there to read it, the run goes on.
 pub fn note(line: impl Display) {
@@ -36,17 +43,111 @@ pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("results have only string keys") + "\n"
 }
 
-/// Writes a whole file or none of it.
-pub fn write_file(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file =
-            tempfile::Builder::new().prefix(".hopmeter").make_in(folder, |path| std::fs::File::create_new(path))?;
-        file.write_all(contents)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|failed| failed.error)
+/// A result's file, given that or its folder.
+pub fn result_path(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join(RESULT_FILE) } else { path.to_owned() }
+}
+
+pub fn is_standard_output(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let whole = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    whole(a) == whole(b)
+}
+
+pub fn save(path: &Path, text: &str) -> anyhow::Result<()> {
+    if is_standard_output(path) { print(text) } else { write_file(path, text.as_bytes()) }
+}
+
+pub fn draft(path: &Path) -> Result<Draft, Flaw> {
+    let flaw = |reason: &dyn Display| {
+        Flaw::new(format!("can't write {}: {reason}", path.display()), "name a file in a folder that you can write to")
     };
-    write().with_context(|| format!("can't write {}", path.display()))
+    if is_standard_output(path) {
+        Err(flaw(&"this output is only written to a file"))
+    } else {
+        Draft::new(path).map_err(|error| flaw(&error))
+    }
+}
+
+/// Refuses a file that can't be written, or that is one of `taken`.
+pub fn check_file(path: &Path, taken: &[PathBuf]) -> Result<(), Flaw> {
+    if is_standard_output(path) {
+        return Ok(());
+    } else if taken.iter().any(|other| is_same_file(path, other)) {
+        return Err(Flaw::new(
+            format!("{} would be overwritten", path.display()),
+            "give each output a file of its own",
+        ));
+    }
+    // Opening a pipe to try it would end its reader's input.
+    if path.exists() && !path.is_file() && !path.is_dir() { Ok(()) } else { draft(path).map(drop) }
+}
+
+/// Makes a folder, or says why it can't take files.
+pub fn check_folder(folder: &Path) -> Result<(), Flaw> {
+    let usable = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+    usable.map(drop).map_err(|error| {
+        Flaw::new(
+            format!("can't write into {}: {error}", folder.display()),
+            "give --out a folder that you can write to",
+        )
+    })
+}
+
+pub fn check_one_printed(printed: usize) -> Result<(), Flaw> {
+    if printed > 1 {
+        Err(Flaw::new("two outputs go to standard output", "write one of them to a file"))
+    } else {
+        Ok(())
+    }
+}
+
+/// A result of either kind.
+#[derive(Clone, Copy)]
+enum Subject<'a> {
+    Run(&'a RunResult),
+    Study(&'a StudyResult),
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Html,
+    Markdown,
+    Junit,
+    Csv,
+}
+
+impl Subject<'_> {
+    fn render(self, format: Format, title: &str) -> String {
+        match (self, format) {
+            (Self::Run(result), Format::Json) => json(result),
+            (Self::Run(result), Format::Html) => html::run(result, title),
+            (Self::Run(result), Format::Markdown) => markdown::run(result, title),
+            (Self::Run(result), Format::Junit) => junit::run(result, title),
+            (Self::Run(result), Format::Csv) => csv::run(result),
+            (Self::Study(study), Format::Json) => json(study),
+            (Self::Study(study), Format::Html) => html::study(study, title),
+            (Self::Study(study), Format::Markdown) => markdown::study(study, title),
+            (Self::Study(study), Format::Junit) => junit::study(study, title),
+            (Self::Study(study), Format::Csv) => csv::study(study),
+        }
+    }
+
+    /// Each is tried even if another fails, so that the run isn't lost.
+    fn write(self, files: &[(Format, PathBuf)], title: &str) -> anyhow::Result<()> {
+        let write = |(format, path): &(Format, PathBuf)| {
+            save(path, &self.render(*format, title))?;
+            if matches!(format, Format::Html) {
+                note(format_args!("The report is in {}", printable(&path.to_string_lossy())));
+            }
+            Ok(())
+        };
+        files.iter().map(write).collect::<Vec<_>>().into_iter().collect()
+    }
 }
 
 #[derive(clap::Args)]
@@ -55,49 +156,106 @@ pub struct Output {
     /// Print the result as JSON, alone, on standard output
     #[arg(long)]
     pub json: bool,
-    /// Write result.json into this folder
+    /// Write result.json and report.html into this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Replace a result that is already in that folder
     #[arg(long, requires = "out")]
     force: bool,
+    /// Write a summary for a pull request; - is standard output
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Write the thresholds as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write the figures as CSV
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    #[command(flatten)]
+    following: Following,
 }
 
 impl Output {
-    /// Refuses a folder that can't take the result, before a run is spent on it.
-    pub fn prepare(&self) -> Result<(), Flaw> {
-        let Some(folder) = &self.out else { return Ok(()) };
-        if !self.force && folder.join(RESULT_FILE).exists() {
-            return Err(Flaw::new(
-                format!("{} already holds a result", folder.display()),
-                "name another folder, or replace it with --force",
-            ));
+    /// All that was asked for, the result first.
+    fn files(&self) -> Vec<(Format, PathBuf)> {
+        let in_folder = |name| self.out.as_ref().map(|folder| folder.join(name));
+        let all = [
+            (Format::Json, in_folder(RESULT_FILE)),
+            (Format::Json, self.json.then(|| "-".into())),
+            (Format::Html, in_folder(PAGE_FILE)),
+            (Format::Markdown, self.markdown.clone()),
+            (Format::Junit, self.junit.clone()),
+            (Format::Csv, self.csv.clone()),
+        ];
+        all.into_iter().filter_map(|(format, path)| Some((format, path?))).collect()
+    }
+
+    /// Whether standard output is for a program, so that what is for people goes to standard error.
+    pub fn is_piped(&self) -> bool {
+        self.files().iter().any(|(_, path)| is_standard_output(path))
+    }
+
+    /// Refuses what can't be written, before a run is spent on it. `inputs` are never written over.
+    fn check(&self, files: &[(Format, PathBuf)], mut inputs: Vec<PathBuf>) -> Result<(), Flaw> {
+        check_one_printed(files.iter().filter(|(_, path)| is_standard_output(path)).count())?;
+        if let Some(folder) = &self.out {
+            let result = folder.join(RESULT_FILE);
+            if !self.force && result.exists() && files.iter().any(|(_, path)| *path == result) {
+                return Err(Flaw::new(
+                    format!("{} already holds a result", folder.display()),
+                    "name another folder, or replace it with --force",
+                ));
+            }
+            check_folder(folder)?;
         }
-        let usable = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-        usable.map(drop).map_err(|error| {
+        for path in files.iter().map(|(_, path)| path.as_path()).chain(self.following.files()) {
+            check_file(path, &inputs)?;
+            inputs.push(path.to_owned());
+        }
+        Ok(())
+    }
+
+    fn refuse_following(&self) -> Result<(), Flaw> {
+        let flaw = || {
             Flaw::new(
-                format!("can't write into {}: {error}", folder.display()),
-                "give --out a folder that you can write to",
+                "--records, --traces, --otlp and --sample follow one run as it goes",
+                "give them to sim, run, load or serve",
             )
-        })
+        };
+        if self.following.is_asked() { Err(flaw()) } else { Ok(()) }
+    }
+
+    /// For a command that makes no single run of its own.
+    pub fn prepare(&self) -> Result<(), Flaw> {
+        self.refuse_following()?;
+        self.check(&self.files(), Vec::new())
+    }
+
+    pub fn prepare_run(&self, plan: &Plan, mode: Mode) -> Result<(Tracing, Exports), Flaw> {
+        self.check(&self.files(), Vec::new())?;
+        self.following.prepare(plan, mode, self.out.is_some())
     }
 
     /// Prints a sweep or a capacity search, as JSON or else as `text`, and saves it.
     pub fn deliver_study(&self, study: &StudyResult, text: &str) -> anyhow::Result<()> {
-        let saved = self.out.as_ref().map(|folder| write_file(&folder.join(RESULT_FILE), json(study).as_bytes()));
-        let printed = print(&if self.json { json(study) } else { text.to_owned() });
-        saved.transpose().and(printed)
+        let printed = if self.is_piped() { Ok(()) } else { print(text) };
+        Subject::Study(study).write(&self.files(), &study.keys.join(" × ")).and(printed)
     }
 
-    /// Prints the result and saves it. Each is tried even if the other fails, so that the run isn't lost.
+    /// The result doesn't wait for its exports, and isn't lost if they fail.
+    pub fn deliver_run(&self, result: &RunResult, title: &str, exporting: Exporting) -> anyhow::Result<Exit> {
+        let delivered = self.deliver(result, title);
+        exporting.finish().and(delivered)
+    }
+
+    /// Prints the result and saves it.
     pub fn deliver(&self, result: &RunResult, title: &str) -> anyhow::Result<Exit> {
-        let saved = self.out.as_ref().map(|folder| write_file(&folder.join(RESULT_FILE), json(result).as_bytes()));
-        let printed = print(&if self.json { json(result) } else { terminal::summary(result, title) });
-        if self.json {
+        let printed = if self.is_piped() { Ok(()) } else { print(&terminal::summary(result, title)) };
+        let saved = Subject::Run(result).write(&self.files(), title);
+        if self.is_piped() {
             terminal::warnings(result).lines().for_each(|line| note(console::strip_ansi_codes(line)));
         }
-        saved.transpose()?;
-        printed?;
+        saved.and(printed)?;
         Ok(match result.stopped.as_ref().map(|stop| stop.cause) {
             Some(StopCause::Interrupted) => Exit::Interrupted,
             Some(StopCause::Limit | StopCause::Budget | StopCause::Target) => Exit::CouldNotRun,
@@ -105,5 +263,28 @@ impl Output {
             None if result.thresholds_pass() => Exit::Ran,
             None => Exit::ThresholdFailed,
         })
+    }
+
+    /// Writes what was asked for of the result that was read from `path`, or else its page, beside it.
+    pub fn deliver_again(&self, saved: &Saved, path: &Path) -> anyhow::Result<()> {
+        self.refuse_following()?;
+        let (mut files, title) = (self.files(), path.to_string_lossy());
+        files.retain(|(format, file)| !(matches!(format, Format::Json) && is_same_file(file, path)));
+        if files.is_empty() {
+            let is_from_out = path.file_name().is_some_and(|name| name == RESULT_FILE);
+            files.push((
+                Format::Html,
+                if is_from_out { path.with_file_name(PAGE_FILE) } else { path.with_extension("html") },
+            ));
+        }
+        self.check(&files, vec![path.to_owned()])?;
+        let subject = match saved {
+            Saved::Run(result) => Subject::Run(result),
+            Saved::Study(study) => Subject::Study(study),
+        };
+        if let (Subject::Run(result), false) = (subject, self.is_piped()) {
+            print(&terminal::summary(result, &title))?;
+        }
+        subject.write(&files, &title)
     }
 }

@@ -6,7 +6,7 @@ use super::{
     output::{Output, note},
     progress::Watcher,
 };
-use crate::{Fleet, Source, live::raise_file_limit, text::printable};
+use crate::{Fleet, Options, Source, export::Origin, live::raise_file_limit, metrics::Mode, text::printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,15 +28,16 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
 
 pub fn run_live(source: &Source, serving: &Serving, output: &Output) -> anyhow::Result<Exit> {
     let plan = flags::with_load(source)?;
-    output.prepare()?;
+    let (tracing, exports) = output.prepare_run(&plan, Mode::Live)?;
     raise_file_limit();
-    let fleet = Fleet::run(plan, &serving.options())?;
+    let fleet = Fleet::run(plan, &Options { tracing, ..serving.options() })?;
+    let exporting = exports.start(Origin::of_fleet(&fleet));
     let mut watcher = Watcher::new(true)?;
     fleet.notices().iter().for_each(|notice| note(printable(notice)));
     if serving.port.is_some() {
-        note(format_args!("Agents are served at {}/agents/NAME", fleet.url()));
+        note(format_args!("Agents are served at {}/agents/NAME, and metrics at /metrics", fleet.url()));
     }
     let result = fleet.wait(|progress| watcher.look(progress));
     drop(watcher);
-    output.deliver(&result, source.name())
+    output.deliver_run(&result, source.name(), exporting)
 }

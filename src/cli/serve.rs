@@ -7,8 +7,10 @@ use super::{
     progress::Watcher,
 };
 use crate::{
-    Fleet,
+    Fleet, Options,
+    export::Origin,
     live::raise_file_limit,
+    metrics::Mode,
     text::{count, printable},
 };
 
@@ -30,13 +32,14 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut source = args.scenario.source()?;
     args.trust.apply(&mut source)?;
     let plan = source.compile()?;
-    args.output.prepare()?;
+    let (tracing, exports) = args.output.prepare_run(&plan, Mode::Live)?;
     raise_file_limit();
     let mut watcher = Watcher::new(false)?;
-    let fleet = Fleet::serve(plan, &args.serving.options())?;
+    let fleet = Fleet::serve(plan, &Options { tracing, ..args.serving.options() })?;
+    let exporting = exports.start(Origin::of_fleet(&fleet));
     fleet.notices().iter().for_each(|notice| note(printable(notice)));
     let addresses = addresses(&fleet);
-    if args.output.json {
+    if args.output.is_piped() {
         note(addresses.trim_end())
     } else {
         output::print(&addresses)?
@@ -44,7 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     note("Press Ctrl-C to stop and see the result.");
     let result = fleet.wait(|progress| watcher.look(progress));
     drop(watcher);
-    args.output.deliver(&result, source.name())
+    args.output.deliver_run(&result, source.name(), exporting)
 }
 
 fn addresses(fleet: &Fleet) -> String {

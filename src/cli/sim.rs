@@ -6,7 +6,7 @@ use super::{
     output::Output,
     progress::Watcher,
 };
-use crate::sim::Simulation;
+use crate::{export::Origin, metrics::Mode, sim::Simulation};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,9 +22,10 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let source = args.scenario.source()?;
     let plan = flags::with_load(&source)?;
-    args.output.prepare()?;
+    let (tracing, exports) = args.output.prepare_run(&plan, Mode::Sim)?;
+    let exporting = exports.start(Origin::of_simulation(&plan));
     let mut watcher = Watcher::new(true)?;
-    let result = Simulation::new(&plan).run(|progress| watcher.look(progress));
+    let result = Simulation::new(&plan).traced(tracing).run(|progress| watcher.look(progress));
     drop(watcher);
-    args.output.deliver(&result, source.name())
+    args.output.deliver_run(&result, source.name(), exporting)
 }

@@ -18,7 +18,7 @@ use super::{
     hub::{Effects, Hub},
     net,
     server::{self, Site, Store, Taps},
-    stamp::Stamp,
+    stamp::{Stamp, TraceIds},
     system,
     worker::Worker,
 };
@@ -177,6 +177,16 @@ impl Fleet {
 
     pub fn plan(&self) -> &Plan {
         &self.hub.plan
+    }
+
+    /// The ids that real agents are sent in `traceparent`.
+    pub fn trace_ids(&self) -> TraceIds {
+        self.hub.stamp.trace_ids
+    }
+
+    /// The run's start, in nanoseconds of Unix time.
+    pub fn unix_start(&self) -> Nanos {
+        self.hub.unix_start()
     }
 
     /// What was decided about each real agent, a line each.

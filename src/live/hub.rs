@@ -50,9 +50,13 @@ impl Hub {
         self.origin.get().map_or(0, |(start, _)| nanos(start.elapsed()))
     }
 
+    pub fn unix_start(&self) -> Nanos {
+        self.origin.get().map_or(0, |(_, unix)| *unix)
+    }
+
     /// The time of day at an instant of the run, to the millisecond.
     pub fn timestamp(&self, at: Nanos) -> Timestamp {
-        let unix = self.origin.get().map_or(0, |(_, unix)| *unix) + at;
+        let unix = self.unix_start() + at;
         Timestamp { seconds: (unix / SECOND) as i64, nanos: (unix % SECOND / MILLISECOND * MILLISECOND) as i32 }
     }
 

@@ -15,6 +15,9 @@ mod system;
 mod terms;
 mod worker;
 
+pub(crate) use client::Fetcher;
 pub use client::{Inspection, Probe};
 pub use fleet::{Fleet, Options};
+pub(crate) use net::block_on;
+pub use stamp::TraceIds;
 pub use system::raise_file_limit;

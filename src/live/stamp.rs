@@ -20,9 +20,30 @@ const KEY: &str = "hopmeter";
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const LISTS: [HeaderName; 2] = [HeaderName::from_static("tracestate"), HeaderName::from_static("baggage")];
 
+/// Gives each request of a run its trace id: the run's nonce, and then the request's number.
+#[derive(Clone, Copy, Debug)]
+pub struct TraceIds {
+    nonce: u64,
+}
+
+impl TraceIds {
+    pub fn random() -> Self {
+        Self { nonce: rand::random::<u64>().max(1) }
+    }
+
+    /// Samplers go by the low half of a trace id, so it is spread out, in a way that can be undone.
+    pub fn of(self, request: u64) -> u128 {
+        u128::from(self.nonce) << 64 | u128::from(request.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ self.nonce)
+    }
+
+    fn request(self, low_half: u64) -> u64 {
+        (low_half ^ self.nonce).wrapping_mul(0xf1de_83e1_9937_733d)
+    }
+}
+
 /// A run's nonce, so that two runs with one seed never share an id.
 pub struct Stamp {
-    nonce: u64,
+    pub trace_ids: TraceIds,
     prefix: String,
 }
 
@@ -57,8 +78,8 @@ fn get(metadata: Option<&Struct>) -> Option<&str> {
 
 impl Stamp {
     pub fn new() -> Self {
-        let nonce = rand::random::<u64>().max(1);
-        Self { nonce, prefix: format!("{nonce:016x}") }
+        let trace_ids = TraceIds::random();
+        Self { trace_ids, prefix: format!("{:016x}", trace_ids.nonce) }
     }
 
     /// An id for a task, a context or a message.
@@ -106,10 +127,7 @@ impl Stamp {
                 headers.insert(name, value);
             }
         };
-        set(
-            TRACEPARENT,
-            format!("00-{}{:016x}-{:016x}-01", self.prefix, self.scramble(lineage.request), lineage.key.0.max(1)),
-        );
+        set(TRACEPARENT, format!("00-{:032x}-{:016x}-01", self.trace_ids.of(lineage.request), lineage.key.0.max(1)));
         let ours = format!("{KEY}={}", self.lineage_text(lineage));
         for name in LISTS {
             let others = entries(headers, &name).filter(|(key, _)| *key != KEY);
@@ -121,15 +139,6 @@ impl Stamp {
         }
     }
 
-    /// Samplers go by the low half of a trace id, so it is spread out, in a way that can be undone.
-    fn scramble(&self, request: u64) -> u64 {
-        request.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ self.nonce
-    }
-
-    fn unscramble(&self, half: u64) -> u64 {
-        (half ^ self.nonce).wrapping_mul(0xf1de_83e1_9937_733d)
-    }
-
     /// Finds whatever of its caller's lineage a real agent has passed on.
     pub fn read_clue(&self, headers: &HeaderMap, metadata: Option<&Struct>) -> Clue {
         let in_headers = || {
@@ -139,7 +148,7 @@ impl Stamp {
             let parent = headers.get(TRACEPARENT)?.to_str().ok()?.get(3..)?.strip_prefix(&self.prefix)?;
             let [half, span] =
                 [parent.get(..16)?, parent.get(17..33)?].map(|digits| u64::from_str_radix(digits, 16).ok());
-            Some(Clue::Trace { request: self.unscramble(half?), span: Key(span?) })
+            Some(Clue::Trace { request: self.trace_ids.request(half?), span: Key(span?) })
         };
         match in_headers().or(get(metadata)).and_then(|text| self.parse_lineage(text)) {
             Some((lineage, true)) => Clue::Caller(lineage),

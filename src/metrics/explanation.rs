@@ -1,11 +1,12 @@
 //! Where requests' time and money went, from the whole trees of those that were traced.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// How many requests it rests on.
     pub traced: u64,
@@ -19,7 +20,7 @@ pub struct Explanation {
 }
 
 /// The mean request of a group. Its splits sum to `mean_ms`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CriticalPath {
     pub requests: u64,
     pub mean_ms: f64,
@@ -28,7 +29,7 @@ pub struct CriticalPath {
 }
 
 /// An agent's part of the critical path. Network and backoff count for the agent that is being called.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Split {
     pub queue_ms: f64,
     pub work_ms: f64,
@@ -54,7 +55,7 @@ impl Split {
 }
 
 /// The traced requests' wasted money, by why the topmost result above it went unused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Waste {
     /// Attempts that were tried again, or replaced by a fallback.
     pub retries_usd: f64,
@@ -78,7 +79,7 @@ impl Waste {
 }
 
 /// One request with every task that it caused. Times are nanoseconds from the start of the run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestTrace {
     pub request: u64,
     pub due_ns: u64,
@@ -89,7 +90,7 @@ pub struct RequestTrace {
 }
 
 /// One attempt, and the task that it started.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Span {
     /// The task's key, which is also the span id in the `traceparent` that a real agent is sent.
     pub id: u64,
@@ -115,7 +116,7 @@ pub struct Span {
     pub activities: Vec<(u64, Activity)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     First,
@@ -124,7 +125,7 @@ pub enum Reason {
     Fallback,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
     /// Waiting for a slot, a cold start or a provider's limit.

@@ -5,6 +5,7 @@ use hdrhistogram::{
     Histogram,
     serialization::{Deserializer, Serializer, V2DeflateSerializer},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::units::{MICROSECOND, MILLISECOND, Nanos, millis};
@@ -33,7 +34,7 @@ impl<const DIGITS: u8> Default for Latencies<DIGITS> {
 }
 
 /// In milliseconds. All are `None` when there were no samples.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Percentiles {
     pub mean: Option<f64>,
     pub p50: Option<f64>,
@@ -45,7 +46,7 @@ pub struct Percentiles {
 }
 
 /// All that [`Latencies`] holds, as it is saved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StoredLatencies {
     pub count: u64,
     pub sum_ns: f64,

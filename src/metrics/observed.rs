@@ -1,6 +1,7 @@
 //! What only a run on sockets can see: errors on the wire, the shape of streams, and its own limits.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Latencies, Percentiles};
@@ -27,11 +28,11 @@ pub struct Observed {
 }
 
 /// Counts by cause, each with the first example.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Causes(pub Vec<Cause>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     pub agent: String,
     pub cause: String,
@@ -62,7 +63,7 @@ impl Causes {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WireCounts {
     /// Streams that the load read, and their events.
     pub streams: u64,
@@ -78,14 +79,14 @@ pub struct WireCounts {
     pub stale_connections: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckCount {
     pub passed: u64,
     pub failed: u64,
 }
 
 /// Calls that reached an agent from outside hopmeter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LineageCount {
     /// With this run's trace context, and without it.
     pub traced: u64,
@@ -132,7 +133,7 @@ impl Observed {
 }
 
 /// The streams that the load read.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Streaming {
     #[serde(flatten)]
     pub counts: WireCounts,
@@ -143,7 +144,7 @@ pub struct Streaming {
 }
 
 /// The checks on replies.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Checks {
     pub passed: u64,
     pub failed: u64,
@@ -152,7 +153,7 @@ pub struct Checks {
 }
 
 /// How well hopmeter itself kept up.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Generator {
     /// False when the figures say more about this machine than about the agents.
     pub reliable: bool,

@@ -1,6 +1,7 @@
 //! The result format. `docs/result.md` describes every key.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
 pub const FORMAT: u32 = 1;
 
 /// Everything that a run measured. What can't be known is `None`, never zero.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunResult {
     pub format: u32,
     pub mode: Mode,
@@ -59,7 +60,7 @@ pub struct RunResult {
     pub histograms: IndexMap<String, StoredLatencies>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     #[default]
@@ -67,13 +68,13 @@ pub enum Mode {
     Live,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Stop {
     pub cause: StopCause,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StopCause {
     Interrupted,
@@ -90,7 +91,7 @@ impl Stop {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Requests {
     pub offered: u64,
     #[serde(flatten)]
@@ -98,7 +99,7 @@ pub struct Requests {
 }
 
 /// What callers and agents did about slow and failed tasks, at every depth.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempts {
     pub retries: u64,
     pub hedges: u64,
@@ -121,7 +122,7 @@ pub struct Attempts {
 }
 
 /// A bill. It is `None` where nothing is known, and `partial` where only some is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bill {
     pub usd: Option<f64>,
     pub tokens_in: Option<u64>,
@@ -130,7 +131,7 @@ pub struct Bill {
     pub tokens_partial: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cost {
     #[serde(flatten)]
     pub bill: Bill,
@@ -143,7 +144,7 @@ pub struct Cost {
     pub reported_share: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Multipliers {
     pub calls: Option<f64>,
     pub cost: Option<f64>,
@@ -151,7 +152,7 @@ pub struct Multipliers {
     pub latency: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskRow {
     pub tasks: u64,
     #[serde(flatten)]
@@ -161,7 +162,7 @@ pub struct TaskRow {
     pub bill: Bill,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DepthRow {
     /// `None` for tasks that came with no lineage. That row is last.
     pub depth: Option<usize>,
@@ -173,7 +174,7 @@ pub struct DepthRow {
     pub tokens_multiplier: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentRow {
     pub real: bool,
     pub replicas: u32,
@@ -183,14 +184,14 @@ pub struct AgentRow {
     pub utilization: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolRow {
     pub calls: u64,
     pub latency_ms: Percentiles,
     pub usd: f64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ChannelRow {
     pub tasks: u64,
     pub requests: u64,
@@ -198,13 +199,13 @@ pub struct ChannelRow {
     pub added_delay_ms: Percentiles,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TimelineRows {
     pub interval_s: f64,
     pub intervals: Vec<IntervalRow>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct IntervalRow {
     pub offered: u64,
     pub completed: u64,
@@ -216,7 +217,7 @@ pub struct IntervalRow {
 }
 
 /// A fault of the scenario's timeline.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FaultRow {
     pub agent: String,
     /// Such as `outage`, `3× slower` or `20% errors`.

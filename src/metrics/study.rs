@@ -1,12 +1,13 @@
 //! The results of many runs: a sweep, or a search for capacity.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Mode;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StudyResult {
     pub format: u32,
     pub study: StudyKind,
@@ -26,14 +27,14 @@ pub struct StudyResult {
     pub scenario: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StudyKind {
     Sweep,
     Capacity,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Variant {
     /// By varied key: a number, or text such as `"40/s"`.
     pub values: IndexMap<String, Value>,
@@ -50,7 +51,7 @@ pub struct Variant {
 }
 
 /// A mean over repeats, with its 95% interval if there was more than one.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Estimate {
     pub mean: f64,
     pub low: Option<f64>,

@@ -1,5 +1,6 @@
 //! Pass-or-fail limits on any number in a result.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -31,7 +32,7 @@ pub struct ThresholdError {
     pub hint: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub threshold: String,
     /// `None` when there were no samples, which fails.

@@ -16,7 +16,7 @@ pub fn time(ms: Option<f64>) -> String {
     ms.map_or_else(|| "–".to_owned(), duration_ms)
 }
 
-fn at_least(partial: bool, figure: String) -> String {
+pub fn at_least(partial: bool, figure: String) -> String {
     if partial { format!("at least {figure}") } else { figure }
 }
 
@@ -48,7 +48,7 @@ pub fn share(part: u64, whole: u64) -> String {
 /// Such as `12 failed, 3 timed out`.
 pub fn unsuccessful(outcomes: &Outcomes) -> Vec<String> {
     let some = outcomes.iter().filter(|&(outcome, count)| outcome != Outcome::Completed && count > 0);
-    some.map(|(outcome, number)| format!("{} {}", count(number), outcome.name().replace('_', " "))).collect()
+    some.map(|(ended, number)| format!("{} {}", count(number), outcome(ended))).collect()
 }
 
 pub fn percentiles(latency: &Percentiles) -> [(&'static str, Option<f64>); 6] {
@@ -81,4 +81,45 @@ pub fn judged(verdict: &Verdict) -> String {
         }
     };
     verdict.value.map_or_else(|| "no samples".to_owned(), |value| at_least(verdict.partial, shown(value)))
+}
+
+/// An outcome's name, as words.
+pub fn outcome(outcome: Outcome) -> String {
+    outcome.name().replace('_', " ")
+}
+
+/// The value of any result key, in the unit that the key's name implies.
+pub fn by_key(key: &str, value: f64) -> String {
+    match key {
+        _ if key.contains("_ms") => duration_ms(value),
+        _ if key.contains("usd") => dollars(value),
+        _ if key.ends_with("_per_s") => per_second(Some(value)),
+        _ if key.ends_with("_rate") || key.ends_with("utilization") => percent(value),
+        _ if key.contains("multiplier") => times(Some(value), false),
+        _ => number(value),
+    }
+}
+
+/// What a result key is called in a heading.
+pub fn title(key: &str) -> &str {
+    match key {
+        "success_rate" => "Success rate",
+        "throughput_per_s" => "Throughput",
+        "latency_ms.mean" => "Mean latency",
+        "latency_ms.p50" => "p50 latency",
+        "latency_ms.p90" => "p90 latency",
+        "latency_ms.p99" => "p99 latency",
+        "cost.usd_per_completed" => "Cost per completed",
+        "cost.wasted_usd" => "Wasted",
+        "multipliers.calls" => "Call multiplier",
+        "multipliers.cost" => "Cost multiplier",
+        "multipliers.tokens" => "Token multiplier",
+        "multipliers.latency" => "Latency multiplier",
+        other => other,
+    }
+}
+
+/// A varied key's value, as it was written.
+pub fn setting(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

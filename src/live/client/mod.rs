@@ -18,6 +18,7 @@ mod watch;
 
 pub use calls::{Calls, start_chores};
 pub use exchange::{Failure, Incoming, Line};
+pub use fetch::Fetcher;
 pub use inbox::{HOOK_PATH, Inbox};
 pub use link::Link;
 pub use order::{suffer_faults, wire_part};

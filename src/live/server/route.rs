@@ -28,11 +28,13 @@ use crate::{
         net::{Body, Cut, read_whole},
         worker::Worker,
     },
+    report::prometheus,
     scenario::{Agent, AgentId, WireChoice},
 };
 
 pub const AGENTS_PATH: &str = "/agents/";
 pub const HEALTH_PATH: &str = "/healthz";
+const METRICS_PATH: &str = "/metrics";
 const KEYS_PATH: &str = "/.well-known/jwks.json";
 const CERTIFICATE_PATH: &str = "/.well-known/certificate.pem";
 
@@ -178,6 +180,10 @@ fn page(hub: &Hub, head: &Parts, address: Option<Address>, rest: &str) -> Option
             return Some(address.map_or_else(|| at_root(hub, ""), Ok).map(|address| cards::serve(hub, head, address)));
         }
         HEALTH_PATH => respond::empty(StatusCode::OK),
+        METRICS_PATH if address.is_none() => {
+            let so_far = hub.engine.lock().snapshot(hub.now());
+            respond::typed(prometheus::CONTENT_TYPE, Body::of(prometheus::metrics(&so_far, hub.has_load)))
+        }
         KEYS_PATH => respond::typed("application/json", Body::of(site.signer.as_ref()?.key_set().to_string())),
         CERTIFICATE_PATH => respond::typed("application/x-pem-file", Body::of(site.tls.as_ref()?.generated.clone()?)),
         _ => return None,

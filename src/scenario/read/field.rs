@@ -16,14 +16,42 @@ use crate::{
     units::Nanos,
 };
 
+/// What a reader wanted of a value. The JSON Schema is made from these.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ask {
+    Key(&'static str),
+    Entries,
+    Items,
+    Text,
+    Flag,
+    Choice(Vec<String>),
+    Number(RangeInclusive<f64>),
+    Whole(RangeInclusive<u64>),
+    /// Such as a time or a rate, described.
+    Quantity(String),
+    /// The value as it is, and as JSON.
+    Look,
+    Json,
+}
+
 pub struct Findings<'a> {
     source: &'a Source,
     problems: RefCell<Vec<(Origin, String, Flaw)>>,
+    /// By path, if they are being recorded.
+    asks: Option<RefCell<Vec<(String, Ask)>>>,
 }
 
 impl<'a> Findings<'a> {
     pub fn new(source: &'a Source) -> Self {
-        Self { source, problems: RefCell::default() }
+        Self { source, problems: RefCell::default(), asks: None }
+    }
+
+    pub fn recording(source: &'a Source) -> Self {
+        Self { asks: Some(RefCell::default()), ..Self::new(source) }
+    }
+
+    pub fn asks_at(&self, path: &str) -> Vec<Ask> {
+        self.asks.iter().flat_map(RefCell::take).filter(|(at, _)| at == path).map(|(_, ask)| ask).collect()
     }
 
     pub fn root(&'a self) -> Field<'a> {
@@ -48,11 +76,19 @@ pub struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
+    fn record(&self, ask: impl FnOnce() -> Ask) {
+        if let Some(asks) = &self.findings.asks {
+            asks.borrow_mut().push((self.path.clone(), ask()));
+        }
+    }
+
     pub fn value(&self) -> &'a Value {
+        self.record(|| Ask::Look);
         &self.node.value
     }
 
     pub fn json(&self) -> serde_json::Value {
+        self.record(|| Ask::Json);
         self.node.to_json()
     }
 
@@ -70,7 +106,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn expected<T>(&self, wanted: &str, example: &str) -> Option<T> {
-        let found = match self.value() {
+        let found = match &self.node.value {
             Value::Bool(_) => "true or false",
             Value::Integer(_) | Value::Float(_) => "a number",
             Value::Text(_) => "text",
@@ -81,7 +117,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn is_table(&self) -> bool {
-        matches!(self.value(), Value::Table(_))
+        matches!(&self.node.value, Value::Table(_))
     }
 
     fn child(&self, key: &str, node: &'a Node) -> Self {
@@ -91,7 +127,7 @@ impl<'a> Field<'a> {
 
     /// A table of known keys.
     pub fn table(&self) -> Option<Table<'a>> {
-        match self.value() {
+        match &self.node.value {
             Value::Table(entries) => Some(Table { field: self.clone(), entries, known: RefCell::default() }),
             _ => self.expected("a table", "{ key = value }"),
         }
@@ -99,7 +135,8 @@ impl<'a> Field<'a> {
 
     /// A table whose keys are the user's.
     pub fn entries(&self) -> Option<Vec<(&'a str, Self)>> {
-        match self.value() {
+        self.record(|| Ask::Entries);
+        match &self.node.value {
             Value::Table(entries) => {
                 Some(entries.iter().map(|(key, node)| (key.as_str(), self.child(key, node))).collect())
             }
@@ -109,14 +146,16 @@ impl<'a> Field<'a> {
 
     /// The items of a list. A lone value is a list of one.
     pub fn items(&self) -> Vec<Self> {
-        match self.value() {
+        self.record(|| Ask::Items);
+        match &self.node.value {
             Value::List(items) => items.iter().enumerate().map(|(i, node)| self.child(&i.to_string(), node)).collect(),
             _ => vec![self.clone()],
         }
     }
 
     pub fn text(&self) -> Option<&'a str> {
-        match self.value() {
+        self.record(|| Ask::Text);
+        match &self.node.value {
             Value::Text(text) => Some(text),
             _ => self.expected("text", "\"quotes\""),
         }
@@ -128,7 +167,12 @@ impl<'a> Field<'a> {
 
     /// A number or text, as text, for the readers of quantities.
     pub fn spelling(&self, wanted: &str, example: &str) -> Option<String> {
-        match self.value() {
+        self.record(|| Ask::Quantity(format!("{wanted}, as in {example}")));
+        self.spelled(wanted, example)
+    }
+
+    fn spelled(&self, wanted: &str, example: &str) -> Option<String> {
+        match &self.node.value {
             Value::Integer(number) => Some(number.to_string()),
             Value::Float(number) => Some(number.to_string()),
             Value::Text(text) => Some(text.trim().to_owned()),
@@ -137,16 +181,22 @@ impl<'a> Field<'a> {
     }
 
     pub fn flag(&self) -> Option<bool> {
-        match self.value() {
+        self.record(|| Ask::Flag);
+        match &self.node.value {
             Value::Bool(flag) => Some(*flag),
-            Value::Text(_) => self.choice(&[("true", true), ("false", false)]),
+            Value::Text(_) => self.pick(&[("true", true), ("false", false)]),
             _ => self.expected("true or false", "true"),
         }
     }
 
     /// One of some words, in any letter case and with or without dashes.
     pub fn choice<T: Copy>(&self, options: &[(&str, T)]) -> Option<T> {
-        let word = self.spelling("a word", &format!("\"{}\"", options[0].0))?;
+        self.record(|| Ask::Choice(options.iter().map(|(name, _)| (*name).to_owned()).collect()));
+        self.pick(options)
+    }
+
+    fn pick<T: Copy>(&self, options: &[(&str, T)]) -> Option<T> {
+        let word = self.spelled("a word", &format!("\"{}\"", options[0].0))?;
         let plain = |word: &str| word.trim_end_matches(".0").to_lowercase().replace(['-', '_', ' '], "");
         let found = options.iter().find(|(name, _)| plain(name) == plain(&word)).map(|(_, value)| *value);
         let names = options.iter().map(|(name, _)| *name);
@@ -154,7 +204,8 @@ impl<'a> Field<'a> {
     }
 
     pub fn number(&self, range: RangeInclusive<f64>) -> Option<f64> {
-        let number = self.accept(units::parse_number(&self.spelling("a number", "2.5")?))?;
+        self.record(|| Ask::Number(range.clone()));
+        let number = self.accept(units::parse_number(&self.spelled("a number", "2.5")?))?;
         self.within(number, range)
     }
 
@@ -169,7 +220,8 @@ impl<'a> Field<'a> {
     }
 
     pub fn whole<T: TryFrom<u64>>(&self, range: RangeInclusive<u64>) -> Option<T> {
-        let spelling = self.spelling("a whole number", "3")?;
+        self.record(|| Ask::Whole(range.clone()));
+        let spelling = self.spelled("a whole number", "3")?;
         let exact = spelling.parse::<u64>().ok();
         let number =
             exact.or_else(|| spelling.parse::<f64>().ok().filter(|n| n.fract() == 0.0 && *n >= 0.0).map(|n| n as u64));
@@ -233,6 +285,7 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn get(&self, key: &'static str) -> Option<Field<'a>> {
+        self.field.record(|| Ask::Key(key));
         let mut known = self.known.borrow_mut();
         if !known.contains(&key) {
             known.push(key);
@@ -242,7 +295,8 @@ impl<'a> Table<'a> {
     }
 
     /// Whether a key is there, without making it a known one.
-    pub fn has(&self, key: &str) -> bool {
+    pub fn has(&self, key: &'static str) -> bool {
+        self.field.record(|| Ask::Key(key));
         find(self.entries, key).is_some()
     }
 

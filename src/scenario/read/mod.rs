@@ -9,6 +9,7 @@ mod field;
 mod load;
 mod policy;
 mod redact;
+mod schema;
 mod steps;
 pub mod units;
 

@@ -1,0 +1,72 @@
+//! A CSV row for each request. None holds anybody's text.
+
+use anyhow::Context;
+
+use super::{Draft, Origin};
+use crate::{
+    metrics::{Outcome, Reason, RequestTrace, Span},
+    units::{millis, picos, usd},
+};
+
+const HEADER: [&str; 15] = [
+    "request",
+    "trace_id",
+    "due_ms",
+    "latency_ms",
+    "outcome",
+    "tasks",
+    "depth",
+    "retries",
+    "hedges",
+    "usd",
+    "wasted_usd",
+    "usd_partial",
+    "tokens_in",
+    "tokens_out",
+    "tokens_partial",
+];
+
+pub struct Records(csv::Writer<Draft>);
+
+impl Records {
+    pub fn new(file: Draft) -> anyhow::Result<Self> {
+        let mut writer = csv::Writer::from_writer(file);
+        writer.write_record(HEADER)?;
+        Ok(Self(writer))
+    }
+
+    pub fn add(&mut self, trace: &RequestTrace, origin: &Origin) -> anyhow::Result<()> {
+        let spans = || trace.spans.iter();
+        let sum = |part: fn(&Span) -> u64| spans().map(|span| u128::from(part(span))).sum::<u128>();
+        let (spent, tokens_in, tokens_out) =
+            (sum(|span| picos(span.usd)), sum(|span| span.tokens_in), sum(|span| span.tokens_out));
+        let usd_partial = !spans().all(|span| origin.knows_usd(span));
+        let tokens_partial = !spans().all(|span| origin.knows_tokens(span));
+        let dollars = |amount| (spent > 0 || !usd_partial).then(|| usd(amount));
+        let tokens = |amount| (tokens_in + tokens_out > 0 || !tokens_partial).then_some(amount);
+        let has_latency = !matches!(trace.outcome, Outcome::Dropped | Outcome::Unfinished);
+        let row = (
+            trace.request,
+            format!("{:032x}", origin.trace_id(trace.request)),
+            millis(trace.due_ns),
+            has_latency.then(|| millis(trace.end_ns.saturating_sub(trace.due_ns))),
+            trace.outcome,
+            trace.spans.len(),
+            spans().map(|span| span.depth).max().unwrap_or(0),
+            sum(|span| (span.reason == Reason::Retry).into()),
+            sum(|span| (span.reason == Reason::Hedge).into()),
+            dollars(spent),
+            dollars(sum(|span| if span.used { 0 } else { picos(span.usd) })),
+            usd_partial,
+            tokens(tokens_in),
+            tokens(tokens_out),
+            tokens_partial,
+        );
+        self.0.serialize(row).with_context(|| self.0.get_ref().failure())
+    }
+
+    pub fn finish(self) -> anyhow::Result<()> {
+        let failure = self.0.get_ref().failure();
+        self.0.into_inner().map_err(csv::IntoInnerError::into_error).context(failure)?.finish()
+    }
+}

@@ -1,0 +1,123 @@
+//! How far a run's figures could be from what the same system gives on other draws: 99% intervals.
+//!
+//! Requests that share a queue are not independent, and the textbook intervals are then too narrow. So the run is
+//! also cut into batches, whose spread includes that dependence, and the wider of the two intervals is used.
+
+use crate::{
+    metrics::{IntervalRow, Latencies, RunResult},
+    report::plot::run::merged,
+};
+
+/// The 99.5th percentiles of the normal distribution, and of Student's t with 3 to 9 degrees of freedom.
+const Z: f64 = 2.576;
+const T: [f64; 7] = [5.841, 4.604, 4.032, 3.707, 3.499, 3.355, 3.250];
+const FEWEST_BATCHES: usize = 4;
+const MOST_BATCHES: u64 = 10;
+/// Histograms hold three digits.
+const RESOLUTION: f64 = 1e-3;
+
+/// How far the true value may lie below and above a figure. Infinite where the run can't tell.
+#[derive(Clone, Copy, Debug)]
+pub struct Margins {
+    pub below: f64,
+    pub above: f64,
+}
+
+impl Margins {
+    pub const UNKNOWN: Self = Self::even(f64::INFINITY);
+
+    const fn even(margin: f64) -> Self {
+        Self { below: margin, above: margin }
+    }
+
+    fn at_least(self, margin: Option<f64>) -> Self {
+        margin.map_or(self, |margin| Self { below: self.below.max(margin), above: self.above.max(margin) })
+    }
+}
+
+fn total(rows: &[IntervalRow], part: fn(&IntervalRow) -> f64) -> f64 {
+    rows.iter().map(part).sum()
+}
+
+fn ended(row: &IntervalRow) -> f64 {
+    row.completed as f64 + row.unsuccessful as f64
+}
+
+/// Stretches of the run in which about equally many requests ended.
+fn batches(result: &RunResult) -> Vec<&[IntervalRow]> {
+    let rows = &result.timeline.intervals;
+    let (all, mut so_far) = (total(rows, ended), 0.0);
+    let mut batch = |row: &IntervalRow| {
+        so_far += ended(row);
+        (((so_far - ended(row) / 2.0) / all * MOST_BATCHES as f64) as u64).min(MOST_BATCHES - 1)
+    };
+    let numbers: Vec<_> = rows.iter().map(&mut batch).collect();
+    let mut rest = &rows[..];
+    let batches = numbers.chunk_by(u64::eq).filter_map(|same| rest.split_off(..same.len()));
+    batches.filter(|rows| total(rows, ended) > 0.0).collect()
+}
+
+fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
+    let (count, mean) = (values.len() as f64, values.iter().sum::<f64>() / values.len() as f64);
+    (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt())
+}
+
+fn batch_margin(batches: &[&[IntervalRow]], figure: impl Fn(&[IntervalRow]) -> Option<f64>) -> Option<f64> {
+    let values: Vec<_> = batches.iter().filter_map(|rows| figure(rows)).filter(|value| value.is_finite()).collect();
+    let t = T.get(values.len().checked_sub(FEWEST_BATCHES)?)?;
+    Some(t * mean_and_deviation(&values).1 / (values.len() as f64).sqrt())
+}
+
+fn latencies(result: &RunResult) -> Option<Latencies> {
+    Latencies::restore(result.histograms.get("latency_ms")?)
+}
+
+/// Wilson's interval.
+pub fn success_rate(result: &RunResult, rate: f64) -> Option<Margins> {
+    let (count, pull) = (result.requests.offered as f64, Z * Z / result.requests.offered as f64);
+    let centre = (rate + pull / 2.0) / (1.0 + pull);
+    let reach = Z * (rate * (1.0 - rate) / count + pull / (4.0 * count)).sqrt() / (1.0 + pull);
+    let batched =
+        batch_margin(&batches(result), |rows| Some(total(rows, |row| row.completed as f64) / total(rows, ended)));
+    Some(Margins { below: rate - (centre - reach), above: centre + reach - rate }.at_least(batched))
+}
+
+/// The score interval of a Poisson count. A closed loop's rate is also as unsure as its mean latency, by Little's law.
+pub fn throughput(result: &RunResult, rate: f64) -> Option<Margins> {
+    let (reach, pull) = (Z * (rate * result.window_s + Z * Z / 4.0).sqrt(), Z * Z / 2.0);
+    let counted = Margins { below: (reach - pull) / result.window_s, above: (reach + pull) / result.window_s };
+    let mean = result.latency_ms.mean.filter(|_| result.scenario.pointer("/load/users").is_some());
+    Some(counted.at_least(mean.and_then(|mean| Some(rate * mean_latency(result, mean)?.above / mean))))
+}
+
+pub fn mean_latency(result: &RunResult, _mean: f64) -> Option<Margins> {
+    const GRID: u64 = 10_000;
+    let latencies = latencies(result).filter(|latencies| latencies.count() >= FEWEST_BATCHES as u64)?;
+    let points = latencies.count().min(GRID);
+    let quantiles: Vec<_> = (0..points).map(|point| (point as f64 + 0.5) / points as f64).collect();
+    let (mean, deviation) = mean_and_deviation(&latencies.quantiles_ms(&quantiles));
+    // Past the table, t falls to z as Fisher's expansion has it.
+    let t = T.get(points as usize - FEWEST_BATCHES).copied().unwrap_or(Z + 6.0 / (points - 1) as f64);
+    let independent = Margins::even((t * deviation / (latencies.count() as f64).sqrt()).max(mean * RESOLUTION));
+    Some(independent.at_least(batch_margin(&batches(result), |rows| merged(rows).mean_ms())))
+}
+
+/// Between two order statistics, whatever the distribution. Unbounded where those lie beyond the samples.
+pub fn percentile(result: &RunResult, value: f64, quantile: f64) -> Option<Margins> {
+    let latencies = latencies(result)?;
+    let count = latencies.count() as f64;
+    let reach = Z * (quantile * (1.0 - quantile) / count).sqrt();
+    let distance = |quantile: f64| {
+        let found = (0.0..1.0).contains(&quantile).then(|| latencies.quantiles_ms(&[quantile]).pop()).flatten();
+        found.map_or(f64::INFINITY, |bound| (bound - value).abs() + value * RESOLUTION)
+    };
+    let independent = Margins { below: distance(quantile - reach), above: distance(quantile + reach) };
+    Some(independent.at_least(batch_margin(&batches(result), |rows| merged(rows).quantiles_ms(&[quantile]).pop())))
+}
+
+/// From batches alone, less the first and the last: money is spent before the request that it is for ends.
+pub fn cost_per_completed(result: &RunResult, _usd: f64) -> Option<Margins> {
+    let batches = batches(result);
+    let each = |rows: &[IntervalRow]| Some(total(rows, |row| row.usd) / total(rows, |row| row.completed as f64));
+    batch_margin(batches.get(1..batches.len().checked_sub(1)?)?, each).map(Margins::even)
+}

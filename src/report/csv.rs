@@ -1,0 +1,80 @@
+//! Results as CSV. What is unknown is an empty cell.
+
+use super::{figures, grid};
+use crate::{
+    metrics::{Bill, Outcome, Outcomes, Percentiles, RunResult, StudyResult},
+    text::printable,
+};
+
+/// Anybody's text, with an apostrophe before what a spreadsheet would take for a formula.
+fn text(text: &str) -> String {
+    let shown = printable(text);
+    if shown.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{shown}") } else { shown }
+}
+
+fn known(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn document(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    [header].into_iter().chain(rows).for_each(|row| writer.write_record(row).expect("all rows are as long"));
+    String::from_utf8_lossy(&writer.into_inner().expect("writing to memory can't fail")).into_owned()
+}
+
+fn run_row(
+    scope: &str,
+    name: &str,
+    outcomes: &Outcomes,
+    latency: &Percentiles,
+    bill: &Bill,
+    slots: [Option<f64>; 2],
+) -> Vec<String> {
+    let mut row = vec![scope.to_owned(), text(name), outcomes.total().to_string()];
+    row.extend(outcomes.iter().map(|(_, count)| count.to_string()));
+    row.extend(
+        [latency.mean, latency.p50, latency.p90, latency.p95, latency.p99, latency.p999, latency.max].map(known),
+    );
+    row.extend([known(bill.usd), known(bill.tokens_in), known(bill.tokens_out)]);
+    row.extend([bill.usd_partial, bill.tokens_partial].map(|flag| flag.to_string()));
+    row.extend(slots.map(known));
+    row
+}
+
+/// A row for the requests, for each depth and for each agent.
+pub fn run(result: &RunResult) -> String {
+    let header = [
+        &["scope", "name", "count"][..],
+        &Outcome::NAMES.map(|(name, _)| name),
+        &["mean_ms", "p50_ms", "p90_ms", "p95_ms", "p99_ms", "p999_ms", "max_ms"],
+        &["usd", "tokens_in", "tokens_out", "usd_partial", "tokens_partial", "queue_p99_ms", "utilization"],
+    ];
+    let requests = run_row("requests", "", &result.requests.outcomes, &result.latency_ms, &result.cost.bill, [None; 2]);
+    let depths = result.depths.iter().map(|depth| ("depth", known(depth.depth), &depth.row, [None; 2]));
+    let agents = result
+        .agents
+        .iter()
+        .map(|(name, agent)| ("agent", name.clone(), &agent.row, [agent.queue_ms.p99, agent.utilization]));
+    let rows = depths
+        .chain(agents)
+        .map(|(scope, name, row, slots)| run_row(scope, &name, &row.outcomes, &row.latency_ms, &row.bill, slots));
+    document(header.concat().into_iter().map(str::to_owned).collect(), [requests].into_iter().chain(rows))
+}
+
+/// A row for each variant.
+pub fn study(study: &StudyResult) -> String {
+    let metrics = grid::metric_keys(study);
+    let mut header: Vec<_> = study.keys.iter().map(|key| text(key)).collect();
+    header.extend(["passed", "unstable", "cheapest"].map(str::to_owned));
+    header.extend(metrics.iter().flat_map(|key| ["", ".low", ".high"].map(|end| text(&format!("{key}{end}")))));
+    let rows = study.variants.iter().map(|variant| {
+        let value = |key: &String| known(variant.values.get(key).map(|value| text(&figures::setting(value))));
+        let mut row: Vec<_> = study.keys.iter().map(value).collect();
+        row.extend([variant.passed, variant.unstable, variant.cheapest].map(|flag| flag.to_string()));
+        for estimate in metrics.iter().map(|&key| variant.metrics.get(key).copied().flatten()) {
+            row.extend(estimate.map_or([None; 3], |found| [Some(found.mean), found.low, found.high]).map(known));
+        }
+        row
+    });
+    document(header, rows)
+}

@@ -1,0 +1,184 @@
+//! A result's tables, before any format has escaped them.
+
+use indexmap::IndexSet;
+
+use super::{
+    figures::{self, UNKNOWN, share, time, times},
+    overview::Tone,
+};
+use crate::{
+    metrics::{AgentRow, Bill, Causes, Estimate, RunResult, StudyResult, TaskRow},
+    text::{count, dollars, percent},
+};
+
+pub struct Grid {
+    pub header: Vec<String>,
+    /// How many columns, from the left, hold words and not figures.
+    pub words: usize,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+pub struct Cell {
+    pub text: String,
+    /// What it sorts by, if not by its text.
+    pub value: Option<f64>,
+    pub tone: Tone,
+}
+
+impl<T: Into<String>> From<T> for Cell {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), value: None, tone: Tone::Plain }
+    }
+}
+
+impl Cell {
+    fn figure(text: String, value: Option<f64>) -> Self {
+        Self { value, ..text.into() }
+    }
+
+    pub fn count(number: u64) -> Self {
+        Self::figure(count(number), Some(number as f64))
+    }
+
+    pub fn time(ms: Option<f64>) -> Self {
+        Self::figure(time(ms), ms)
+    }
+
+    fn bill(bill: &Bill) -> Self {
+        Self::figure(figures::usd(bill.usd, bill), bill.usd)
+    }
+
+    pub fn toned(text: impl Into<String>, tone: Tone) -> Self {
+        Self { tone, ..text.into().into() }
+    }
+
+    fn mark(passed: bool) -> Self {
+        Self::toned(if passed { "pass" } else { "FAIL" }, Tone::of(passed))
+    }
+}
+
+impl Grid {
+    pub fn new(header: &[&str], words: usize, rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
+        Self { header: header.iter().map(|&name| name.to_owned()).collect(), words, rows: rows.into_iter().collect() }
+    }
+}
+
+pub fn thresholds(result: &RunResult) -> Grid {
+    let rows = result.thresholds.iter().map(|verdict| {
+        vec![Cell::mark(verdict.passed), verdict.threshold.as_str().into(), figures::judged(verdict).into()]
+    });
+    Grid::new(&["Result", "Threshold", "Measured"], 2, rows)
+}
+
+fn completed_share(row: &TaskRow) -> Option<f64> {
+    (row.tasks > 0).then(|| row.outcomes.completed as f64 / row.tasks as f64)
+}
+
+fn task_cells(row: &TaskRow) -> [Cell; 5] {
+    [
+        Cell::count(row.tasks),
+        Cell::figure(share(row.outcomes.completed, row.tasks), completed_share(row)),
+        Cell::time(row.latency_ms.p50),
+        Cell::time(row.latency_ms.p99),
+        Cell::bill(&row.bill),
+    ]
+}
+
+pub fn depths(result: &RunResult, most: usize) -> Grid {
+    let rows = result.depths.iter().take(most).map(|depth| {
+        let mut cells = vec![depth.depth.map_or(UNKNOWN.to_owned(), |depth| depth.to_string()).into()];
+        cells.extend(task_cells(&depth.row));
+        cells.push(times(depth.calls_multiplier, false).into());
+        cells.push(times(depth.cost_multiplier, result.cost.bill.usd_partial).into());
+        cells
+    });
+    Grid::new(&["Depth", "Tasks", "Completed", "p50", "p99", "Cost", "Calls so far", "Cost so far"], 1, rows)
+}
+
+/// The places of at most `most` agents, taken in turn from the worst of each column, so that a table which is cut
+/// short still has its extremes.
+fn notable_agents(result: &RunResult, most: usize) -> Vec<usize> {
+    let ranks: [fn(&AgentRow) -> Option<f64>; 7] = [
+        |agent| agent.row.bill.usd,
+        |agent| agent.row.latency_ms.p99,
+        |agent| agent.utilization,
+        |agent| completed_share(&agent.row).map(|share| 1.0 - share),
+        |agent| Some(agent.row.tasks as f64),
+        |agent| agent.queue_ms.p99,
+        |agent| agent.row.latency_ms.p50,
+    ];
+    let orders = ranks.map(|rank| {
+        let value = |place: &usize| rank(&result.agents[*place]).unwrap_or(-1.0);
+        let mut order: Vec<_> = (0..result.agents.len()).collect();
+        order.sort_by(|a, b| value(b).total_cmp(&value(a)));
+        order
+    });
+    let in_turn = (0..result.agents.len().min(most)).flat_map(|rank| orders.iter().map(move |order| order[rank]));
+    let mut places: Vec<_> = in_turn.collect::<IndexSet<_>>().into_iter().take(most).collect();
+    places.sort_unstable();
+    places
+}
+
+pub fn agents(result: &RunResult, most: usize) -> Grid {
+    let chosen = notable_agents(result, most).into_iter().filter_map(|place| result.agents.get_index(place));
+    let rows = chosen.map(|(name, agent)| {
+        let name = if agent.real { format!("{name} (real)") } else { name.clone() };
+        let mut cells = vec![name.into(), Cell::count(agent.replicas.into())];
+        cells.extend(task_cells(&agent.row));
+        cells.push(Cell::time(agent.queue_ms.p99.filter(|_| !agent.real)));
+        cells.push(Cell::figure(agent.utilization.map_or("–".to_owned(), percent), agent.utilization));
+        cells
+    });
+    Grid::new(&["Agent", "Replicas", "Tasks", "Completed", "p50", "p99", "Cost", "Queue p99", "Slots used"], 1, rows)
+}
+
+pub fn tools(result: &RunResult, most: usize) -> Grid {
+    let mut tools: Vec<_> = result.tools.iter().collect();
+    tools.sort_by(|a, b| b.1.usd.total_cmp(&a.1.usd));
+    let rows = tools.into_iter().take(most).map(|(name, tool)| {
+        let [p50, p99] = [tool.latency_ms.p50, tool.latency_ms.p99].map(Cell::time);
+        vec![name.as_str().into(), Cell::count(tool.calls), p50, p99, Cell::figure(dollars(tool.usd), Some(tool.usd))]
+    });
+    Grid::new(&["Tool", "Calls", "p50", "p99", "Cost"], 1, rows)
+}
+
+pub fn causes(causes: &Causes, most: usize) -> Grid {
+    let rows = causes.0.iter().take(most).map(|found| {
+        let [cause, agent, example] = [&found.cause, &found.agent, &found.example].map(Cell::from);
+        vec![cause, agent, example, Cell::count(found.count)]
+    });
+    Grid::new(&["Cause", "Agent", "Example", "Count"], 3, rows)
+}
+
+/// Every result key that any variant has.
+pub fn metric_keys(study: &StudyResult) -> IndexSet<&str> {
+    study.variants.iter().flat_map(|variant| variant.metrics.keys()).map(String::as_str).collect()
+}
+
+fn estimate(key: &str, estimate: Option<Estimate>) -> Cell {
+    let Some(Estimate { mean, low, high }) = estimate else { return UNKNOWN.into() };
+    // What is left of an interval after rounding errors alone is no interval.
+    let margin = low.zip(high).map(|(low, high)| (high - mean).max(mean - low)).filter(|margin| *margin > mean * 1e-9);
+    let margin = margin.map(|margin| format!(" ± {}", figures::by_key(key, margin))).unwrap_or_default();
+    Cell::figure(figures::by_key(key, mean) + &margin, Some(mean))
+}
+
+pub fn variants(study: &StudyResult, most: usize) -> Grid {
+    let metrics = metric_keys(study);
+    let varied = study.keys.iter().map(String::as_str);
+    let header: Vec<_> = varied.chain(["Result"]).chain(metrics.iter().map(|key| figures::title(key))).collect();
+    let rows = study.variants.iter().take(most).map(|variant| {
+        let value = |key: &String| variant.values.get(key).map(figures::setting).unwrap_or_default().into();
+        let mut cells: Vec<Cell> = study.keys.iter().map(value).collect();
+        cells.push(match variant {
+            _ if variant.unstable => Cell::toned("overloaded", Tone::Bad),
+            _ if !variant.passed => Cell::toned(format!("FAIL {}", variant.failed.join(", ")), Tone::Bad),
+            _ if study.thresholds.is_empty() => "–".into(),
+            _ if variant.cheapest => Cell::toned("pass, cheapest", Tone::Good),
+            _ => Cell::mark(true),
+        });
+        cells.extend(metrics.iter().map(|&key| estimate(key, variant.metrics.get(key).copied().flatten())));
+        cells
+    });
+    Grid::new(&header, study.keys.len() + 1, rows)
+}

@@ -1,0 +1,10 @@
+//! Reports as one page that needs no network. Templates escape all text.
+
+mod comparison;
+mod page;
+mod run;
+mod study;
+
+pub use comparison::comparison;
+pub use run::run;
+pub use study::study;

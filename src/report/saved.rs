@@ -1,0 +1,56 @@
+//! Reads a saved result back.
+
+use std::path::Path;
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use crate::{
+    metrics::{FORMAT, RunResult, StudyResult},
+    scenario::{Flaw, read_text},
+};
+
+const MOST_BYTES: usize = 1 << 30;
+
+/// What `result.json` holds: one run, or a sweep or a search for capacity.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(title = "hopmeter result")]
+pub enum Saved {
+    Run(Box<RunResult>),
+    Study(Box<StudyResult>),
+}
+
+/// What every version of the format has.
+#[derive(Deserialize)]
+struct Label {
+    format: u64,
+    study: Option<IgnoredAny>,
+}
+
+impl Saved {
+    pub fn open(path: &Path) -> Result<Self, Flaw> {
+        let name = path.display();
+        let text =
+            read_text(path, MOST_BYTES).map_err(|flaw| Flaw::new(format!("{name}: {}", flaw.what), flaw.hint))?;
+        let damaged = |error: serde_json::Error| {
+            Flaw::new(format!("{name} is not a hopmeter result: {error}"), "give a file that --out or --json wrote")
+        };
+        let Label { format, study } = serde_json::from_str(&text).map_err(damaged)?;
+        if format > FORMAT.into() {
+            return Err(Flaw::new(
+                format!("{name} is in format {format}, which is newer than this hopmeter's format {FORMAT}"),
+                "upgrade hopmeter to read it",
+            ));
+        }
+        match study {
+            Some(_) => serde_json::from_str(&text).map(Self::Study),
+            None => serde_json::from_str(&text).map(Self::Run),
+        }
+        .map_err(damaged)
+    }
+
+    pub fn json_schema() -> serde_json::Value {
+        SchemaSettings::draft07().for_serialize().into_generator().into_root_schema_for::<Self>().to_value()
+    }
+}
