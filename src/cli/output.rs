@@ -133,7 +133,7 @@ impl Subject<'_> {
             (Self::Study(study), Format::Html) => html::study(study, title),
             (Self::Study(study), Format::Markdown) => markdown::study(study, title),
             (Self::Study(study), Format::Junit) => junit::study(study, title),
-            (Self::Study(study), Format::Csv) => csv::study(study),
+            (Self::Study(study), Format::Csv) => crate::report::study::csv(study),
         }
     }
 
@@ -170,7 +170,7 @@ pub struct Output {
     junit: Option<PathBuf>,
     /// Write the figures as CSV
     #[arg(long, value_name = "FILE")]
-    csv: Option<PathBuf>,
+    csv_file: Option<PathBuf>,
     #[command(flatten)]
     following: Following,
 }
@@ -185,7 +185,7 @@ impl Output {
             (Format::Html, in_folder(PAGE_FILE)),
             (Format::Markdown, self.markdown.clone()),
             (Format::Junit, self.junit.clone()),
-            (Format::Csv, self.csv.clone()),
+            (Format::Csv, self.csv_file.clone()),
         ];
         all.into_iter().filter_map(|(format, path)| Some((format, path?))).collect()
     }

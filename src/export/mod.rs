@@ -1,4 +1,4 @@
-//! Streams traced requests out of a run as they end, on threads of its own, in bounded memory.
+//! Streams traced requests out of a run as they end, on threads of its own.
 
 mod collector;
 mod file;

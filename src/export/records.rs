@@ -51,7 +51,8 @@ impl Records {
             millis(trace.due_ns),
             has_latency.then(|| millis(trace.end_ns.saturating_sub(trace.due_ns))),
             trace.outcome,
-            trace.spans.len(),
+            // An attempt that never arrived did nothing, and is no task.
+            spans().filter(|span| !span.activities.is_empty()).count(),
             spans().map(|span| span.depth).max().unwrap_or(0),
             sum(|span| (span.reason == Reason::Retry).into()),
             sum(|span| (span.reason == Reason::Hedge).into()),

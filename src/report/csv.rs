@@ -1,8 +1,7 @@
-//! Results as CSV. What is unknown is an empty cell.
+//! A run as CSV. What is unknown is an empty cell.
 
-use super::{figures, grid};
 use crate::{
-    metrics::{Bill, Outcome, Outcomes, Percentiles, RunResult, StudyResult},
+    metrics::{Bill, Outcome, Outcomes, Percentiles, RunResult},
     text::printable,
 };
 
@@ -59,22 +58,4 @@ pub fn run(result: &RunResult) -> String {
         .chain(agents)
         .map(|(scope, name, row, slots)| run_row(scope, &name, &row.outcomes, &row.latency_ms, &row.bill, slots));
     document(header.concat().into_iter().map(str::to_owned).collect(), [requests].into_iter().chain(rows))
-}
-
-/// A row for each variant.
-pub fn study(study: &StudyResult) -> String {
-    let metrics = grid::metric_keys(study);
-    let mut header: Vec<_> = study.keys.iter().map(|key| text(key)).collect();
-    header.extend(["passed", "unstable", "cheapest"].map(str::to_owned));
-    header.extend(metrics.iter().flat_map(|key| ["", ".low", ".high"].map(|end| text(&format!("{key}{end}")))));
-    let rows = study.variants.iter().map(|variant| {
-        let value = |key: &String| known(variant.values.get(key).map(|value| text(&figures::setting(value))));
-        let mut row: Vec<_> = study.keys.iter().map(value).collect();
-        row.extend([variant.passed, variant.unstable, variant.cheapest].map(|flag| flag.to_string()));
-        for estimate in metrics.iter().map(|&key| variant.metrics.get(key).copied().flatten()) {
-            row.extend(estimate.map_or([None; 3], |found| [Some(found.mean), found.low, found.high]).map(known));
-        }
-        row
-    });
-    document(header, rows)
 }

@@ -90,14 +90,27 @@ pub fn outcome(outcome: Outcome) -> String {
 
 /// The value of any result key, in the unit that the key's name implies.
 pub fn by_key(key: &str, value: f64) -> String {
-    match key {
-        _ if key.contains("_ms") => duration_ms(value),
-        _ if key.contains("usd") => dollars(value),
-        _ if key.ends_with("_per_s") => per_second(Some(value)),
-        _ if key.ends_with("_rate") || key.ends_with("utilization") => percent(value),
-        _ if key.contains("multiplier") => times(Some(value), false),
+    // Only the end of a key tells: before it may stand an agent's name.
+    let (parent, name) = key.rsplit_once('.').unwrap_or(("", key));
+    let is_percentile = name == "mean" || name == "max" || name.starts_with('p');
+    match name {
+        _ if name.ends_with("_ms") || parent.ends_with("_ms") && is_percentile => duration_ms(value),
+        _ if name.contains("usd") && !name.ends_with("partial") => dollars(value),
+        _ if name.ends_with("_per_s") => per_second(Some(value)),
+        _ if name.ends_with("_rate") || name == "utilization" => percent(value),
+        _ if name.ends_with("multiplier") || parent == "multipliers" => times(Some(value), false),
+        _ if value.fract() == 0.0 && value >= 0.0 => count(value as u64),
         _ => number(value),
     }
+}
+
+/// What a threshold was judged on, in its unit. A miss also has all its digits, in case it was narrow.
+pub fn measured(verdict: &Verdict) -> String {
+    let Some(value) = verdict.value else { return judged(verdict) };
+    let key = verdict.threshold.split(['<', '>', '=', '!', '≤', '≥']).next().unwrap_or_default();
+    let shown = at_least(verdict.partial, by_key(&key.trim().to_lowercase().replace("p99.9", "p999"), value));
+    let exact = judged(verdict);
+    if verdict.passed || value.fract() == 0.0 || exact == shown { shown } else { format!("{shown} ({exact})") }
 }
 
 /// What a result key is called in a heading.

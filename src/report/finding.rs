@@ -8,6 +8,7 @@ use crate::{
 
 const NOTABLE_FAILURES: f64 = 0.01;
 const NOTABLE_WASTE: f64 = 0.1;
+const NOTABLE_PATH: f64 = 0.15;
 const NEARLY_FULL: f64 = 0.85;
 const LONGEST_NAME: usize = 48;
 
@@ -99,7 +100,8 @@ fn waste(result: &RunResult) -> Option<String> {
 fn tail(result: &RunResult) -> Option<String> {
     let path = &result.explanation.as_ref()?.slowest;
     let parts = path.agents.iter().flat_map(|(agent, split)| split.parts().map(|(part, ms)| (agent, part, ms)));
-    let (agent, part, ms) = parts.max_by(|a, b| a.2.total_cmp(&b.2)).filter(|(.., ms)| *ms > 0.0)?;
+    let (agent, part, ms) =
+        parts.max_by(|a, b| a.2.total_cmp(&b.2)).filter(|(.., ms)| *ms > NOTABLE_PATH * path.mean_ms)?;
     let doing = match part {
         "queue" => "queueing for",
         "work" => "on work in",

@@ -65,7 +65,7 @@ impl Grid {
 
 pub fn thresholds(result: &RunResult) -> Grid {
     let rows = result.thresholds.iter().map(|verdict| {
-        vec![Cell::mark(verdict.passed), verdict.threshold.as_str().into(), figures::judged(verdict).into()]
+        vec![Cell::mark(verdict.passed), verdict.threshold.as_str().into(), figures::measured(verdict).into()]
     });
     Grid::new(&["Result", "Threshold", "Measured"], 2, rows)
 }
@@ -115,7 +115,9 @@ fn notable_agents(result: &RunResult, most: usize) -> Vec<usize> {
     });
     let in_turn = (0..result.agents.len().min(most)).flat_map(|rank| orders.iter().map(move |order| order[rank]));
     let mut places: Vec<_> = in_turn.collect::<IndexSet<_>>().into_iter().take(most).collect();
-    places.sort_unstable();
+    if result.agents.len() <= most {
+        places.sort_unstable();
+    }
     places
 }
 

@@ -26,7 +26,7 @@ pub fn run(result: &RunResult, title: &str) -> String {
     verdicts.sort_by_key(|verdict| verdict.passed);
     let checks = html! {
         ul.checks { @for verdict in verdicts.into_iter().take(MOST_CHECKS) {
-            (page::check(&verdict.threshold, Some((verdict.passed, figures::judged(verdict)))))
+            (page::check(&verdict.threshold, Some((verdict.passed, figures::measured(verdict)))))
         } }
     };
     let body = html! {
@@ -59,12 +59,7 @@ fn over_time(result: &RunResult) -> Markup {
     section(
         "Timeline",
         [
-            plot(
-                "Requests",
-                &format!("Offered when due, and the others when they ended.{faults}"),
-                Half,
-                plots::rates_over_time(result),
-            ),
+            plot("Requests", &format!("Arrivals and ends, each second.{faults}"), Half, plots::rates_over_time(result)),
             plot(
                 "Latency",
                 &format!("Of the requests that completed at each time.{faults}"),
@@ -90,7 +85,12 @@ fn outcomes(result: &RunResult) -> Markup {
         );
         plot("Waste by cause", &caption, Half, bars::waste(&explanation.waste))
     });
-    let ended = plot("Outcomes", "How the offered requests ended.", Half, bars::outcomes(&result.requests.outcomes));
+    let ended = plot(
+        "Outcomes",
+        "How the offered requests ended.",
+        Half,
+        bars::outcomes(&result.requests.outcomes, waste.is_none()),
+    );
     let beside = (ended.is_some() || waste.is_some())
         .then(|| html! { div.stack { @for card in ended.iter().chain(&waste) { (card) } } });
     section(

@@ -43,14 +43,15 @@ fn draw(bars: &[Bar], whole: f64, legend: &[(String, RGBColor)]) -> Option<Svg> 
     })
 }
 
-pub fn outcomes(outcomes: &Outcomes) -> Option<Svg> {
+/// With `every`, also those that never happened.
+pub fn outcomes(outcomes: &Outcomes, every: bool) -> Option<Svg> {
     let total = outcomes.total();
     let bar = |(outcome, number): (Outcome, u64)| Bar {
         label: figures::outcome(outcome),
         parts: vec![(number as f64, if outcome == Outcome::Completed { BLUE } else { RED })],
         figure: format!("{} · {}", count(number), share(number, total)),
     };
-    let shown = outcomes.iter().filter(|&(outcome, number)| number > 0 || outcome == Outcome::Completed);
+    let shown = outcomes.iter().filter(|&(outcome, number)| every || number > 0 || outcome == Outcome::Completed);
     draw(&shown.map(bar).collect::<Vec<_>>(), total as f64, &[])
 }
 

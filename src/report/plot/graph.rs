@@ -23,6 +23,7 @@ struct Card {
     name: String,
     aside: String,
     lines: [(&'static str, String); 4],
+    is_group: bool,
     has_failures: bool,
     utilization: Option<f64>,
 }
@@ -51,6 +52,7 @@ fn card(result: &RunResult, members: &[usize]) -> Card {
         name,
         aside,
         lines,
+        is_group: members.len() > 1,
         has_failures: (completed as f64) < 0.9 * tasks as f64,
         utilization: most(|agent| agent.utilization),
     }
@@ -63,13 +65,14 @@ fn draw_card(canvas: &Canvas<'_>, card: &Card, (x, y): Point, width: f64) -> Dra
     let room = right - left - 7.5 * card.aside.chars().count() as f64 - 8.0;
     canvas.text(&fitted(&card.name, room), (left, y + 19.0), STRONG)?;
     canvas.text(&card.aside, (right, y + 19.0), QUIET.right())?;
-    let slots = ("slots", card.utilization.map_or("–".to_owned(), percent));
+    let slots =
+        (if card.is_group { "fullest slots" } else { "slots" }, card.utilization.map_or("–".to_owned(), percent));
     for (row, (label, figure)) in card.lines.iter().chain([&slots]).enumerate() {
         let y = y + 41.0 + 17.5 * row as f64;
         canvas.text(label, (left, y), QUIET)?;
         let pen = if card.has_failures && *label == "completed" { Pen { color: RED, ..STRONG } } else { PLAIN };
         canvas.text(figure, (right, y), pen.right())?;
-        if let Some(used) = card.utilization.filter(|_| row == card.lines.len()) {
+        if let Some(used) = card.utilization.filter(|_| row == card.lines.len() && !card.is_group) {
             let (corner, track) = ((left + 36.0, y - 2.0), right - left - 82.0);
             canvas.block(corner, (track, 5.0), GRID)?;
             canvas.block(corner, (track * used.clamp(0.0, 1.0), 5.0), if used < 0.85 { BLUE } else { AMBER })?;

@@ -5,7 +5,8 @@ use plotters::style::{Color, RGBColor};
 use super::{
     axis::Axis,
     canvas::{
-        AMBER, BLUE, Canvas, FULL, GRID, INK, PALE, PLAIN, Pen, QUIET, RED, Svg, TEAL, VIOLET, fitted, legend_layout,
+        AMBER, BLUE, Canvas, FULL, GRID, INK, LETTER, PALE, PLAIN, Pen, QUIET, RED, Svg, TEAL, VIOLET, fitted,
+        legend_layout,
     },
 };
 use crate::{
@@ -17,8 +18,8 @@ use crate::{
 
 const MOST_ROWS: usize = 40;
 const ROW: f64 = 22.0;
-const LABEL: f64 = 230.0;
-const FIGURE: f64 = 170.0;
+const WIDEST_LABEL: f64 = 230.0;
+const FIGURE: f64 = 140.0;
 const ACTIVITIES: [(Activity, &str, RGBColor); 4] = [
     (Activity::Work, "work", BLUE),
     (Activity::Queue, "queue", AMBER),
@@ -56,7 +57,12 @@ pub fn waterfall(trace: &RequestTrace) -> Svg {
     let since = |time: Nanos| millis(time.saturating_sub(trace.due_ns));
     let end = rows.iter().map(|(span, _)| span.end_ns).fold(trace.end_ns, Nanos::max);
     let axis = Axis::up_to(since(end), "_ms");
-    let along = |ms: f64| LABEL + axis.share(ms) * (FULL - LABEL - FIGURE);
+    let indent = |level: usize| 10.0 * level.min(8) as f64;
+    let reach = |&(span, level): &(&Span, usize)| {
+        indent(level) + LETTER * label(span, WIDEST_LABEL - indent(level)).chars().count() as f64
+    };
+    let left = rows.iter().map(reach).fold(0.0, f64::max) + 20.0;
+    let along = |ms: f64| left + axis.share(ms) * (FULL - left - FIGURE);
     let x = |time: Nanos| along(since(time));
 
     let happens =
@@ -73,9 +79,9 @@ pub fn waterfall(trace: &RequestTrace) -> Svg {
             canvas.text(label, (along(*ms), top - ROW / 2.0), QUIET.centred())?;
         }
         for (row, &(span, level)) in rows.iter().enumerate() {
-            let (indent, y) = (10.0 * level.min(8) as f64, top + ROW * (row as f64 + 0.5));
+            let (indent, y) = (indent(level), top + ROW * (row as f64 + 0.5));
             let is_spare = !span.used && trace.outcome == Outcome::Completed;
-            canvas.text(&label(span, LABEL - indent - 16.0), (indent, y), if is_spare { QUIET } else { PLAIN })?;
+            canvas.text(&label(span, WIDEST_LABEL - indent), (indent, y), if is_spare { QUIET } else { PLAIN })?;
             let stretch = |from: Nanos, to: Nanos, height: f64, color: RGBColor| {
                 let (size, color) = ((x(to) - x(from), height), color.mix(if is_spare { 0.45 } else { 1.0 }));
                 if to > from { canvas.block((x(from), y - height / 2.0), size, color) } else { Ok(()) }

@@ -32,6 +32,8 @@ pub enum Ask {
     /// The value as it is, and as JSON.
     Look,
     Json,
+    /// It didn't take the value.
+    Refusal,
 }
 
 pub struct Findings<'a> {
@@ -93,6 +95,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn complain(&self, what: impl Into<String>, hint: impl Into<String>) {
+        self.record(|| Ask::Refusal);
         self.findings.problems.borrow_mut().push((self.node.origin.clone(), self.path.clone(), Flaw::new(what, hint)));
     }
 

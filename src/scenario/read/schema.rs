@@ -41,7 +41,14 @@ impl Place {
 
     fn asks(&self) -> Vec<Ask> {
         let mut asks = Vec::new();
-        for ask in [json!(""), json!(1), json!(true), json!({})].into_iter().flat_map(|sample| self.asks_of(sample)) {
+        let found = [json!(""), json!(1), json!(true), json!({})].map(|sample| self.asks_of(sample));
+        // A reader that looks for itself shows what it takes only by not refusing it.
+        let takes = |asks: &[Ask], how: Ask| asks.contains(&how) && !asks.contains(&Ask::Refusal);
+        let [.., of_flag, of_table] = &found;
+        let flag = (takes(of_flag, Ask::Look) || takes(of_flag, Ask::Json)).then_some(Ask::Flag);
+        let anything = takes(of_table, Ask::Json).then_some(Ask::Json);
+        let plain = found.into_iter().flatten().filter(|ask| !matches!(ask, Ask::Json | Ask::Refusal));
+        for ask in plain.chain(flag).chain(anything) {
             if !asks.contains(&ask) {
                 asks.push(ask);
             }
@@ -72,14 +79,12 @@ fn table_of(keys: &[&str]) -> Value {
 /// The forms that a value can take, other than a list or a table.
 fn plain_forms(asks: &[Ask]) -> Vec<Value> {
     let has_words = asks.iter().any(|ask| matches!(ask, Ask::Choice(_)));
-    let has_quantity = asks.iter().any(|ask| matches!(ask, Ask::Quantity(_)));
     let forms = asks.iter().filter_map(|ask| match ask {
         Ask::Text => Some(json!({ "type": "string" })),
         // A reader that looks for itself is after a word or a phrase.
         Ask::Look if !has_words => Some(json!({ "type": "string" })),
         Ask::Flag => Some(json!({ "type": "boolean" })),
-        // Alone, it takes anything. Beside a quantity, it is how a reader takes `true` as well.
-        Ask::Json if has_quantity => Some(json!({ "type": "boolean" })),
+        Ask::Json => Some(json!({})),
         Ask::Choice(words) => {
             let numbers = words.iter().filter_map(|word| word.parse::<f64>().ok()).map(Value::from);
             Some(json!({ "enum": words.iter().map(|word| json!(word)).chain(numbers).collect::<Vec<_>>() }))
