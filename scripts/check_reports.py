@@ -74,7 +74,9 @@ class Checker:
         self.binary, self.folder, self.browser, self.screenshots = binary, folder, browser, screenshots
 
     def hopmeter(self, out: str, *args: str, result: str = "result.json") -> Any:
-        ran = subprocess.run([self.binary, *args, "--out", out], cwd=self.folder, capture_output=True, text=True)
+        ran = subprocess.run(
+            [self.binary, *args, "--out", out], cwd=self.folder, capture_output=True, text=True, check=False
+        )
         assert ran.returncode in (0, 99), ran.stderr
         return json.loads((self.folder / out / result).read_text())
 
@@ -118,7 +120,16 @@ class Checker:
             assert marks == sorted("pass" if verdict["passed"] else "FAIL" for verdict in result["thresholds"])
             agents = {name.replace("\x1b", r"\u{1b}"): agent for name, agent in result["agents"].items()}
             for agent, *cells in rows(page, "Agents"):
-                keys = "replicas tasks share latency_ms.p50 latency_ms.p99 usd queue_ms.p99 utilization".split()
+                keys = [
+                    "replicas",
+                    "tasks",
+                    "share",
+                    "latency_ms.p50",
+                    "latency_ms.p99",
+                    "usd",
+                    "queue_ms.p99",
+                    "utilization",
+                ]
                 row = agents[agent]
                 row["share"] = row["completed"] / row["tasks"] if row["tasks"] else None
                 for shown, key in zip(cells, keys, strict=True):

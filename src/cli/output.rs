@@ -245,7 +245,7 @@ impl Output {
     /// The result doesn't wait for its exports, and isn't lost if they fail.
     pub fn deliver_run(&self, result: &RunResult, title: &str, exporting: Exporting) -> anyhow::Result<Exit> {
         let delivered = self.deliver(result, title);
-        exporting.finish().and(delivered)
+        exporting.finish(result.requests.offered).and(delivered)
     }
 
     /// Prints the result and saves it.

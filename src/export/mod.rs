@@ -24,7 +24,7 @@ pub use self::{
     file::{Draft, write_file},
     origin::Origin,
 };
-use crate::{metrics::RequestTrace, random::Key};
+use crate::{metrics::RequestTrace, random::Key, text::counted};
 
 const SPANS_A_BATCH: usize = 512;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -43,7 +43,12 @@ pub struct Destinations {
 /// Exports until it is finished.
 pub struct Exporter {
     run_is_over: Arc<AtomicBool>,
-    thread: JoinHandle<anyhow::Result<Vec<String>>>,
+    thread: JoinHandle<anyhow::Result<Exported>>,
+}
+
+struct Exported {
+    records: Option<u64>,
+    lost_spans: Option<String>,
 }
 
 impl Exporter {
@@ -54,9 +59,17 @@ impl Exporter {
     }
 
     /// Waits for what is left, and puts the files in place. Returns what the user should be told.
-    pub fn finish(self) -> anyhow::Result<Vec<String>> {
+    pub fn finish(self, offered: u64) -> anyhow::Result<Vec<String>> {
         self.run_is_over.store(true, Ordering::Release);
-        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let Exported { records, lost_spans } =
+            self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let missing = records.filter(|&rows| rows < offered).map(|rows| {
+            format!(
+                "The records lack {}: too many tasks were open at once to follow them.",
+                counted(offered - rows, "request")
+            )
+        });
+        Ok(missing.into_iter().chain(lost_spans).collect())
     }
 }
 
@@ -65,7 +78,7 @@ fn export(
     origin: &Origin,
     requests: &flume::Receiver<Arc<RequestTrace>>,
     run_is_over: &AtomicBool,
-) -> anyhow::Result<Vec<String>> {
+) -> anyhow::Result<Exported> {
     let mut records = records.map(records::Records::new).transpose()?;
     let sampled = if traces.is_some() || collector.is_some() { sampled } else { 0.0 };
     let (mut batch, mut last_sent, mut is_over) = (Batch::default(), Instant::now(), false);
@@ -89,7 +102,7 @@ fn export(
             last_sent = Instant::now();
         }
     }
-    records.map(records::Records::finish).transpose()?;
+    let records = records.map(records::Records::finish).transpose()?;
     traces.map(Draft::finish).transpose()?;
-    Ok(collector.and_then(Collector::finish).into_iter().collect())
+    Ok(Exported { records, lost_spans: collector.and_then(Collector::finish) })
 }

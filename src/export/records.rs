@@ -26,13 +26,16 @@ const HEADER: [&str; 15] = [
     "tokens_partial",
 ];
 
-pub struct Records(csv::Writer<Draft>);
+pub struct Records {
+    writer: csv::Writer<Draft>,
+    rows: u64,
+}
 
 impl Records {
     pub fn new(file: Draft) -> anyhow::Result<Self> {
         let mut writer = csv::Writer::from_writer(file);
         writer.write_record(HEADER)?;
-        Ok(Self(writer))
+        Ok(Self { writer, rows: 0 })
     }
 
     pub fn add(&mut self, trace: &RequestTrace, origin: &Origin) -> anyhow::Result<()> {
@@ -63,11 +66,13 @@ impl Records {
             tokens(tokens_out),
             tokens_partial,
         );
-        self.0.serialize(row).with_context(|| self.0.get_ref().failure())
+        self.rows += 1;
+        self.writer.serialize(row).with_context(|| self.writer.get_ref().failure())
     }
 
-    pub fn finish(self) -> anyhow::Result<()> {
-        let failure = self.0.get_ref().failure();
-        self.0.into_inner().map_err(csv::IntoInnerError::into_error).context(failure)?.finish()
+    /// Returns how many rows it has.
+    pub fn finish(self) -> anyhow::Result<u64> {
+        let failure = self.writer.get_ref().failure();
+        self.writer.into_inner().map_err(csv::IntoInnerError::into_error).context(failure)?.finish().map(|()| self.rows)
     }
 }

@@ -13,8 +13,9 @@ const Z: f64 = 2.576;
 const T: [f64; 7] = [5.841, 4.604, 4.032, 3.707, 3.499, 3.355, 3.250];
 const FEWEST_BATCHES: usize = 4;
 const MOST_BATCHES: u64 = 10;
-/// Histograms hold three digits.
+/// Histograms hold three digits, and those of the timeline two.
 const RESOLUTION: f64 = 1e-3;
+const TIMELINE_RESOLUTION: f64 = 1e-2;
 
 /// How far the true value may lie below and above a figure. Infinite where the run can't tell.
 #[derive(Clone, Copy, Debug)]
@@ -102,17 +103,29 @@ pub fn mean_latency(result: &RunResult, _mean: f64) -> Option<Margins> {
     Some(independent.at_least(batch_margin(&batches(result), |rows| merged(rows).mean_ms())))
 }
 
-/// Between two order statistics, whatever the distribution. Unbounded where those lie beyond the samples.
+/// The share of some intervals' completed requests that took at most `ms`.
+fn share_within(rows: &[IntervalRow], ms: f64) -> Option<f64> {
+    const HALVINGS: u32 = 24;
+    let (latencies, mut low, mut high) = (merged(rows), 0.0, 1.0);
+    for _ in 0..HALVINGS {
+        let middle = f64::midpoint(low, high);
+        *(if latencies.quantiles_ms(&[middle]).pop()? <= ms { &mut low } else { &mut high }) = middle;
+    }
+    Some(low)
+}
+
+/// Woodruff's interval: that of the share of requests below the value, read back through the distribution. It is
+/// unbounded where it passes the last sample, as it does when a whole tail comes from one busy spell.
 pub fn percentile(result: &RunResult, value: f64, quantile: f64) -> Option<Margins> {
     let latencies = latencies(result)?;
-    let count = latencies.count() as f64;
-    let reach = Z * (quantile * (1.0 - quantile) / count).sqrt();
+    let independent = Z * (quantile * (1.0 - quantile) / latencies.count() as f64).sqrt();
+    let batched = batch_margin(&batches(result), |rows| share_within(rows, value * (1.0 + TIMELINE_RESOLUTION)));
+    let reach = batched.map_or(independent, |batched| batched.max(independent));
     let distance = |quantile: f64| {
         let found = (0.0..1.0).contains(&quantile).then(|| latencies.quantiles_ms(&[quantile]).pop()).flatten();
         found.map_or(f64::INFINITY, |bound| (bound - value).abs() + value * RESOLUTION)
     };
-    let independent = Margins { below: distance(quantile - reach), above: distance(quantile + reach) };
-    Some(independent.at_least(batch_margin(&batches(result), |rows| merged(rows).quantiles_ms(&[quantile]).pop())))
+    Some(Margins { below: distance(quantile - reach), above: distance(quantile + reach) })
 }
 
 /// From batches alone, less the first and the last: money is spent before the request that it is for ends.
