@@ -147,15 +147,18 @@ pub fn of_study(study: &StudyResult) -> String {
         return format!("The cheapest variant that passes is {settings}, at {} per completed request.", dollars(usd));
     }
     let tails = || study.variants.iter().filter_map(|variant| Some((variant, mean(variant, "latency_ms.p99")?)));
-    match tails().min_by(|a, b| a.1.total_cmp(&b.1)).zip(tails().max_by(|a, b| a.1.total_cmp(&b.1))) {
-        Some(((best, low), (worst, high))) if low < high => format!(
-            "p99 latency runs from {} at {} to {} at {}.",
-            duration_ms(low),
-            settings(best),
-            duration_ms(high),
-            settings(worst)
-        ),
-        Some(((_, p99), _)) => format!("p99 latency is {} wherever it could be measured.", duration_ms(p99)),
-        None => "No variant has a latency: each was overloaded or completed nothing.".to_owned(),
+    let range = tails().min_by(|a, b| a.1.total_cmp(&b.1)).zip(tails().max_by(|a, b| a.1.total_cmp(&b.1)));
+    let Some(((best, low), (_, high))) = range else {
+        return "No variant has a latency: each was overloaded or completed nothing.".to_owned();
+    };
+    let spread = match [low, high].map(duration_ms) {
+        [low, high] if low == high => format!("p99 latency is {low} throughout"),
+        [low, high] => format!("p99 latency runs from {low} to {high}"),
+    };
+    match study.variants.iter().filter(|variant| variant.unstable).count() as u64 {
+        0 if duration_ms(low) == duration_ms(high) => format!("{spread}."),
+        0 => format!("{spread}, and is lowest at {}.", settings(best)),
+        1 => format!("One variant is overloaded; in the others, {spread}."),
+        overloaded => format!("{} variants are overloaded; in the others, {spread}.", count(overloaded)),
     }
 }

@@ -159,9 +159,10 @@ pub fn metric_keys(study: &StudyResult) -> IndexSet<&str> {
 
 fn estimate(key: &str, estimate: Option<Estimate>) -> Cell {
     let Some(Estimate { mean, low, high }) = estimate else { return UNKNOWN.into() };
-    // What is left of an interval after rounding errors alone is no interval.
-    let margin = low.zip(high).map(|(low, high)| (high - mean).max(mean - low)).filter(|margin| *margin > mean * 1e-9);
-    let margin = margin.map(|margin| format!(" ± {}", figures::by_key(key, margin))).unwrap_or_default();
+    let reach = low.zip(high).map(|(low, high)| (high - mean).max(mean - low) / mean);
+    let margin =
+        reach.filter(|reach| reach.is_finite() && *reach >= 0.001).map(|reach| format!(" ± {}", percent(reach)));
+    let margin = margin.unwrap_or_default();
     Cell::figure(figures::by_key(key, mean) + &margin, Some(mean))
 }
 
@@ -176,7 +177,7 @@ pub fn variants(study: &StudyResult, most: usize) -> Grid {
             _ if variant.unstable => Cell::toned("overloaded", Tone::Bad),
             _ if !variant.passed => Cell::toned(format!("FAIL {}", variant.failed.join(", ")), Tone::Bad),
             _ if study.thresholds.is_empty() => "–".into(),
-            _ if variant.cheapest => Cell::toned("pass, cheapest", Tone::Good),
+            _ if variant.cheapest => Cell::toned("cheapest", Tone::Good),
             _ => Cell::mark(true),
         });
         cells.extend(metrics.iter().map(|&key| estimate(key, variant.metrics.get(key).copied().flatten())));

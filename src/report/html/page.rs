@@ -118,6 +118,11 @@ pub fn plot(title: &str, caption: &str, width: Width, svg: Option<Svg>) -> Optio
     })
 }
 
+/// Holds the place of a plot that has nothing to show.
+pub fn empty(title: &str, why: &str) -> Markup {
+    html! { figure.card { figcaption { h3 { (title) } } p.empty { (why) } } }
+}
+
 /// Nothing if it has no rows.
 pub fn table(title: &str, caption: &str, grid: &Grid) -> Option<Markup> {
     let table = html! {

@@ -56,18 +56,12 @@ fn delegation(result: &RunResult) -> Markup {
 
 fn over_time(result: &RunResult) -> Markup {
     let faults = if result.faults.is_empty() { "" } else { " Faults are shaded." };
-    section(
-        "Timeline",
-        [
-            plot("Requests", &format!("Arrivals and ends, each second.{faults}"), Half, plots::rates_over_time(result)),
-            plot(
-                "Latency",
-                &format!("Of the requests that completed at each time.{faults}"),
-                Half,
-                plots::latency_over_time(result),
-            ),
-        ],
-    )
+    let rates =
+        plot("Requests", &format!("Arrivals and ends, each second.{faults}"), Half, plots::rates_over_time(result));
+    let caption = format!("Of the requests that completed at each time.{faults}");
+    let is_blank = rates.is_some() && result.requests.outcomes.completed == 0;
+    let latency = plot("Latency", &caption, Half, plots::latency_over_time(result));
+    section("Timeline", [rates, latency.or_else(|| is_blank.then(|| page::empty("Latency", "No request completed.")))])
 }
 
 fn outcomes(result: &RunResult) -> Markup {
