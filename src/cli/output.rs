@@ -218,14 +218,14 @@ impl Output {
     fn refuse_following(&self) -> Result<(), Flaw> {
         let flaw = || {
             Flaw::new(
-                "--records, --traces, --otlp and --sample follow one run as it goes",
-                "give them to sim, run, load or serve",
+                "--records, --traces, --otlp and --sample follow the load of one run",
+                "give them to sim, run or load",
             )
         };
         if self.following.is_asked() { Err(flaw()) } else { Ok(()) }
     }
 
-    /// For a command that makes no single run of its own.
+    /// For a command that has no single load to follow.
     pub fn prepare(&self) -> Result<(), Flaw> {
         self.refuse_following()?;
         self.check(&self.files(), Vec::new())

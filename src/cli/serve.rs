@@ -7,10 +7,8 @@ use super::{
     progress::Watcher,
 };
 use crate::{
-    Fleet, Options,
-    export::Origin,
+    Fleet,
     live::raise_file_limit,
-    metrics::Mode,
     text::{count, printable},
 };
 
@@ -32,11 +30,10 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut source = args.scenario.source()?;
     args.trust.apply(&mut source)?;
     let plan = source.compile()?;
-    let (tracing, exports) = args.output.prepare_run(&plan, Mode::Live)?;
+    args.output.prepare()?;
     raise_file_limit();
     let mut watcher = Watcher::new(false)?;
-    let fleet = Fleet::serve(plan, &Options { tracing, ..args.serving.options() })?;
-    let exporting = exports.start(Origin::of_fleet(&fleet));
+    let fleet = Fleet::serve(plan, &args.serving.options())?;
     fleet.notices().iter().for_each(|notice| note(printable(notice)));
     let addresses = addresses(&fleet);
     if args.output.is_piped() {
@@ -47,7 +44,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     note("Press Ctrl-C to stop and see the result.");
     let result = fleet.wait(|progress| watcher.look(progress));
     drop(watcher);
-    args.output.deliver_run(&result, source.name(), exporting)
+    args.output.deliver(&result, source.name())
 }
 
 fn addresses(fleet: &Fleet) -> String {

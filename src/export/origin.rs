@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     Fleet, Plan,
     live::TraceIds,
-    metrics::{Mode, Span},
+    metrics::{Mode, Outcome, Span},
     scenario::Price,
     units::{Nanos, nanos},
 };
@@ -43,12 +43,19 @@ impl Origin {
         self.real.contains_key(&span.agent)
     }
 
+    /// A real task that was never seen to end may have used more than it reported.
     pub(super) fn knows_tokens(&self, span: &Span) -> bool {
-        !self.is_real(span) || span.tokens_in > 0 || span.tokens_out > 0
+        !self.is_real(span) || (span.tokens_in > 0 || span.tokens_out > 0) && span.outcome != Outcome::Unfinished
     }
 
     pub(super) fn knows_usd(&self, span: &Span) -> bool {
-        let is_enough = |price: Price| self.knows_tokens(span) || price.input == 0 && price.output == 0;
+        let is_enough = |price: Price| {
+            let is_priced = |tokens: u64, each| tokens == 0 || each > 0;
+            // Input alone may be a total, which two different prices can't be applied to.
+            let is_split = span.tokens_out > 0 || price.input == price.output;
+            let covers = is_split && is_priced(span.tokens_in, price.input) && is_priced(span.tokens_out, price.output);
+            !price.counts_tokens() || self.knows_tokens(span) && covers
+        };
         self.real.get(&span.agent).is_none_or(|price| price.is_some_and(is_enough))
     }
 }

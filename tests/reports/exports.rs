@@ -102,6 +102,20 @@ fn a_collector_gets_the_ids_that_the_real_agent_was_sent() {
 }
 
 #[test]
+fn a_record_is_partial_when_the_result_is() {
+    let agent = serve("agents.a.steps = [{ work = '1ms', tokens_in = 1000, tokens_out = 100 }]");
+    let folder = folder_with(&[]);
+    for (prices, usd, partial) in
+        [("--price-input 1", "0.001", true), ("--price-input 1 --price-output 5", "0.0015", false)]
+    {
+        let result = expect(&folder, 0, &format!("load {} {prices} --json --records a.csv", agent.url())).json();
+        let row = &csv_rows(&read(&folder, "a.csv"))[0];
+        assert_eq!(result["cost"]["usd_partial"], partial);
+        assert_eq!([&row["usd"], &row["usd_partial"]], [usd, &partial.to_string()]);
+    }
+}
+
+#[test]
 fn a_collector_that_is_down_costs_only_its_spans() {
     let folder = folder_with(&[("chain.toml", CHAIN)]);
     let ran = expect(&folder, 0, &format!("sim chain.toml --json --otlp http://127.0.0.1:{}", free_port()));

@@ -108,7 +108,9 @@ fn where_time_goes(explanation: &Explanation) -> Markup {
         let took = duration(trace.end_ns.saturating_sub(trace.due_ns));
         let (number, due, outcome) = (count(trace.request), duration(trace.due_ns), figures::outcome(trace.outcome));
         let caption = format!("Request {number}, due at {due}: {outcome} after {took}.");
-        plot(title, &caption, Full, (!trace.spans.is_empty()).then(|| waterfall(trace)))
+        // One bar of one colour says no more than the latency does.
+        let has_parts = trace.spans.len() > 1 || trace.spans.iter().any(|span| span.activities.len() > 1);
+        plot(title, &caption, Full, has_parts.then(|| waterfall(trace)))
     };
     let mut cards = vec![
         path("Critical path of a typical request", "The middle fifth", &explanation.typical),

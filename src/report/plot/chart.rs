@@ -129,7 +129,9 @@ impl Chart {
                 } else {
                     (band.from + nudge, pen)
                 };
-                let y = ceiling - (ceiling - floor) * (0.04 + 0.08 * row as f64);
+                // A lone line marks a point on a curve, which seldom runs along the floor.
+                let drop = if band.from == band.to { 0.94 } else { 0.04 + 0.08 * row as f64 };
+                let y = ceiling - (ceiling - floor) * drop;
                 chart.draw_series([Text::new(fitted(&band.label, HALF * 0.36), (x, y), pen.style())])?;
             }
             Ok(())

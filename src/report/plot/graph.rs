@@ -7,12 +7,12 @@ use crate::{
     metrics::{AgentRow, Bill, RunResult},
     report::{
         delegation::{Delegation, Place},
-        figures::{self, per_second, share, time},
+        figures::{self, share, time},
     },
     text::{count, counted, percent},
 };
 
-const LOAD: Point = (76.0, 48.0);
+const LOAD: Point = (84.0, 48.0);
 const HEIGHT: f64 = 126.0;
 const ROW_GAP: f64 = 16.0;
 /// How far a call that can't go straight to the next column bows out.
@@ -134,10 +134,9 @@ pub fn graph(result: &RunResult) -> Option<Svg> {
             arrow(canvas, path, 1.25 + 2.5 * (tasks(to) / busiest).sqrt())?;
         }
         if result.requests.offered > 0 {
-            let rate = (result.window_s > 0.0).then(|| result.requests.offered as f64 / result.window_s);
             canvas.block((0.0, middle - LOAD.1 / 2.0), LOAD, PANEL)?;
-            canvas.text("load", (LOAD.0 / 2.0, middle - 9.0), STRONG.centred())?;
-            canvas.text(&per_second(rate), (LOAD.0 / 2.0, middle + 9.0), QUIET.centred())?;
+            canvas.text("requests", (LOAD.0 / 2.0, middle - 9.0), STRONG.centred())?;
+            canvas.text(&count(result.requests.offered), (LOAD.0 / 2.0, middle + 9.0), QUIET.centred())?;
         }
         for (column, nodes) in columns.iter().enumerate() {
             for (row, members) in nodes.iter().enumerate() {
