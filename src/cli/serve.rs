@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let fleet = Fleet::serve(plan, &args.serving.options())?;
     fleet.notices().iter().for_each(|notice| note(printable(notice)));
     let addresses = addresses(&fleet);
-    if args.output.json {
+    if args.output.is_piped() {
         note(addresses.trim_end())
     } else {
         output::print(&addresses)?
