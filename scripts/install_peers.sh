@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the official A2A SDKs that tests/peers runs against, and the Python linters, under target/peers.
-# It needs python3 and npm.
+# Installs the official A2A SDKs, Jaeger and the Python linters under target/peers, and Debian's Chromium and
+# Prometheus if they are missing. It needs python3, npm and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 agents=tests/peers/agents
@@ -13,9 +13,18 @@ environment() {
   "$home/$name/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
-environment python -r $agents/requirements.txt 'a2a-sdk[signing]' ruff mypy
+environment python -r $agents/requirements.txt 'a2a-sdk[signing]'
+environment checks -r tests/reports/requirements.txt ruff mypy
 environment python03 -r $agents/requirements-03.txt
 
 mkdir -p $home/js
 cp $agents/package.json $agents/js_agent.mjs $home/js/
 npm install --prefix $home/js --silent --no-audit --no-fund
+
+[ -x $home/jaeger/bin/jaeger-all-in-one ] || micromamba create --quiet --yes --prefix "$PWD/$home/jaeger" --channel conda-forge jaeger
+
+if ! { command -v chromium && command -v prometheus && command -v promtool; } > /dev/null; then
+  as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends chromium fonts-liberation prometheus
+fi

@@ -6,7 +6,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::{
-    Options, Plan, Problems, Source,
+    Options, Problems, Source,
     scenario::{Flaw, parse_share},
 };
 
@@ -65,16 +65,6 @@ impl Scenario {
         self.changes.apply(&mut source)?;
         Ok(source)
     }
-}
-
-/// Compiles a scenario that must have a load.
-pub fn with_load(source: &Source) -> Result<Plan, Problems> {
-    let plan = source.compile()?;
-    let flaw = Flaw::new(
-        "there is no [load]",
-        "add one with target, rate and duration, or serve the agents with `hopmeter serve`",
-    );
-    if plan.load.is_some() { Ok(plan) } else { Err(Problems::one(format!("{}:1", source.name()), "", flaw)) }
 }
 
 #[derive(clap::Args)]

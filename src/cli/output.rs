@@ -13,7 +13,7 @@ use super::{
     tracing::{Exporting, Exports, Following},
 };
 pub use crate::export::write_file;
-use crate::{
+use crate::{ Source,
     Plan, RunResult,
     export::Draft,
     metrics::{Mode, StopCause, StudyResult, Tracing},
@@ -226,13 +226,13 @@ impl Output {
     }
 
     /// For a command that has no single load to follow.
-    pub fn prepare(&self) -> Result<(), Flaw> {
+    pub fn prepare(&self, source: &Source) -> Result<(), Flaw> {
         self.refuse_following()?;
-        self.check(&self.files(), Vec::new())
+        self.check(&self.files(), vec![source.name().into()])
     }
 
-    pub fn prepare_run(&self, plan: &Plan, mode: Mode) -> Result<(Tracing, Exports), Flaw> {
-        self.check(&self.files(), Vec::new())?;
+    pub fn prepare_run(&self, source: &Source, plan: &Plan, mode: Mode) -> Result<(Tracing, Exports), Flaw> {
+        self.check(&self.files(), vec![source.name().into()])?;
         self.following.prepare(plan, mode, self.out.is_some())
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     Exit,
-    flags::{self, Scenario, Serving, Trust},
+    flags::{ Scenario, Serving, Trust},
     output::{Output, note},
     progress::Watcher,
 };
@@ -27,8 +27,8 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
 }
 
 pub fn run_live(source: &Source, serving: &Serving, output: &Output) -> anyhow::Result<Exit> {
-    let plan = flags::with_load(source)?;
-    let (tracing, exports) = output.prepare_run(&plan, Mode::Live)?;
+    let plan = source.compile_with_load()?;
+    let (tracing, exports) = output.prepare_run(source, &plan, Mode::Live)?;
     raise_file_limit();
     let fleet = Fleet::run(plan, &Options { tracing, ..serving.options() })?;
     let exporting = exports.start(Origin::of_fleet(&fleet));

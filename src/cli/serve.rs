@@ -30,7 +30,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut source = args.scenario.source()?;
     args.trust.apply(&mut source)?;
     let plan = source.compile()?;
-    args.output.prepare()?;
+    args.output.prepare(&source)?;
     raise_file_limit();
     let mut watcher = Watcher::new(false)?;
     let fleet = Fleet::serve(plan, &args.serving.options())?;

@@ -2,7 +2,7 @@
 
 use super::{
     Exit,
-    flags::{self, Scenario, Threads},
+    flags::{ Scenario, Threads},
     output::Output,
     progress::Watcher,
 };
@@ -21,8 +21,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let source = args.scenario.source()?;
-    let plan = flags::with_load(&source)?;
-    let (tracing, exports) = args.output.prepare_run(&plan, Mode::Sim)?;
+    let plan = source.compile_with_load()?;
+    let (tracing, exports) = args.output.prepare_run(&source, &plan, Mode::Sim)?;
     let exporting = exports.start(Origin::of_simulation(&plan));
     let mut watcher = Watcher::new(true)?;
     let result = Simulation::new(&plan).traced(tracing).run(|progress| watcher.look(progress));

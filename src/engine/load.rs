@@ -258,7 +258,7 @@ impl<S: Sink> Engine<S> {
     pub(super) fn book_request(&mut self, outcome: Outcome, due: Nanos, waited: Nanos, spent: Picos) {
         self.ledger.end_request(self.now, outcome, self.now.saturating_sub(due), waited);
         if outcome == Outcome::Completed {
-            self.ledger.useful += u128::from(spent);
+            self.ledger.useful += u128::from(spent); self.ledger.useful_squares += (spent as f64).powi(2);
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{AgentRow, ChannelRow, Checks, DepthRow, Generator, LineageCount, RunResult, Streaming, ToolRow};
 use crate::text::suggest;
 
-const COMPARISONS: [(&str, fn(&f64, &f64) -> bool); 7] = [
+const COMPARISONS: [(&str, Compare); 7] = [
     ("<=", f64::le),
     (">=", f64::ge),
     ("==", f64::eq),
@@ -41,6 +41,8 @@ pub struct Verdict {
     /// The value is only a lower bound, so it can't prove an upper limit.
     pub partial: bool,
 }
+
+type Compare = fn(&f64, &f64) -> bool;
 
 fn error(what: impl Into<String>, hint: impl Into<String>) -> ThresholdError {
     ThresholdError { what: what.into(), hint: hint.into() }

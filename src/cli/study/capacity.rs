@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     if is_real {
         fill_in_safe_defaults(&mut source)?;
     }
-    args.output.prepare()?;
+    args.output.prepare(&source)?;
     let options = args.serving.options();
     let (study, interrupted) = args.repeats.watch(options.threads, |effort| {
         if !is_real && !args.live {

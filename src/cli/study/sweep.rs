@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let source = args.scenario.source()?;
-    args.output.prepare()?;
+    args.output.prepare(&source)?;
     let (study, interrupted) =
         args.repeats.watch(args.threads.count(), |effort| sweep(&source, &args.vary, &args.metric, effort))?;
     let study = study?;

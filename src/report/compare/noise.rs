@@ -78,9 +78,21 @@ pub fn success_rate(result: &RunResult, rate: f64) -> Option<Margins> {
     let (count, pull) = (result.requests.offered as f64, Z * Z / result.requests.offered as f64);
     let centre = (rate + pull / 2.0) / (1.0 + pull);
     let reach = Z * (rate * (1.0 - rate) / count + pull / (4.0 * count)).sqrt() / (1.0 + pull);
-    let batched =
-        batch_margin(&batches(result), |rows| Some(total(rows, |row| row.completed as f64) / total(rows, ended)));
-    Some(Margins { below: rate - (centre - reach), above: centre + reach - rate }.at_least(batched))
+    Some(Margins { below: rate - (centre - reach), above: centre + reach - rate })
+}
+
+/// What failures that come in clusters add to the noise of a difference. Only A's count: B's own outage would excuse itself.
+pub fn clustered_failures([a, b]: [&RunResult; 2]) -> f64 {
+    let of_a = batch_margin(&batches(a), |rows| Some(total(rows, |row| row.completed as f64) / total(rows, ended)));
+    of_a.unwrap_or(0.0) * (1.0 + a.requests.offered as f64 / b.requests.offered.max(1) as f64).sqrt()
+}
+
+/// Of the rate of arrivals, from equal stretches of time. Bursts and conversations vary more than a Poisson count.
+fn clustered_arrivals(result: &RunResult) -> Option<f64> {
+    let rows = &result.timeline.intervals;
+    let rows = rows.get(rows.iter().position(|row| row.offered > 0)?..rows.iter().rposition(|row| row.offered > 0)?)?;
+    let stretches: Vec<_> = rows.chunks_exact(rows.len().div_ceil(MOST_BATCHES as usize).max(1)).collect();
+    batch_margin(&stretches, |rows| Some(total(rows, |row| row.offered as f64) / (rows.len() as f64 * result.timeline.interval_s)))
 }
 
 /// The score interval of a Poisson count. A closed loop's rate is also as unsure as its mean latency, by Little's law.
@@ -88,8 +100,10 @@ pub fn throughput(result: &RunResult, rate: f64) -> Option<Margins> {
     let (reach, pull) = (Z * (rate * result.window_s + Z * Z / 4.0).sqrt(), Z * Z / 2.0);
     let counted = Margins { below: (reach - pull) / result.window_s, above: (reach + pull) / result.window_s };
     let mean = result.latency_ms.mean.filter(|_| result.scenario.pointer("/load/users").is_some());
-    Some(counted.at_least(mean.and_then(|mean| Some(rate * mean_latency(result, mean)?.above / mean))))
-}
+    let margins = counted.at_least(clustered_arrivals(result)).at_least(mean.and_then(|mean| Some(rate * mean_latency(result, mean)?.above / mean)));
+// With no warm-up, nothing completes in the first moments, which lowers the rate of a short run most.
+let is_cold = result.scenario.pointer("/load/warmup").is_none() && !result.unstable;
+Some(Margins { above: margins.above + if is_cold { result.backlog as f64 / result.window_s } else { 0.0 }, ..margins }) }
 
 pub fn mean_latency(result: &RunResult, _mean: f64) -> Option<Margins> {
     const GRID: u64 = 10_000;
@@ -128,9 +142,10 @@ pub fn percentile(result: &RunResult, value: f64, quantile: f64) -> Option<Margi
     Some(Margins { below: distance(quantile - reach), above: distance(quantile + reach) })
 }
 
-/// From batches alone, less the first and the last: money is spent before the request that it is for ends.
-pub fn cost_per_completed(result: &RunResult, _usd: f64) -> Option<Margins> {
-    let batches = batches(result);
-    let each = |rows: &[IntervalRow]| Some(total(rows, |row| row.usd) / total(rows, |row| row.completed as f64));
-    batch_margin(batches.get(1..batches.len().checked_sub(1)?)?, each).map(Margins::even)
+/// That of the mean cost of a completed request, and that of the waste, which is taken to come in lumps of that size.
+pub fn cost_per_completed(result: &RunResult, usd: f64) -> Option<Margins> {
+    let count = result.requests.outcomes.completed as f64;
+    let t = T.get((count as usize).checked_sub(FEWEST_BATCHES)?).copied().unwrap_or(Z + 6.0 / (count - 1.0));
+    let wasted = result.cost.wasted_usd? / count;
+    Some(Margins::even(t * ((result.cost.usd_deviation?.powi(2) + wasted * usd) / count).sqrt()))
 }

@@ -33,7 +33,9 @@ pub fn from_spans(mut spans: Vec<Span>, gaps: &mut Vec<String>) -> Vec<Task> {
     let (mut tasks, mut by_service, mut guessed) = (Vec::new(), 0, 0);
     for trace in spans.chunk_by(|a, b| a.trace == b.trace) {
         let has_agents = trace.iter().any(|span| matches!(span.role, Role::Agent(_)));
-        by_service += u64::from(!has_agents);
+        // Our own trace of a request that reached no agent.
+if !has_agents && trace.iter().all(|span| span.service == "hopmeter") { continue; }
+by_service += u64::from(!has_agents);
         guessed += read_trace(trace, has_agents, &mut tasks);
     }
     if by_service > 0 {
