@@ -23,8 +23,9 @@ npm install --prefix $home/js --silent --no-audit --no-fund
 
 [ -x $home/jaeger/bin/jaeger-all-in-one ] || micromamba create --quiet --yes --prefix "$PWD/$home/jaeger" --channel conda-forge jaeger
 
-if ! { command -v chromium && command -v prometheus && command -v promtool; } > /dev/null; then
+debian=(chromium prometheus fonts-inter)
+if ! dpkg --status "${debian[@]}" > /dev/null 2>&1; then
   as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
   as_root apt-get update -qq
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends chromium fonts-liberation prometheus
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes "${debian[@]}"
 fi

@@ -5,10 +5,7 @@ use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 use serde_json::Value;
 use url::Url;
 
-use crate::{
-    Options, Problems, Source,
-    scenario::{Flaw, parse_share},
-};
+use crate::{Options, Problems, Source, scenario::parse_share};
 
 /// Changes to a scenario.
 #[derive(clap::Args)]

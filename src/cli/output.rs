@@ -13,8 +13,8 @@ use super::{
     tracing::{Exporting, Exports, Following},
 };
 pub use crate::export::write_file;
-use crate::{ Source,
-    Plan, RunResult,
+use crate::{
+    Plan, RunResult, Source,
     export::Draft,
     metrics::{Mode, StopCause, StudyResult, Tracing},
     report::{Saved, csv, html, junit, markdown, terminal},

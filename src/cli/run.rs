@@ -2,7 +2,7 @@
 
 use super::{
     Exit,
-    flags::{ Scenario, Serving, Trust},
+    flags::{Scenario, Serving, Trust},
     output::{Output, note},
     progress::Watcher,
 };

@@ -2,7 +2,7 @@
 
 use super::{
     Exit,
-    flags::{ Scenario, Threads},
+    flags::{Scenario, Threads},
     output::Output,
     progress::Watcher,
 };

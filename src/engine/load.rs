@@ -33,6 +33,8 @@ pub struct LoadState {
     pub spend: Spend,
     /// What was queued when the count of requests last doubled, and the time before.
     queued_earlier: [usize; 2],
+    /// Of the completed requests, warm-up included.
+    fastest: Option<Nanos>,
     pub unstable: bool,
 }
 
@@ -78,6 +80,7 @@ impl Default for LoadState {
             last_end: 0,
             spend: Spend::default(),
             queued_earlier: [0; 2],
+            fastest: None,
             unstable: false,
         }
     }
@@ -239,6 +242,9 @@ impl<S: Sink> Engine<S> {
         let Request { lineage, due, waited, .. } = self.requests[index];
         self.load.in_flight -= 1;
         self.load.last_end = self.now;
+        if outcome == Outcome::Completed {
+            self.load.fastest = Some(self.now.saturating_sub(due).min(self.load.fastest.unwrap_or(Nanos::MAX)));
+        }
         if lineage.standing.is_measured() {
             self.book_request(outcome, due, waited, spent);
             self.traced(|tracer, now| tracer.close(lineage.request, outcome, now));
@@ -258,7 +264,8 @@ impl<S: Sink> Engine<S> {
     pub(super) fn book_request(&mut self, outcome: Outcome, due: Nanos, waited: Nanos, spent: Picos) {
         self.ledger.end_request(self.now, outcome, self.now.saturating_sub(due), waited);
         if outcome == Outcome::Completed {
-            self.ledger.useful += u128::from(spent); self.ledger.useful_squares += (spent as f64).powi(2);
+            self.ledger.useful += u128::from(spent);
+            self.ledger.useful_squares += (spent as f64).powi(2);
         }
     }
 
@@ -318,8 +325,10 @@ impl<S: Sink> Engine<S> {
     pub(super) fn queues_grow(&self) -> bool {
         let is_open_loop = self.plan.load.as_ref().is_some_and(|load| !matches!(load.shape, Shape::Users(_)));
         let queued = self.queued() as f64;
+        // By Little's law, this many real tasks would be open with no queue at all.
+        let in_service = self.load.issued as f64 * self.load.fastest.unwrap_or(0) as f64 / self.now.max(1) as f64;
         is_open_loop
-            && queued > 2.0 * (self.load.issued as f64).sqrt().max(5.0)
+            && queued - in_service.min(self.open_real_tasks() as f64) > 2.0 * (self.load.issued as f64).sqrt().max(5.0)
             && queued > 1.5 * self.load.queued_earlier[0] as f64
     }
 

@@ -37,8 +37,8 @@ pub struct Ledger {
     pub own_time: (u128, u64),
     /// Spent on results that reached a completed request.
     pub useful: u128,
-/// The sum over completed requests of the square of that.
-pub useful_squares: f64,
+    /// The sum over completed requests of the square of that.
+    pub useful_squares: f64,
     /// Spent by tasks that were cut off with the run, and so neither useful nor wasted.
     pub pending: u128,
     pub unattributed: u128,

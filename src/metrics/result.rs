@@ -138,8 +138,8 @@ pub struct Cost {
     /// The part of `tokens_in` that was billed as cached.
     pub tokens_cached: u64,
     pub usd_per_completed: Option<f64>,
-/// The standard deviation of what one completed request spent, waste aside.
-pub usd_deviation: Option<f64>,
+    /// The standard deviation of what one completed request spent, waste aside.
+    pub usd_deviation: Option<f64>,
     pub wasted_usd: Option<f64>,
     pub unattributed_usd: Option<f64>,
     /// The share of real agents' tasks that reported any tokens.

@@ -157,11 +157,12 @@ impl Ledger {
                 .usd
                 .and_then(|_| ratio(usd(spend.picos.saturating_sub(self.pending)), self.requests.completed as f64)),
             usd_deviation: bill.usd.and_then(|_| {
-    let count = self.requests.completed as f64;
-    let squares = self.useful_squares - ratio((self.useful as f64).powi(2), count)?;
-    Some(usd(ratio(squares.max(0.0), count - 1.0)?.sqrt() as u128))
-}),
-wasted_usd: bill.usd
+                let count = self.requests.completed as f64;
+                let squares = self.useful_squares - ratio((self.useful as f64).powi(2), count)?;
+                Some(usd(ratio(squares.max(0.0), count - 1.0)?.sqrt() as u128))
+            }),
+            wasted_usd: bill
+                .usd
                 .map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed + self.pending))),
             unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),
             reported_share: ratio(

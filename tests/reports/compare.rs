@@ -59,14 +59,17 @@ fn a_few_new_failures_are_a_regression() {
 #[test]
 fn an_outage_and_a_dearer_task_are_regressions_and_bursts_or_a_shorter_run_are_not() {
     let run = |seed: u32, load: &str, rest: &str| {
-        sim(&format!("seed = {seed}\nload = {{ target = 'a', rate = 50, {load} }}\nagents.a.steps = [{{ work = '2s', tokens_in = 100 }}]\n{rest}"))
+        sim(&format!(
+            "seed = {seed}\nload = {{ target = 'a', rate = 50, {load} }}\nagents.a.steps = [{{ work = '2s', tokens_in = 100 }}]\n{rest}"
+        ))
     };
     let regressed = |a: &_, b: &_| Comparison::new(["", ""], [a, b], 0.05).regressed;
     let (minute, price) = ("duration = '60s'", "agents.a.price.input = 10");
     let outage = "faults = [{ agent = 'a', from = '20s', to = '23s', outage = 'error' }]";
     assert!(regressed(&run(1, minute, ""), &run(1, minute, outage)));
     assert!(regressed(&run(1, "duration = '3s'", price), &run(2, "duration = '3s'", &price.replace("10", "11"))));
-    let [long, short] = ["60s", "10s"].map(|length| run(1, &format!("arrivals = 'constant', duration = '{length}'"), ""));
+    let [long, short] =
+        ["60s", "10s"].map(|length| run(1, &format!("arrivals = 'constant', duration = '{length}'"), ""));
     assert!(!regressed(&long, &short));
     let bursty = |seed| run(seed, "burst = 25, warmup = '2s', duration = '30s'", "");
     assert!((0..100).filter(|pair| regressed(&bursty(2 * pair), &bursty(2 * pair + 1))).count() <= 5);

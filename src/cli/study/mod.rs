@@ -15,7 +15,7 @@ use crate::study::Effort;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Simulate every combination of some keys' values, with error bars
-    Sweep(sweep::Args),
+    Sweep(Box<sweep::Args>),
     /// Find the highest rate that meets the thresholds
     Capacity(Box<capacity::Args>),
     /// Show where the time and the money go, and what a faster agent would change

@@ -121,7 +121,7 @@ impl Measure {
         // The sides of the two intervals that face each other, added as Newcombe does.
         let noise = if b > a { of_a.above.hypot(of_b.below) } else { of_a.below.hypot(of_b.above) };
         let noise = if key == "success_rate" { noise.max(noise::clustered_failures(runs)) } else { noise };
-let higher_is_better = matches!(key, "success_rate" | "throughput_per_s");
+        let higher_is_better = matches!(key, "success_rate" | "throughput_per_s");
         let verdict = match noise {
             _ if !noise.is_finite() => Change::Unknown,
             _ if (b - a).abs() <= noise => Change::WithinNoise,
@@ -144,7 +144,9 @@ impl Comparison {
             facts: overview::facts(runs[side]),
             unstable: runs[side].unstable,
         });
-        let regressed = differences.iter().any(|found| found.regression) || b.unstable && !a.unstable || runs[1].requests.offered == 0 && runs[0].requests.offered > 0;
+        let regressed = differences.iter().any(|found| found.regression)
+            || b.unstable && !a.unstable
+            || runs[1].requests.offered == 0 && runs[0].requests.offered > 0;
         let caveats = |(side, run): (&'static str, &RunResult)| {
             overview::caveats(run).into_iter().map(move |note| format!("{side}: {note}"))
         };

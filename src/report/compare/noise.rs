@@ -92,7 +92,9 @@ fn clustered_arrivals(result: &RunResult) -> Option<f64> {
     let rows = &result.timeline.intervals;
     let rows = rows.get(rows.iter().position(|row| row.offered > 0)?..rows.iter().rposition(|row| row.offered > 0)?)?;
     let stretches: Vec<_> = rows.chunks_exact(rows.len().div_ceil(MOST_BATCHES as usize).max(1)).collect();
-    batch_margin(&stretches, |rows| Some(total(rows, |row| row.offered as f64) / (rows.len() as f64 * result.timeline.interval_s)))
+    batch_margin(&stretches, |rows| {
+        Some(total(rows, |row| row.offered as f64) / (rows.len() as f64 * result.timeline.interval_s))
+    })
 }
 
 /// The score interval of a Poisson count. A closed loop's rate is also as unsure as its mean latency, by Little's law.
@@ -100,10 +102,16 @@ pub fn throughput(result: &RunResult, rate: f64) -> Option<Margins> {
     let (reach, pull) = (Z * (rate * result.window_s + Z * Z / 4.0).sqrt(), Z * Z / 2.0);
     let counted = Margins { below: (reach - pull) / result.window_s, above: (reach + pull) / result.window_s };
     let mean = result.latency_ms.mean.filter(|_| result.scenario.pointer("/load/users").is_some());
-    let margins = counted.at_least(clustered_arrivals(result)).at_least(mean.and_then(|mean| Some(rate * mean_latency(result, mean)?.above / mean)));
-// With no warm-up, nothing completes in the first moments, which lowers the rate of a short run most.
-let is_cold = result.scenario.pointer("/load/warmup").is_none() && !result.unstable;
-Some(Margins { above: margins.above + if is_cold { result.backlog as f64 / result.window_s } else { 0.0 }, ..margins }) }
+    let margins = counted
+        .at_least(clustered_arrivals(result))
+        .at_least(mean.and_then(|mean| Some(rate * mean_latency(result, mean)?.above / mean)));
+    // With no warm-up, nothing completes in the first moments, which lowers the rate of a short run most.
+    let is_cold = result.scenario.pointer("/load/warmup").is_none() && !result.unstable;
+    Some(Margins {
+        above: margins.above + if is_cold { result.backlog as f64 / result.window_s } else { 0.0 },
+        ..margins
+    })
+}
 
 pub fn mean_latency(result: &RunResult, _mean: f64) -> Option<Margins> {
     const GRID: u64 = 10_000;

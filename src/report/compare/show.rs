@@ -67,7 +67,8 @@ impl Comparison {
         let overloaded = || (self.b.unstable && !self.a.unstable).then(|| "B is overloaded, and A was not.".to_owned());
         let moved = |verdict| self.largest(|found| found.verdict == verdict);
         let is_empty = |found: &Difference| found.key == "success_rate" && found.a.is_some() && found.b.is_none();
-let finding = overloaded().or_else(|| self.differences.iter().any(is_empty).then(|| "B measured no request.".to_owned()))
+        let finding = overloaded()
+            .or_else(|| self.differences.iter().any(is_empty).then(|| "B measured no request.".to_owned()))
             .or_else(|| self.largest(|found| found.regression).map(|what| format!("B is worse than A: {what}.")))
             .or_else(|| moved(Change::Better).map(|what| format!("B is better than A: {what}.")))
             .or_else(|| moved(Change::Worse).map(|what| format!("B is worse than A, within the tolerance: {what}.")))

@@ -21,8 +21,8 @@ pub fn percentiles(curves: &[(&str, &RunResult, &str)]) -> Option<Svg> {
         let nines = (latencies.count() as f64).log10().clamp(0.3, MOST_NINES);
         let places: Vec<_> = (0..=STEPS).map(|step| nines * f64::from(step) / f64::from(STEPS)).collect();
         let mut quantiles: Vec<_> = places.iter().map(|nines| 1.0 - 10_f64.powf(-nines)).collect();
-// Unless it is cut off at the most nines, the curve ends on the slowest request.
-quantiles.last_mut().into_iter().filter(|_| nines < MOST_NINES).for_each(|last| *last = 1.0);
+        // Unless it is cut off at the most nines, the curve ends on the slowest request.
+        quantiles.last_mut().into_iter().filter(|_| nines < MOST_NINES).for_each(|last| *last = 1.0);
         Some((label, places.into_iter().zip(latencies.quantiles_ms(&quantiles)).collect::<Vec<Point>>()))
     };
     let curves: Vec<_> =

@@ -34,8 +34,10 @@ pub fn from_spans(mut spans: Vec<Span>, gaps: &mut Vec<String>) -> Vec<Task> {
     for trace in spans.chunk_by(|a, b| a.trace == b.trace) {
         let has_agents = trace.iter().any(|span| matches!(span.role, Role::Agent(_)));
         // Our own trace of a request that reached no agent.
-if !has_agents && trace.iter().all(|span| span.service == "hopmeter") { continue; }
-by_service += u64::from(!has_agents);
+        if !has_agents && trace.iter().all(|span| span.service == "hopmeter") {
+            continue;
+        }
+        by_service += u64::from(!has_agents);
         guessed += read_trace(trace, has_agents, &mut tasks);
     }
     if by_service > 0 {
