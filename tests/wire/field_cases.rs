@@ -270,6 +270,17 @@ fn the_generators_own_limits_are_not_blamed_on_the_target() {
 }
 
 #[test]
+fn a_slow_target_is_unstable_only_if_it_queues() {
+    let unstable = |agent: &str| {
+        let fleet = crate::support::serve(&format!("agents.a = {{ {agent} }}"));
+        crate::support::load(&fleet.url().to_string(), "rate = 20\nrequests = 40\narrivals = 'constant'").unstable
+    };
+    // By Little's law 26 are open at the first with no queue. The second serves a half of its load.
+    assert!(!unstable("steps = [{ work = '1300ms' }]"));
+    assert!(unstable("slots = 1, steps = [{ work = '100ms' }]"));
+}
+
+#[test]
 fn a_frozen_target_shows_in_the_tail() {
     // Frozen from 2 s to 3 s. The hundred requests due then wait from 1,000 ms down to 10, so the eleventh slowest waits 900.
     let started = OnceLock::new();
