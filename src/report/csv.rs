@@ -6,16 +6,16 @@ use crate::{
 };
 
 /// Anybody's text, with an apostrophe before what a spreadsheet would take for a formula.
-fn text(text: &str) -> String {
+pub(super) fn text(text: &str) -> String {
     let shown = printable(text);
     if shown.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{shown}") } else { shown }
 }
 
-fn known(value: Option<impl ToString>) -> String {
+pub(super) fn known(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-fn document(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
+pub(super) fn document(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     [header].into_iter().chain(rows).for_each(|row| writer.write_record(row).expect("all rows are as long"));
     String::from_utf8_lossy(&writer.into_inner().expect("writing to memory can't fail")).into_owned()

@@ -1,17 +1,16 @@
 //! A sweep or a capacity search, as a table and as CSV.
 
 use console::style;
-use serde_json::Value;
 
-use super::{figures::UNKNOWN, table};
+use super::{
+    csv::{document, known},
+    figures::{UNKNOWN, setting},
+    table,
+};
 use crate::{
     metrics::{Estimate, Mode, StudyKind, StudyResult, Variant},
     text::{counted, dollars, duration_ms, number, percent, printable},
 };
-
-fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
 
 fn heading(key: &str) -> &str {
     match key {
@@ -93,7 +92,7 @@ pub fn summary(study: &StudyResult, title: &str) -> String {
         };
         let verdict =
             (judges && (variant.unstable || !study.thresholds.is_empty())).then(|| verdict(variant).to_owned());
-        variant.values.values().map(plain).chain(keys.iter().map(cell)).chain(verdict).collect()
+        variant.values.values().map(setting).chain(keys.iter().map(cell)).chain(verdict).collect()
     };
     out += &table(&header.iter().map(String::as_str).collect::<Vec<_>>(), study.variants.iter().map(row));
     if !study.thresholds.is_empty() {
@@ -108,14 +107,8 @@ pub fn summary(study: &StudyResult, title: &str) -> String {
 
 /// Each metric has three columns: its mean and the ends of its interval.
 pub fn csv(study: &StudyResult) -> String {
-    // A spreadsheet would run a cell that starts like a formula.
-    let text = |text: &str| {
-        if text.starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err() {
-            format!("'{}", printable(text))
-        } else {
-            printable(text)
-        }
-    };
+    // A varied value may be a negative number, which is no formula.
+    let text = |text: &str| if text.parse::<f64>().is_ok() { text.to_owned() } else { super::csv::text(text) };
     let keys: Vec<_> = study.variants.iter().take(1).flat_map(|variant| variant.metrics.keys()).collect();
     let header = study
         .keys
@@ -131,17 +124,12 @@ pub fn csv(study: &StudyResult) -> String {
                 .flatten()
                 .map_or([None; 3], |found| [Some(found.mean), found.low, found.high])
         };
-        let figures =
-            keys.iter().flat_map(cells).map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default());
+        let figures = keys.iter().flat_map(cells).map(known);
         let flags = [variant.unstable, variant.passed, variant.cheapest].map(|flag| flag.to_string());
-        variant.values.values().map(|value| text(&plain(value))).chain(figures).chain(flags).collect::<Vec<_>>()
+        variant.values.values().map(|value| text(&setting(value))).chain(figures).chain(flags).collect::<Vec<_>>()
     };
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    let header: Vec<_> = header.chain(["unstable", "passed", "cheapest"].map(str::to_owned)).collect();
-    [header]
-        .into_iter()
-        .chain(study.variants.iter().map(row))
-        .try_for_each(|row| writer.write_record(row))
-        .expect("the rows are of one length, and memory takes any write");
-    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+    document(
+        header.chain(["unstable", "passed", "cheapest"].map(str::to_owned)).collect(),
+        study.variants.iter().map(row),
+    )
 }

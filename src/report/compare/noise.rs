@@ -63,6 +63,12 @@ fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
     (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt())
 }
 
+/// For the mean of this many values. Past the table, t falls to z as Fisher's expansion has it.
+fn student(count: u64) -> Option<f64> {
+    let row = (count as usize).checked_sub(FEWEST_BATCHES)?;
+    Some(T.get(row).copied().unwrap_or(Z + 6.0 / (count - 1) as f64))
+}
+
 fn batch_margin(batches: &[&[IntervalRow]], figure: impl Fn(&[IntervalRow]) -> Option<f64>) -> Option<f64> {
     let values: Vec<_> = batches.iter().filter_map(|rows| figure(rows)).filter(|value| value.is_finite()).collect();
     let t = T.get(values.len().checked_sub(FEWEST_BATCHES)?)?;
@@ -119,8 +125,7 @@ pub fn mean_latency(result: &RunResult, _mean: f64) -> Option<Margins> {
     let points = latencies.count().min(GRID);
     let quantiles: Vec<_> = (0..points).map(|point| (point as f64 + 0.5) / points as f64).collect();
     let (mean, deviation) = mean_and_deviation(&latencies.quantiles_ms(&quantiles));
-    // Past the table, t falls to z as Fisher's expansion has it.
-    let t = T.get(points as usize - FEWEST_BATCHES).copied().unwrap_or(Z + 6.0 / (points - 1) as f64);
+    let t = student(points)?;
     let independent = Margins::even((t * deviation / (latencies.count() as f64).sqrt()).max(mean * RESOLUTION));
     Some(independent.at_least(batch_margin(&batches(result), |rows| merged(rows).mean_ms())))
 }
@@ -153,7 +158,7 @@ pub fn percentile(result: &RunResult, value: f64, quantile: f64) -> Option<Margi
 /// That of the mean cost of a completed request, and that of the waste, which is taken to come in lumps of that size.
 pub fn cost_per_completed(result: &RunResult, usd: f64) -> Option<Margins> {
     let count = result.requests.outcomes.completed as f64;
-    let t = T.get((count as usize).checked_sub(FEWEST_BATCHES)?).copied().unwrap_or(Z + 6.0 / (count - 1.0));
+    let t = student(result.requests.outcomes.completed)?;
     let wasted = result.cost.wasted_usd? / count;
     Some(Margins::even(t * ((result.cost.usd_deviation?.powi(2) + wasted * usd) / count).sqrt()))
 }
