@@ -40,6 +40,8 @@
 #[doc(hidden)]
 pub mod a2a;
 #[doc(hidden)]
+pub mod bench;
+#[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod engine;

@@ -62,6 +62,14 @@ pub fn duration(time: Nanos) -> String {
     duration_ms(millis(time))
 }
 
+/// In powers of a thousand, as sizes are read. A round size keeps no zeros after its point.
+pub fn bytes(size: u64) -> String {
+    let (unit, name) =
+        [(1_000_000, "MB"), (1000, "kB")].into_iter().find(|(unit, _)| size >= *unit).unwrap_or((1, "B"));
+    let amount = if size.is_multiple_of(unit) { count(size / unit) } else { number(size as f64 / unit as f64) };
+    format!("{amount} {name}")
+}
+
 pub fn dollars(usd: f64) -> String {
     if (1.0..1000.0).contains(&usd) { format!("${usd:.2}") } else { format!("${}", number(usd)) }
 }

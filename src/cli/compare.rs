@@ -39,8 +39,8 @@ pub struct Args {
 fn open(path: &Path) -> Result<Box<RunResult>, Flaw> {
     match Saved::open(path)? {
         Saved::Run(result) => Ok(result),
-        Saved::Study(_) => Err(Flaw::new(
-            format!("{} holds a sweep or a capacity search", path.display()),
+        Saved::Study(_) | Saved::Bench(_) => Err(Flaw::new(
+            format!("{} holds a sweep, a capacity search or a benchmark", path.display()),
             "compare takes two single runs; see this one with `hopmeter report`",
         )),
     }

@@ -1,5 +1,6 @@
 //! The command line. Each command parses its flags, calls the library and prints.
 
+mod bench;
 mod check;
 mod compare;
 mod completions;
@@ -50,6 +51,8 @@ enum Command {
     Check(Box<check::Args>),
     #[command(flatten)]
     Study(study::Command),
+    /// Time serialization and streaming, by binding, payload and chunk size
+    Bench(Box<bench::Args>),
     /// Write a commented scenario to start from
     Init(init::Args),
     /// Make a page, Markdown, JUnit XML or CSV of a saved result
@@ -80,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Load(args) => load::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Study(command) => study::run(&command),
+        Command::Bench(args) => bench::run(&args),
         Command::Init(args) => init::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(&args),

@@ -16,8 +16,8 @@ pub use crate::export::write_file;
 use crate::{
     Plan, RunResult, Source,
     export::Draft,
-    metrics::{Mode, StopCause, StudyResult, Tracing},
-    report::{Saved, csv, html, junit, markdown, terminal},
+    metrics::{BenchResult, Mode, StopCause, StudyResult, Tracing},
+    report::{Saved, bench, csv, html, junit, markdown, terminal},
     scenario::Flaw,
     text::printable,
 };
@@ -105,11 +105,12 @@ pub fn check_one_printed(printed: usize) -> Result<(), Flaw> {
     }
 }
 
-/// A result of either kind.
+/// A result of any kind.
 #[derive(Clone, Copy)]
 enum Subject<'a> {
     Run(&'a RunResult),
     Study(&'a StudyResult),
+    Bench(&'a BenchResult),
 }
 
 #[derive(Clone, Copy)]
@@ -134,6 +135,11 @@ impl Subject<'_> {
             (Self::Study(study), Format::Markdown) => markdown::study(study, title),
             (Self::Study(study), Format::Junit) => junit::study(study, title),
             (Self::Study(study), Format::Csv) => crate::report::study::csv(study),
+            (Self::Bench(result), Format::Json) => json(result),
+            (Self::Bench(result), Format::Html) => html::bench(result, title),
+            (Self::Bench(result), Format::Markdown) => markdown::bench(result, title),
+            (Self::Bench(_), Format::Junit) => unreachable!("it was refused"),
+            (Self::Bench(result), Format::Csv) => bench::csv(result),
         }
     }
 
@@ -236,6 +242,21 @@ impl Output {
         self.following.prepare(plan, mode, self.out.is_some())
     }
 
+    fn refuse_junit(&self) -> Result<(), Flaw> {
+        let flaw = || Flaw::new("a benchmark has no thresholds for --junit", "use --markdown or --csv-file");
+        if self.junit.is_some() { Err(flaw()) } else { Ok(()) }
+    }
+
+    pub fn prepare_bench(&self, input: Option<&Path>) -> Result<(), Flaw> {
+        self.refuse_following().and(self.refuse_junit())?;
+        self.check(&self.files(), input.map(Path::to_owned).into_iter().collect())
+    }
+
+    pub fn deliver_bench(&self, result: &BenchResult) -> anyhow::Result<()> {
+        let printed = if self.is_piped() { Ok(()) } else { print(&bench::summary(result)) };
+        Subject::Bench(result).write(&self.files(), "bindings and channels").and(printed)
+    }
+
     /// Prints a sweep or a capacity search, as JSON or else as `text`, and saves it.
     pub fn deliver_study(&self, study: &StudyResult, text: &str) -> anyhow::Result<()> {
         let printed = if self.is_piped() { Ok(()) } else { print(text) };
@@ -281,6 +302,7 @@ impl Output {
         let subject = match saved {
             Saved::Run(result) => Subject::Run(result),
             Saved::Study(study) => Subject::Study(study),
+            Saved::Bench(result) => self.refuse_junit().map(|()| Subject::Bench(result))?,
         };
         if let (Subject::Run(result), false) = (subject, self.is_piped()) {
             print(&terminal::summary(result, &title))?;

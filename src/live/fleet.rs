@@ -50,6 +50,8 @@ pub struct Options {
     /// Private hosts to which mocks may post webhooks.
     pub allow_webhooks: Vec<String>,
     pub tracing: Tracing,
+    #[doc(hidden)]
+    pub stopwatch: Option<Arc<super::Stopwatch>>,
 }
 
 impl Default for Options {
@@ -63,6 +65,7 @@ impl Default for Options {
             webhook_url: None,
             allow_webhooks: Vec::new(),
             tracing: Tracing::default(),
+            stopwatch: None,
         }
     }
 }
@@ -95,7 +98,7 @@ impl Fleet {
         let site = Site::new(&plan, options, listener.local_addr()?)?;
         let real = net::block_on(async || client::discover_all(&plan, has_load).await)??;
         let threads = options.threads.max(1);
-        let effects = Effects { timers: Vec::new(), orders: Vec::new(), store: Store::new(&plan.server), inputs: 0 };
+        let effects = Effects::new(Store::new(&plan.server), options.stopwatch.clone());
         let mut engine = Engine::new(plan.clone(), effects);
         engine.trace(options.tracing.clone());
         if has_load {

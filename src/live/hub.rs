@@ -11,6 +11,7 @@ use super::{
     client::{Inbox, Link, RealAgent},
     server::{Record, Site, Store, Taps},
     stamp::Stamp,
+    stopwatch::Stopwatch,
 };
 use crate::{
     a2a::Timestamp,
@@ -73,6 +74,13 @@ pub struct Effects {
     pub store: Store,
     /// How often the engine has been given an input, which shows whether anything is still moving.
     pub inputs: u64,
+    pub stopwatch: Option<Arc<Stopwatch>>,
+}
+
+impl Effects {
+    pub fn new(store: Store, stopwatch: Option<Arc<Stopwatch>>) -> Self {
+        Self { timers: Vec::new(), orders: Vec::new(), store, inputs: 0, stopwatch }
+    }
 }
 
 impl Sink for Effects {
@@ -91,6 +99,9 @@ impl Sink for Effects {
 
     #[inline]
     fn update(&mut self, now: Nanos, task: Reporter<'_, Arc<Record>>, update: Update<'_>) {
+        if let (Some(stopwatch), Update::Chunk { .. }) = (&self.stopwatch, update) {
+            stopwatch.make(task.ticket.number, now);
+        }
         task.ticket.apply(now, task.id, update);
         self.store.track(now, task.ticket, update);
     }

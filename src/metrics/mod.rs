@@ -1,5 +1,6 @@
 //! What is measured: the [`Ledger`] that a run fills, and the [`RunResult`] that it becomes.
 
+mod bench;
 mod explanation;
 mod latencies;
 mod ledger;
@@ -12,6 +13,7 @@ mod threshold;
 mod timeline;
 mod what_if;
 
+pub use bench::*;
 pub use explanation::*;
 pub use latencies::{Latencies, Percentiles, StoredLatencies};
 pub use ledger::{ChannelTally, Ledger, Spend, Tally, ToolTally, Window};

@@ -32,7 +32,7 @@ impl<T: Into<String>> From<T> for Cell {
 }
 
 impl Cell {
-    fn figure(text: String, value: Option<f64>) -> Self {
+    pub fn figure(text: String, value: Option<f64>) -> Self {
         Self { value, ..text.into() }
     }
 

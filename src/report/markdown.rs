@@ -1,13 +1,14 @@
 //! A short report for a pull request, in GitHub's Markdown.
 
 use super::{
+    bench,
     compare::{Comparison, METHOD},
     figures,
     grid::{self, Grid},
     overview::{Overview, Tone},
 };
 use crate::{
-    metrics::{RunResult, StudyResult},
+    metrics::{BenchResult, RunResult, StudyResult},
     text::{count, printable, shorten},
 };
 
@@ -80,6 +81,13 @@ pub fn study(study: &StudyResult, title: &str) -> String {
     let parts =
         [table(&grid::variants(study, MOST_VARIANTS)), more(study.variants.len().saturating_sub(MOST_VARIANTS))];
     document(title, &Overview::of_study(study), parts)
+}
+
+pub fn bench(result: &BenchResult, title: &str) -> String {
+    let (overview, findings) = bench::overview(result);
+    let findings = findings.iter().map(|finding| format!("- {}\n", escape(finding))).collect();
+    let tables = [bench::codecs(result), bench::streams(result)].map(|grid| table(&grid));
+    document(title, &overview, [findings].into_iter().chain(tables).chain([format!("{}\n", bench::SPREAD)]))
 }
 
 pub fn comparison(comparison: &Comparison) -> String {

@@ -1,5 +1,6 @@
 //! Results as people, and their other tools, read them.
 
+pub mod bench;
 pub mod compare;
 pub mod csv;
 mod delegation;

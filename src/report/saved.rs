@@ -6,19 +6,20 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::{
-    metrics::{FORMAT, RunResult, StudyResult},
+    metrics::{BenchResult, FORMAT, RunResult, StudyResult},
     scenario::{Flaw, read_text},
 };
 
 const MOST_BYTES: usize = 1 << 30;
 
-/// What `result.json` holds: one run, or a sweep or a search for capacity.
+/// What `result.json` holds: one run, a sweep or a search for capacity, or a benchmark.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(title = "hopmeter result")]
 pub enum Saved {
     Run(Box<RunResult>),
     Study(Box<StudyResult>),
+    Bench(Box<BenchResult>),
 }
 
 /// What every version of the format has.
@@ -26,6 +27,7 @@ pub enum Saved {
 struct Label {
     format: u64,
     study: Option<IgnoredAny>,
+    serialization: Option<IgnoredAny>,
 }
 
 impl Saved {
@@ -36,7 +38,7 @@ impl Saved {
         let damaged = |error: serde_json::Error| {
             Flaw::new(format!("{name} is not a hopmeter result: {error}"), "give a file that --out or --json wrote")
         };
-        let Label { format, study } = serde_json::from_str(&text).map_err(damaged)?;
+        let Label { format, study, serialization } = serde_json::from_str(&text).map_err(damaged)?;
         if format > FORMAT.into() {
             return Err(Flaw::new(
                 format!("{name} is in format {format}, which is newer than this hopmeter's format {FORMAT}"),
@@ -45,6 +47,7 @@ impl Saved {
         }
         match study {
             Some(_) => serde_json::from_str(&text).map(Self::Study),
+            None if serialization.is_some() => serde_json::from_str(&text).map(Self::Bench),
             None => serde_json::from_str(&text).map(Self::Run),
         }
         .map_err(damaged)

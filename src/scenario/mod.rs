@@ -14,5 +14,5 @@ pub use analysis::{AgentLoad, Analysis, Edge};
 pub use files::read_text;
 pub use plan::*;
 pub use problem::{Flaw, Problem, Problems};
-pub use read::units::{parse_rate, parse_share, parse_time, split_unit};
+pub use read::units::{parse_rate, parse_share, parse_size, parse_time, split_unit};
 pub use tree::Source;

@@ -2,61 +2,79 @@
 
 use crate::{a2a::Fault, limits};
 
+const DATA: &[u8] = b"data:";
+
 #[derive(Default)]
 pub struct SseFrames {
-    /// The start of a line whose end hasn't come.
-    line: Vec<u8>,
-    /// The event's data so far, each line followed by a line feed.
-    data: Vec<u8>,
-    /// `data` was handed out and is to be cleared.
+    /// The event's data lines so far, and then the start of a line whose end hasn't come. The data is JSON, so a
+    /// line's field name is blanked where it stands, and nothing is copied twice.
+    buffer: Vec<u8>,
+    line_start: usize,
+    /// `buffer` was handed out and is to be cleared.
     delivered: bool,
     after_cr: bool,
     past_first_line: bool,
 }
 
+/// The data of an event that is one whole line at the start of `input`, as most are, and what follows it.
+#[inline]
+fn one_line_event(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    let value = input.strip_prefix(DATA)?;
+    let (data, rest) = value.split_at(memchr::memchr2(b'\n', b'\r', value)?);
+    let rest = rest.strip_prefix(b"\n\n").or_else(|| rest.strip_prefix(b"\r\n\r\n"))?;
+    Some((data.trim_ascii_start(), rest)).filter(|(data, _)| (1..=limits::MESSAGE_BYTES).contains(&data.len()))
+}
+
 impl SseFrames {
     /// Takes bytes off `input` up to the end of the next event, and returns its data.
-    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<&[u8]>, Fault> {
+    pub fn next<'a, 'i: 'a>(&'a mut self, input: &mut &'i [u8]) -> Result<Option<&'a [u8]>, Fault> {
         if std::mem::take(&mut self.delivered) {
-            self.data.clear();
+            self.buffer.clear();
+        }
+        if self.buffer.is_empty()
+            && let Some((data, rest)) = one_line_event(input)
+        {
+            (*input, self.after_cr, self.past_first_line) = (rest, false, true);
+            return Ok(Some(data));
         }
         while !input.is_empty() {
             if std::mem::take(&mut self.after_cr) && input[0] == b'\n' {
                 *input = &input[1..];
                 continue;
             }
-            let end = memchr::memchr2(b'\n', b'\r', input);
-            if self.line.len() + self.data.len() + end.unwrap_or(input.len()) > limits::MESSAGE_BYTES {
+            let (piece, rest) = input.split_at(memchr::memchr2(b'\n', b'\r', input).unwrap_or(input.len()));
+            if self.buffer.len() + piece.len() > limits::MESSAGE_BYTES {
                 return Err(Fault::oversized());
             }
-            let Some(end) = end else {
-                self.line.extend_from_slice(std::mem::take(input));
-                break;
-            };
-            let mut line = &input[..end];
-            self.after_cr = input[end] == b'\r';
-            *input = &input[end + 1..];
-            if !self.line.is_empty() {
-                self.line.extend_from_slice(line);
-                line = &self.line;
-            }
-            if !std::mem::replace(&mut self.past_first_line, true) {
-                line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-            }
-            let ends_event = line.is_empty();
-            if let Some(value) = line.strip_prefix(b"data:") {
-                self.data.extend_from_slice(value.strip_prefix(b" ").unwrap_or(value));
-                self.data.push(b'\n');
-            }
-            self.line.clear();
-            if ends_event && !self.data.trim_ascii().is_empty() {
+            self.buffer.extend_from_slice(piece);
+            *input = rest.get(1..).unwrap_or_default();
+            self.after_cr = rest.first() == Some(&b'\r');
+            if !rest.is_empty() && self.end_line() {
                 self.delivered = true;
-                return Ok(Some(&self.data[..self.data.len() - 1]));
-            } else if ends_event {
-                self.data.clear();
+                return Ok(Some(self.buffer.trim_ascii()));
             }
         }
         Ok(None)
+    }
+
+    /// Returns whether the line ends an event that has data.
+    fn end_line(&mut self) -> bool {
+        const MARK: &[u8] = "\u{feff}".as_bytes();
+        if !std::mem::replace(&mut self.past_first_line, true) && self.buffer.starts_with(MARK) {
+            self.buffer.drain(..MARK.len());
+        }
+        let line = &mut self.buffer[self.line_start..];
+        if line.is_empty() {
+            self.line_start = 0;
+            self.buffer.truncate(self.buffer.trim_ascii_end().len());
+            return !self.buffer.is_empty();
+        } else if line.starts_with(DATA) {
+            line[..DATA.len()].fill(b' ');
+            self.buffer.push(b'\n');
+            self.line_start = self.buffer.len();
+        }
+        self.buffer.truncate(self.line_start);
+        false
     }
 }
 
@@ -71,14 +89,22 @@ pub struct GrpcFrames {
 
 impl GrpcFrames {
     /// Takes bytes off `input` up to the end of the next message, and returns it.
-    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<&[u8]>, Fault> {
+    pub fn next<'a, 'i: 'a>(&'a mut self, input: &mut &'i [u8]) -> Result<Option<&'a [u8]>, Fault> {
         if std::mem::take(&mut self.delivered) {
             self.frame.clear();
+        }
+        if self.frame.is_empty()
+            && input.len() >= GRPC_PREFIX
+            && let Some((whole, rest)) = input.split_at_checked(GRPC_PREFIX + grpc_length(input)?)
+        {
+            *input = rest;
+            return Ok(Some(&whole[GRPC_PREFIX..]));
         }
         if !self.fill(input, GRPC_PREFIX) {
             return Ok(None);
         }
         let whole = GRPC_PREFIX + grpc_length(&self.frame)?;
+        self.frame.reserve(whole - self.frame.len());
         self.delivered = self.fill(input, whole);
         Ok(self.delivered.then(|| &self.frame[GRPC_PREFIX..]))
     }

@@ -39,6 +39,11 @@ pub enum Dialect {
 impl Dialect {
     pub const ALL: [Self; 4] = [Self::JsonRpc, Self::Rest, Self::Grpc, Self::JsonRpc03];
 
+    /// As a flag and a result spell it.
+    pub fn name(self) -> &'static str {
+        ["jsonrpc", "rest", "grpc", "jsonrpc-0.3"][self as usize]
+    }
+
     /// As a card spells it.
     pub fn binding(self) -> &'static str {
         match self {

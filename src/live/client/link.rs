@@ -135,6 +135,11 @@ impl Link {
         }
         drop(watch);
         worker.engine(|engine, now| {
+            if let Some(stopwatch) = &engine.sink.stopwatch
+                && let Some(task) = worker.hub.stamp.task_number(&self.watch().task_id)
+            {
+                stopwatch.hear(task, status.chunks as usize, matches!(state, State::Ended(_)), now);
+            }
             if let Some(task) = self.real_task() {
                 if has_started {
                     engine.vouch_real(task, true);

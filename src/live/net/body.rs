@@ -72,6 +72,8 @@ pub async fn read_whole(body: &mut Incoming) -> hyper::Result<Option<(Bytes, Opt
             Ok(data) if first.is_empty() && joined.is_empty() => first = data,
             Ok(data) if data.is_empty() => {}
             Ok(data) => {
+                let to_come = body.size_hint().lower().min(limits::MESSAGE_BYTES as u64) as usize;
+                joined.reserve(first.len() + data.len() + to_come);
                 joined.extend_from_slice(&std::mem::take(&mut first));
                 joined.extend_from_slice(&data);
             }

@@ -9,7 +9,7 @@ use std::{io, net::SocketAddr};
 
 pub use body::{Body, Cut, read_whole};
 pub use pool::{Lease, Pool, Route, SendError};
-pub use socket::{Gathering, LocalExecutor, MAX_WINDOW, STREAM_WINDOW};
+pub use socket::{Gathering, LocalExecutor, MAX_FRAME, MAX_WINDOW, STREAM_WINDOW, take_written};
 use tokio::{net::TcpSocket, runtime::LocalRuntime};
 
 /// Tasks stay on their thread, so they share state without locks.

@@ -34,7 +34,7 @@ use tokio_rustls::{
 };
 use url::{Position, Url};
 
-use super::{Gathering, LocalExecutor, MAX_WINDOW, STREAM_WINDOW, tls};
+use super::{Gathering, LocalExecutor, MAX_FRAME, MAX_WINDOW, STREAM_WINDOW, tls};
 
 /// Common servers close an idle connection after five seconds.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
@@ -243,6 +243,7 @@ async fn handshake(
     builder
         .initial_connection_window_size(MAX_WINDOW)
         .initial_stream_window_size(STREAM_WINDOW)
+        .max_frame_size(MAX_FRAME)
         .initial_max_send_streams(limit.get());
     // Hanging up on many streams at once is what timeouts do, and no attack.
     builder.max_local_error_reset_streams(None).max_concurrent_reset_streams(10_000);

@@ -20,7 +20,7 @@ use super::{
     route,
 };
 use crate::live::{
-    net::{Gathering, LocalExecutor, MAX_WINDOW, STREAM_WINDOW},
+    net::{Gathering, LocalExecutor, MAX_FRAME, MAX_WINDOW, STREAM_WINDOW},
     system,
     worker::Worker,
 };
@@ -116,6 +116,7 @@ fn speak_http(worker: &Rc<Worker>, stream: impl AsyncRead + AsyncWrite + Unpin +
     http2
         .initial_connection_window_size(MAX_WINDOW)
         .initial_stream_window_size(STREAM_WINDOW)
+        .max_frame_size(MAX_FRAME)
         .auto_date_header(!peer.is_own);
     let worker = worker.clone();
     // Boxed, because hyper moves the future several times and an open stream would keep its room.

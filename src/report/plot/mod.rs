@@ -2,6 +2,7 @@
 
 mod axis;
 pub mod bars;
+pub mod bench;
 mod canvas;
 mod chart;
 pub mod graph;

@@ -1,12 +1,12 @@
 //! The engine's cost for each hop, with no peer beside it. `scripts/bench.py` has the comparisons.
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, Throughput};
 use hopmeter::{Source, simulate};
 
 const REQUESTS: u64 = 10_000;
 const LAYERS: u64 = 5;
 
-fn chains(criterion: &mut Criterion) {
+pub fn chains(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("hops");
     group.throughput(Throughput::Elements(REQUESTS * LAYERS));
     for (name, policy) in [("plain", ""), ("with policies", ", timeout = '5s', retries = 1, cancel = true")] {
@@ -18,6 +18,3 @@ fn chains(criterion: &mut Criterion) {
         group.bench_function(name, |bencher| bencher.iter(|| simulate(&plan)));
     }
 }
-
-criterion_group!(benches, chains);
-criterion_main!(benches);

@@ -1,0 +1,149 @@
+//! Times each channel on loopback, as runs of a scenario with one mock that emits chunks.
+
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
+
+use anyhow::ensure;
+
+use super::name_of;
+use crate::{
+    live::{Fleet, Options, Stopwatch},
+    metrics::{RunResult, Spread, StreamRow},
+    scenario::Source,
+};
+
+/// A task's chunks: as many as a long answer has, unless they would add up to more than this.
+const MOST_CHUNKS: u64 = 100;
+const TASK_BYTES: u64 = 1_000_000;
+/// Delay is measured at this share of the slowest channel's top rate, where nothing queues for long.
+const PACE: f64 = 0.25;
+/// Enough for a p90.
+const FEWEST_PACED: f64 = 50.0;
+/// One paced stream makes at most this many chunks a second.
+const STREAM_RATE: f64 = 1000.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Channel {
+    /// JSON-RPC's stream on HTTP/1.1
+    SseHttp1,
+    /// The same on HTTP/2
+    SseHttp2,
+    /// gRPC's stream
+    Grpc,
+    /// GetTask, again and again, over JSON-RPC on HTTP/2
+    Poll,
+    /// A webhook for each chunk, on HTTP/2
+    Push,
+}
+
+impl Channel {
+    fn keys(self) -> &'static str {
+        match self {
+            Self::SseHttp1 => "via = 'stream', http = '1.1'",
+            Self::SseHttp2 => "via = 'stream', http = '2'",
+            Self::Grpc => "via = 'stream', binding = 'grpc'",
+            Self::Poll => "via = 'poll'",
+            Self::Push => "via = 'push'",
+        }
+    }
+}
+
+/// What the channels are compared at.
+pub struct Streams {
+    pub chunk_bytes: u64,
+    pub count: u64,
+    pub poll_every: Duration,
+    pub threads: usize,
+}
+
+impl Streams {
+    /// `until` ends the load, and `every` is the wait before each chunk.
+    fn run(
+        &self,
+        channel: Channel,
+        chunks: u64,
+        until: &str,
+        every: &str,
+        options: Options,
+    ) -> anyhow::Result<RunResult> {
+        let Self { chunk_bytes, count, poll_every, threads } = *self;
+        let (keys, poll_every) = (channel.keys(), poll_every.as_nanos());
+        let scenario = format!(
+            "load = {{ target = 'a', users = {count}, {until}, {keys}, poll_every = '{poll_every}ns' }}
+             agents.a.steps = [{{ emit = {chunks}, bytes = {chunk_bytes}, every = {every} }}]"
+        );
+        let fleet = Fleet::run(Source::parse("bench", &scenario)?.compile()?, &Options { threads, ..options })?;
+        let result = fleet.wait(|_| ControlFlow::Continue(()));
+        let cause = result.errors.0.first().map_or("not every task completed", |error| &error.cause);
+        ensure!(
+            result.success_rate == Some(1.0) && result.chunks == result.tasks * chunks,
+            "{count} streams of {} failed: {cause}; try fewer --streams",
+            name_of(&channel)
+        );
+        Ok(result)
+    }
+
+    fn most_chunks(&self) -> u64 {
+        (TASK_BYTES / self.chunk_bytes).clamp(1, MOST_CHUNKS)
+    }
+
+    pub fn bytes_in_flight(&self) -> u64 {
+        self.count * self.most_chunks() * self.chunk_bytes
+    }
+
+    fn top_rate(&self, channel: Channel, time: Duration) -> anyhow::Result<f64> {
+        let until = format!("duration = '{}ns'", time.as_nanos());
+        let result = self.run(channel, self.most_chunks(), &until, "0", Options::default())?;
+        Ok(result.chunks as f64 / result.elapsed_s)
+    }
+
+    /// The p50 and p90 of delay, and the overhead, at `rate` chunks a second.
+    fn paced(&self, channel: Channel, rate: f64, time: Duration) -> anyhow::Result<[f64; 3]> {
+        let each = ((rate * time.as_secs_f64()).max(FEWEST_PACED) / self.count as f64).ceil() as u64;
+        let chunks = each.min(self.most_chunks());
+        let until = format!("requests = {}", self.count * (each / chunks));
+        // Drawn gaps keep the streams out of step with each other and with polls.
+        let every = format!("{{ uniform = [0, '{:.0}ns'] }}", 2e9 * self.count as f64 / rate);
+        let stopwatch = Arc::new(Stopwatch::default());
+        let options = Options { stopwatch: Some(stopwatch.clone()), ..Options::default() };
+        let result = self.run(channel, chunks, &until, &every, options)?;
+        let (delays, written) = stopwatch.read();
+        ensure!(delays.count() == result.chunks, "only {} of {} chunks were timed", delays.count(), result.chunks);
+        let quantiles = delays.quantiles_ms(&[0.5, 0.9]);
+        Ok([quantiles[0], quantiles[1], written as f64 / (result.chunks * self.chunk_bytes) as f64 - 1.0])
+    }
+}
+
+/// A row for each channel; none if `go_on`, which is asked before each run, breaks.
+pub fn time_channels(
+    streams: &Streams,
+    channels: &[Channel],
+    repeats: u32,
+    time: Duration,
+    go_on: &dyn Fn() -> bool,
+) -> anyhow::Result<Vec<StreamRow>> {
+    let turns = || (0..repeats).flat_map(|_| channels.iter().copied().enumerate()).take_while(|_| go_on());
+    let mut rates = vec![Vec::new(); channels.len()];
+    for (place, channel) in turns() {
+        rates[place].push(streams.top_rate(channel, time)?);
+    }
+    let rates: Vec<_> = rates.into_iter().filter_map(Spread::of).collect();
+    let paced_per_s = rates.iter().map(|top| top.median * PACE).fold(STREAM_RATE * streams.count as f64, f64::min);
+    let mut paced = vec![Vec::new(); channels.len()];
+    for (place, channel) in turns() {
+        paced[place].push(streams.paced(channel, paced_per_s, time)?);
+    }
+    let row = |((channel, events_per_s), paced): ((&Channel, Spread), Vec<[f64; 3]>)| {
+        let spread = |figure: usize| Spread::of(paced.iter().map(|figures| figures[figure]));
+        Some(StreamRow {
+            chunk_bytes: streams.chunk_bytes,
+            streams: streams.count,
+            channel: name_of(channel),
+            events_per_s,
+            paced_per_s,
+            delay_p50_ms: spread(0)?,
+            delay_p90_ms: spread(1)?,
+            overhead_per_byte: spread(2)?,
+        })
+    };
+    Ok(channels.iter().zip(rates).zip(paced).filter_map(row).filter(|_| go_on()).collect())
+}
