@@ -26,6 +26,14 @@ struct Answer<T> {
     result: T,
 }
 
+/// The SDK's own `SendMessageResponse` and `StreamResponse` go by way of `Value`, too.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Event {
+    Task(a2a::Task),
+    ArtifactUpdate(a2a::TaskArtifactUpdateEvent),
+}
+
 /// One message's two ways through one codec.
 struct Ways<'a> {
     encode: Box<dyn Fn() + 'a>,
@@ -56,8 +64,7 @@ fn theirs(workload: &Workload) -> Ways<'static> {
     let json = body.trim_start_matches("data: ").to_owned();
     match workload.shape {
         Shape::Send => of::<Call<a2a::SendMessageRequest>>(json),
-        Shape::Task => of::<Answer<a2a::SendMessageResponse>>(json),
-        Shape::Event => of::<Answer<a2a::StreamResponse>>(json),
+        Shape::Task | Shape::Event => of::<Answer<Event>>(json),
         Shape::Card => of::<Answer<a2a::AgentCard>>(json),
     }
 }

@@ -8,12 +8,14 @@ use std::{
 use super::{Codec, Workload, name_of};
 use crate::{
     a2a::{Dialect, Fault},
+    live::thread_cpu_time,
     metrics::{CodecRow, Spread},
+    units::nanos,
 };
 
 /// The mean nanoseconds of `work`, repeated for at least `time`. Freeing what it made is part of it.
 fn mean_ns<T>(time: Duration, work: impl Fn() -> T) -> f64 {
-    let (started, mut done) = (Instant::now(), 0_u64);
+    let (started, used_before, mut done) = (Instant::now(), thread_cpu_time(), 0_u64);
     loop {
         // In growing batches, so that reading the clock is no part of a small message's time.
         let batch = done / 4 + 1;
@@ -21,7 +23,9 @@ fn mean_ns<T>(time: Duration, work: impl Fn() -> T) -> f64 {
         done += batch;
         let elapsed = started.elapsed();
         if elapsed >= time {
-            return elapsed.as_secs_f64() * 1e9 / done as f64;
+            // Processor time leaves out whatever else the machine did. Some systems don't tell it.
+            let used = Some(thread_cpu_time() - used_before).filter(|&used| used > 0);
+            return used.unwrap_or(nanos(elapsed)) as f64 / done as f64;
         }
     }
 }

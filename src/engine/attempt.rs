@@ -22,10 +22,6 @@ pub struct Attempt<H> {
     /// The timeout while it runs; the answer's timer while it is asking.
     pub alarm: Alarm,
     pub poll_alarm: Alarm,
-    /// Messages so far in either direction, which keys their network delays.
-    pub messages: u32,
-    /// The latest report that is still on its way.
-    pub last_transit: u32,
     chunks: u32,
     number: u16,
     questions: u16,
@@ -81,8 +77,6 @@ impl<S: Sink> Engine<S> {
             call: call_index,
             alarm: Alarm::default(),
             poll_alarm: Alarm::default(),
-            messages: 0,
-            last_transit: NONE,
             chunks: 0,
             number: call.started,
             questions: 0,
@@ -134,6 +128,7 @@ impl<S: Sink> Engine<S> {
         self.track_pause(call);
     }
 
+    #[inline(never)]
     pub(super) fn on_attempt_timer(&mut self, index: u32) {
         let attempt = &mut self.attempts[index];
         self.clock.clear(&mut attempt.alarm);
@@ -145,6 +140,7 @@ impl<S: Sink> Engine<S> {
         self.leave(index, Outcome::TimedOut);
     }
 
+    #[inline(never)]
     pub(super) fn on_poll_timer(&mut self, index: u32) {
         self.stop_polling(index);
         // With nothing else going on, a whole cycle of polls without news means that the task hangs.
@@ -201,6 +197,7 @@ impl<S: Sink> Engine<S> {
         }
     }
 
+    #[inline(never)]
     fn take_question(&mut self, index: u32, question: Question) {
         self.stop_polling(index);
         self.progressed = self.now;
@@ -246,6 +243,7 @@ impl<S: Sink> Engine<S> {
 
     /// Stops listening, and cancels the task if the call says so and the task's id can be had.
     /// It has no `outcome` if it is merely no longer needed.
+    #[inline(never)]
     pub(super) fn give_up(&mut self, index: u32, outcome: Option<Outcome>) {
         let envelope = self.envelope(index);
         let attempt = self.remove_attempt(index, outcome);
@@ -273,6 +271,7 @@ impl<S: Sink> Engine<S> {
         self.traced(|tracer, now| tracer.hear(index, outcome, now));
         self.stop_polling(index);
         self.progressed = self.now;
+        self.paths.take(index);
         let mut attempt = self.attempts.remove(index);
         self.clock.clear(&mut attempt.alarm);
         let attempts = &mut self.calls[attempt.call].attempts;

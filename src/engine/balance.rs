@@ -29,7 +29,7 @@ impl Balancer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pick(&mut self, replicas: &[Replica], lineage: &Lineage) -> u32 {
         let count = replicas.len();
         let draw = |index| lineage.key.to(Purpose::Balance).at(index).below(count);

@@ -38,8 +38,6 @@ pub struct CallState {
     /// The try and its hedge.
     pub attempts: [u32; 2],
     pub alarm: Alarm,
-    /// When the hedge is due or, during a question, how long it has left.
-    hedge_at: Nanos,
     /// Attempts so far, hedges included.
     pub started: u16,
     retries: u16,
@@ -62,7 +60,6 @@ impl<S: Sink> Engine<S> {
             next: NONE,
             attempts: [NONE; 2],
             alarm: Alarm::default(),
-            hedge_at: 0,
             started: 0,
             retries: 0,
             awaits: Awaits::Nothing,
@@ -91,9 +88,13 @@ impl<S: Sink> Engine<S> {
         }
         self.start_attempt(index, reason);
         if let Some(delay) = hedge {
-            self.calls[index].hedge_at = self.now.saturating_add(delay);
-            self.await_timer(index, Awaits::Hedge, self.calls[index].hedge_at);
+            self.await_hedge(index, self.now.saturating_add(delay));
         }
+    }
+
+    fn await_hedge(&mut self, index: u32, at: Nanos) {
+        *self.resilience.hedges.at(index) = at;
+        self.await_timer(index, Awaits::Hedge, at);
     }
 
     fn await_timer(&mut self, index: u32, awaits: Awaits, at: Nanos) {
@@ -102,6 +103,7 @@ impl<S: Sink> Engine<S> {
         self.clock.set(&mut call.alarm, &mut self.sink, Kind::Call, index, at);
     }
 
+    #[inline(never)]
     pub(super) fn on_call_timer(&mut self, index: u32) {
         match self.stop_call_timer(index) {
             Awaits::Hedge if self.is_over_budget() => {}
@@ -167,6 +169,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Starts a retry or the fallback, and returns whether there was one to start.
+    #[inline(never)]
     fn try_again(&mut self, index: u32, outcome: Outcome, remarks: Remarks) -> bool {
         let (plan, call) = (self.plan.clone(), &self.calls[index]);
         let (spec, deadline) = (plan.call(call.spec), self.deadline(index).unwrap_or(Nanos::MAX));
@@ -210,7 +213,10 @@ impl<S: Sink> Engine<S> {
     /// Returns the next call of the same step.
     #[inline(always)]
     pub(super) fn remove_call(&mut self, index: u32) -> u32 {
-        self.close_call(index);
+        let call = &self.calls[index];
+        if call.attempts != [NONE; 2] || call.awaits != Awaits::Nothing {
+            self.close_call(index);
+        }
         if !self.resilience.deadlines.is_empty() {
             self.resilience.deadlines.remove(&index);
         }
@@ -227,13 +233,13 @@ impl<S: Sink> Engine<S> {
             return;
         }
         if call.awaits == Awaits::Hedge && paused {
-            call.hedge_at = call.hedge_at.saturating_sub(self.now);
+            let hedge = self.resilience.hedges.at(index);
+            *hedge = hedge.saturating_sub(self.now);
             self.clock.clear(&mut call.alarm);
         } else if call.awaits == Awaits::Hedge {
-            call.hedge_at = call.hedge_at.saturating_add(self.now);
-            self.clock.set(&mut call.alarm, &mut self.sink, Kind::Call, index, call.hedge_at);
+            self.await_hedge(index, self.resilience.hedges.get(index).saturating_add(self.now));
         }
-        if let Owner::Request(request) = call.owner {
+        if let Owner::Request(request) = self.calls[index].owner {
             let waited = &mut self.requests[request].waited;
             *waited = if paused { waited.wrapping_sub(self.now) } else { waited.wrapping_add(self.now) };
         }

@@ -75,7 +75,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Gives up the calls that are still open, and drops their questions.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_calls(&mut self, index: u32, succeeded: bool) {
         let Phase::Calling(Group { first: mut call, .. }) = self.tasks[index].phase else { return };
         while call != NONE {
@@ -96,6 +96,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Passes an answer down to whoever asked, and the next question up. One is open at a time.
+    #[inline(never)]
     pub(super) fn relay_questions(&mut self, index: u32) {
         let answered = std::mem::replace(&mut self.tasks[index].turn, Turn::Open) == Turn::Answered;
         let Some(mut questions) = self.questions.remove(&index) else { return };

@@ -39,10 +39,6 @@ use std::{collections::VecDeque, ops::Deref};
 
 use rustc_hash::FxHashMap;
 
-use self::{
-    arena::Arena,
-    timer::{Clock, Kind},
-};
 pub use self::{
     arena::Id,
     finish::Progress,
@@ -51,6 +47,10 @@ pub use self::{
     queue::TimerQueue,
     remote::{Clue, Sponsor},
     timer::Timer,
+};
+use self::{
+    arena::{Arena, Aside},
+    timer::{Clock, Kind},
 };
 use crate::{
     limits,
@@ -89,11 +89,16 @@ pub struct Engine<S: Sink> {
     calls: Arena<call::CallState>,
     attempts: Arena<attempt::Attempt<S::Handle>>,
     transits: Arena<network::Transit<S::Handle>>,
+    /// By attempt.
+    paths: Aside<network::Path>,
     /// Cancels that wait for a stream's first event to name the task.
     owed_cancels: FxHashMap<Id, Envelope>,
 
     tasks: Arena<task::Task<S::Ticket>>,
     rounds: Arena<steps::Round>,
+    /// By task: the innermost `repeat` that it is in, and the chunks that it has sent.
+    round_of: Aside<Option<u32>>,
+    chunks_of: Aside<u32>,
     pools: Vec<slots::Pool>,
     waiters: Arena<slots::Waiter>,
     /// By task: the attempts whose questions it has to pass up. The first may already be open.
@@ -129,9 +134,12 @@ impl<S: Sink> Engine<S> {
             calls: Arena::default(),
             attempts: Arena::default(),
             transits: Arena::default(),
+            paths: Aside::default(),
             owed_cancels: FxHashMap::default(),
             tasks: Arena::default(),
             rounds: Arena::default(),
+            round_of: Aside::default(),
+            chunks_of: Aside::default(),
             pools: plan.agents.iter().map(slots::Pool::new).collect(),
             waiters: Arena::default(),
             questions: FxHashMap::default(),

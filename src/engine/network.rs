@@ -17,6 +17,15 @@ pub struct Transit<H> {
     holds: u8,
 }
 
+/// One attempt's way over a network with a delay.
+#[derive(Clone, Copy, Default)]
+pub struct Path {
+    /// Messages so far in either direction, which keys their delays.
+    messages: u32,
+    /// The latest report that is still on its way.
+    last_report: Option<u32>,
+}
+
 enum Message<H> {
     Order(Order<H>),
     Report(Report<H>),
@@ -44,7 +53,7 @@ impl<S: Sink> Engine<S> {
         let number = match order.kind {
             // Its attempt is gone, and there is only ever one.
             OrderKind::Cancel(_) => u32::MAX,
-            _ => next(&mut self.attempts[envelope.attempt.index()].messages),
+            _ => next(&mut self.paths.at(envelope.attempt.index()).messages),
         };
         let delay = network_delay(agent, envelope.lineage.key, number);
         self.launch(Message::Order(order), delay, 1);
@@ -71,21 +80,22 @@ impl<S: Sink> Engine<S> {
         self.settle();
     }
 
+    #[inline(never)]
     fn delay_report(&mut self, report: Report<S::Handle>) {
         let (id, index) = (report.attempt, report.attempt.index());
         let wanted = self.is_wanted(id);
         let (envelope, number, before) = if wanted {
-            (self.envelope(index), next(&mut self.attempts[index].messages), self.attempts[index].last_transit)
+            (self.envelope(index), next(&mut self.paths.at(index).messages), self.paths.get(index).last_report)
         } else {
-            (self.owed_cancels[&id], 1, NONE)
+            (self.owed_cancels[&id], 1, None)
         };
         let delay = network_delay(self.plan.agent(envelope.agent), envelope.lineage.key, number);
-        let transit = self.launch(Message::Report(report), delay, 1 + u8::from(before != NONE));
-        if before != NONE {
+        let transit = self.launch(Message::Report(report), delay, 1 + u8::from(before.is_some()));
+        if let Some(before) = before {
             self.transits[before].next = transit;
         }
         if wanted {
-            self.attempts[index].last_transit = transit;
+            self.paths.at(index).last_report = Some(transit);
         }
     }
 
@@ -97,6 +107,7 @@ impl<S: Sink> Engine<S> {
         index
     }
 
+    #[inline(never)]
     pub(super) fn on_transit_timer(&mut self, mut index: u32) {
         while index != NONE {
             self.transits[index].holds -= 1;
@@ -107,8 +118,8 @@ impl<S: Sink> Engine<S> {
             match transit.message {
                 Message::Order(order) => self.sink.send(order),
                 Message::Report(report) => {
-                    if self.attempts.get(report.attempt).is_some_and(|attempt| attempt.last_transit == index) {
-                        self.attempts[report.attempt.index()].last_transit = NONE;
+                    if self.paths.get(report.attempt.index()).last_report == Some(index) {
+                        self.paths.at(report.attempt.index()).last_report = None;
                     }
                     self.hear(report);
                 }

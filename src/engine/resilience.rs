@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Engine, Sink, Terms, call::Owner};
+use super::{Engine, Sink, Terms, arena::Aside, call::Owner};
 use crate::{
     scenario::{AgentId, Breaker, CallId},
     units::Nanos,
@@ -19,6 +19,8 @@ pub struct Resilience {
     records: FxHashMap<(CallId, AgentId), Record>,
     /// By call.
     pub deadlines: FxHashMap<u32, Nanos>,
+    /// By call, for those that await a hedge: when it is due or, during a question, how long it has left.
+    pub hedges: Aside<Nanos>,
 }
 
 struct Record {

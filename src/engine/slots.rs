@@ -58,7 +58,7 @@ impl Pool {
 
 impl<S: Sink> Engine<S> {
     /// Gives a task a slot and returns true, or else puts it in the queue.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_slot(&mut self, index: u32) -> bool {
         let task = &mut self.tasks[index];
         let pool = &mut self.pools[task.agent as usize];
@@ -71,6 +71,14 @@ impl<S: Sink> Engine<S> {
             self.grant_slot(index, 0);
             return true;
         }
+        self.join_queue(index);
+        false
+    }
+
+    fn join_queue(&mut self, index: u32) {
+        let task = &mut self.tasks[index];
+        let pool = &mut self.pools[task.agent as usize];
+        let replica = &mut pool.replicas[task.replica as usize];
         task.waiter =
             self.waiters.insert(Waiter { task: index, since: self.now, before: replica.last, after: NONE }).index();
         *(if replica.last == NONE { &mut replica.first } else { &mut self.waiters[replica.last].after }) = task.waiter;
@@ -78,10 +86,9 @@ impl<S: Sink> Engine<S> {
         replica.waiting += 1;
         pool.waiting += 1;
         self.mark(index, Activity::Queue);
-        false
     }
 
-    #[inline]
+    #[inline(always)]
     fn grant_slot(&mut self, index: u32, waited: Nanos) {
         let task = &mut self.tasks[index];
         task.has_slot = true;
@@ -103,7 +110,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Gives up a task's slot or its place in the queue, if it has either.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release_slot(&mut self, index: u32) {
         let task = &mut self.tasks[index];
         let (agent, number) = (task.agent as usize, task.replica);
@@ -112,11 +119,7 @@ impl<S: Sink> Engine<S> {
         } else if !std::mem::take(&mut task.has_slot) {
             return;
         } else if self.pools[agent].replicas[number as usize].waiting > 0 {
-            // The slot passes straight on, so that nobody can jump the queue.
-            let next = self.waiters[self.pools[agent].replicas[number as usize].first].task;
-            let waited = self.leave_queue(next);
-            self.grant_slot(next, waited);
-            self.ready.push_back(self.tasks.id(next));
+            self.pass_slot(self.pools[agent].replicas[number as usize].first);
         } else {
             self.pools[agent].replicas[number as usize].busy -= 1;
             self.pools[agent].busy -= 1;
@@ -127,6 +130,14 @@ impl<S: Sink> Engine<S> {
         }
         let pool = &mut self.pools[agent];
         pool.balancer.lowered(number, pool.replicas[number as usize].load());
+    }
+
+    /// The slot passes straight on, so that nobody can jump the queue.
+    fn pass_slot(&mut self, waiter: u32) {
+        let next = self.waiters[waiter].task;
+        let waited = self.leave_queue(next);
+        self.grant_slot(next, waited);
+        self.ready.push_back(self.tasks.id(next));
     }
 
     /// Returns how long the task waited.

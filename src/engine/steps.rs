@@ -19,7 +19,7 @@ pub struct Round {
     number: u32,
     total: u32,
     /// The round around this one, and the task's key there.
-    outer: u32,
+    outer: Option<u32>,
     outer_key: Key,
 }
 
@@ -83,19 +83,28 @@ impl<S: Sink> Engine<S> {
     /// Returns whether the task can go straight on.
     #[inline]
     fn take_step(&mut self, index: u32, op: &Op, key: Key) -> bool {
-        let mut next = op.next;
         self.mark(index, if matches!(op.action, Action::Delegate(_)) { Activity::Calls } else { Activity::Work });
+        let goes_on = match &op.action {
+            Action::Work(work) => self.may_start_work(index, work, key) && self.start_work(index, work, key),
+            Action::Delegate(step) => !self.start_calls(index, step, key),
+            Action::End => {
+                self.end_task(index, Ending::Completed);
+                false
+            }
+            _ => return self.take_rarer_step(index, op, key),
+        };
+        if goes_on {
+            self.tasks[index].pc = op.next;
+        }
+        goes_on
+    }
+
+    /// Apart, so that the steps which nearly every task takes don't pay for setting these up.
+    #[inline(never)]
+    fn take_rarer_step(&mut self, index: u32, op: &Op, key: Key) -> bool {
+        let mut next = op.next;
         match &op.action {
-            Action::Work(work) => {
-                if !(self.may_start_work(index, work, key) && self.start_work(index, work, key)) {
-                    return false;
-                }
-            }
-            Action::Delegate(step) => {
-                if self.start_calls(index, step, key) {
-                    return false;
-                }
-            }
+            Action::Work(_) | Action::Delegate(_) | Action::End => unreachable!("`take_step` takes these"),
             Action::Emit(emit) => {
                 let task = &mut self.tasks[index];
                 task.phase =
@@ -109,7 +118,7 @@ impl<S: Sink> Engine<S> {
             Action::Reply(reply) => {
                 if matches!(**reply, Reply::Artifact(_)) {
                     self.announce(index);
-                    self.tasks[index].chunks += 1;
+                    *self.chunks_of.at(index) += 1;
                 }
                 self.tell(index, Update::Reply(reply));
                 if matches!(**reply, Reply::Message(_)) {
@@ -131,17 +140,17 @@ impl<S: Sink> Engine<S> {
                 let total = rounds.count(key.to(Purpose::Count), limits::COUNT) as u32;
                 let task = &mut self.tasks[index];
                 if total > 0 {
-                    task.round = self
-                        .rounds
-                        .insert(Round { number: 0, total, outer: task.round, outer_key: task.lineage.key })
-                        .index();
+                    let round =
+                        Round { number: 0, total, outer: self.round_of.get(index), outer_key: task.lineage.key };
+                    *self.round_of.at(index) = Some(self.rounds.insert(round).index());
                     task.lineage.key = key.to(Purpose::Round).at(0);
                     next = task.pc + 1;
                 }
             }
             Action::Again(repeat) => {
                 let task = &mut self.tasks[index];
-                let round = &mut self.rounds[task.round];
+                let place = self.round_of.get(index).expect("only a `repeat` leads here");
+                let round = &mut self.rounds[place];
                 round.number += 1;
                 if round.number < round.total {
                     task.lineage.key = round
@@ -151,15 +160,11 @@ impl<S: Sink> Engine<S> {
                         .at(round.number.into());
                     next = repeat + 1;
                 } else {
-                    let round = self.rounds.remove(task.round);
-                    (task.round, task.lineage.key) = (round.outer, round.outer_key);
+                    let round = self.rounds.remove(place);
+                    (*self.round_of.at(index), task.lineage.key) = (round.outer, round.outer_key);
                 }
             }
             Action::Jump => {}
-            Action::End => {
-                self.end_task(index, Ending::Completed);
-                return false;
-            }
         }
         self.tasks[index].pc = next;
         true
@@ -219,14 +224,15 @@ impl<S: Sink> Engine<S> {
 
     #[inline]
     pub(super) fn leave_rounds(&mut self, index: u32) {
-        let task = &mut self.tasks[index];
-        while task.round != NONE {
-            task.round = self.rounds.remove(task.round).outer;
+        let mut round = self.round_of.take(index);
+        while let Some(place) = round {
+            round = self.rounds.remove(place).outer;
         }
     }
 
     /// Sends the chunks that are due, and returns whether that was all of them. `waited_until` is the due
     /// time of a wait that has just ended: the next counts from there, so that lateness doesn't add up.
+    #[inline(never)]
     fn emit(&mut self, index: u32, emit: &Emit, key: Key, mut waited_until: Option<Nanos>) -> bool {
         let Phase::Emitting { mut sent, total } = self.tasks[index].phase else { return true };
         let from = waited_until.unwrap_or(self.now);
@@ -247,7 +253,7 @@ impl<S: Sink> Engine<S> {
             }
             let bytes = emit.bytes.count(chunk.to(Purpose::Bytes), limits::PAYLOAD_BYTES as u64) as u32;
             self.announce(index);
-            self.tasks[index].chunks += 1;
+            *self.chunks_of.at(index) += 1;
             sent += 1;
             self.tell(index, Update::Chunk { first: sent == 1, last: sent == total, bytes });
         }

@@ -20,13 +20,10 @@ pub struct Task<T> {
     pub agent: AgentId,
     pub replica: u32,
     pub pc: Pc,
-    /// The innermost `repeat` that it is in.
-    pub round: u32,
     pub phase: Phase,
     pub alarm: Alarm,
     /// Its place in a queue.
     pub waiter: u32,
-    pub chunks: u32,
     pub arrived: Nanos,
     /// Spent on its result so far: by itself, and by the calls whose results it took.
     pub spent: Picos,
@@ -101,11 +98,9 @@ impl<S: Sink> Engine<S> {
             agent,
             replica,
             pc: 0,
-            round: NONE,
             phase: Phase::Ready,
             alarm: Alarm::default(),
             waiter: NONE,
-            chunks: 0,
             arrived: self.now,
             spent: 0,
             own_time: 0,
@@ -195,6 +190,7 @@ impl<S: Sink> Engine<S> {
         self.tell(index, Update::Ended { ending, spent: self.tasks[index].spent, remarks });
         self.traced(|tracer, now| tracer.end(Slot::Mock(index), ending.outcome(), now));
         let id = self.tasks.id(index);
+        self.chunks_of.take(index);
         let task = self.tasks.remove(index);
         self.book_end(task.agent, &task.lineage, ending.outcome(), task.arrived);
         if task.lineage.depth == 1
@@ -215,7 +211,7 @@ impl<S: Sink> Engine<S> {
         self.clock.set(&mut task.alarm, &mut self.sink, Kind::Step, index, until);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn announce(&mut self, index: u32) {
         if !std::mem::replace(&mut self.tasks[index].announced, true) {
             self.tell(index, Update::Announced);
@@ -235,17 +231,20 @@ impl<S: Sink> Engine<S> {
             id: self.tasks.id(index),
             ticket: &task.ticket,
             via,
-            chunks: task.chunks,
+            chunks: self.chunks_of.get(index),
             announced: task.announced,
         };
         self.sink.update(self.now, reporter, update);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn bill(&mut self, index: u32, picos: Picos, tokens_in: u64, tokens_out: u64) {
-        if picos == 0 && tokens_in == 0 && tokens_out == 0 {
-            return;
+        if picos > 0 || tokens_in > 0 || tokens_out > 0 {
+            self.charge(index, picos, tokens_in, tokens_out);
         }
+    }
+
+    fn charge(&mut self, index: u32, picos: Picos, tokens_in: u64, tokens_out: u64) {
         let task = &mut self.tasks[index];
         task.spent = task.spent.saturating_add(picos);
         let (agent, lineage, spend) =

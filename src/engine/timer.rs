@@ -91,7 +91,7 @@ pub(super) struct Clock {
 
 impl Clock {
     /// Sets a timer that can't be disowned.
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, sink: &mut impl Sink, kind: Kind, index: u32, at: Nanos) -> Alarm {
         self.sequence = self.sequence.checked_add(1).unwrap_or(1);
         let tail = u64::from(self.sequence) << 32 | (kind as u64) << INDEX_BITS | u64::from(index);
@@ -100,7 +100,7 @@ impl Clock {
     }
 
     /// Replaces whatever timer `alarm` had.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, alarm: &mut Alarm, sink: &mut impl Sink, kind: Kind, index: u32, at: Nanos) {
         self.set += usize::from(!alarm.is_set());
         *alarm = self.start(sink, kind, index, at);

@@ -10,7 +10,7 @@ use crate::{
 };
 
 impl<S: Sink> Engine<S> {
-    #[inline]
+    #[inline(always)]
     fn tokens(&self, index: u32, tokens: &Tokens, key: impl FnOnce() -> Key, column: fn(TraceRow) -> u32) -> u64 {
         match tokens {
             Tokens::Drawn(Dist::Constant(count)) => *count,
@@ -23,18 +23,18 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn tokens_in(&self, index: u32, work: &Work, key: Key) -> u64 {
         self.tokens(index, &work.tokens_in, || key.to(Purpose::TokensIn), |row| row.tokens_in)
     }
 
-    #[inline]
+    #[inline(always)]
     fn tokens_out(&self, index: u32, work: &Work, key: Key) -> u64 {
         self.tokens(index, &work.tokens_out, || key.to(Purpose::TokensOut), |row| row.tokens_out)
     }
 
     /// The time before any output, and the time over which the output is written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn work_times(&self, index: u32, work: &Work, key: Key) -> (Nanos, Nanos) {
         let own = work.time.time(key.to(Purpose::Work));
         let Some(used) = &work.model else { return (0, own) };
@@ -42,7 +42,7 @@ impl<S: Sink> Engine<S> {
         (before, writing.saturating_add(own))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn may_start_work(&mut self, index: u32, work: &Work, key: Key) -> bool {
         work.model.as_ref().is_none_or(|used| {
             self.reserve(index, used, self.tokens_in(index, work, key) + self.tokens_out(index, work, key))
@@ -50,7 +50,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Returns whether the work is already over.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_work(&mut self, index: u32, work: &Work, key: Key) -> bool {
         let (tokens_in, picos) = match (self.tokens_in(index, work, key), &work.model) {
             (tokens, Some(used)) => self.read_prompt(index, used, tokens),
@@ -75,7 +75,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// `done` is the share of the output that was written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_work(&mut self, index: u32, work: &Work, key: Key, since: Nanos, done: f64) {
         let all = self.tokens_out(index, work, key);
         let tokens = if done < 1.0 { (all as f64 * done).round() as u64 } else { all };
@@ -92,7 +92,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Adds spending to the step's tool, if it has one that is measured.
-    #[inline]
+    #[inline(always)]
     fn tool_tally(&mut self, index: u32, work: &Work, picos: Picos) -> Option<&mut ToolTally> {
         let tool = work.tool.as_ref().filter(|_| self.tasks[index].lineage.standing.is_measured())?;
         let tally = &mut self.ledger.tools[tool.tool as usize];

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use hyper::{
     HeaderMap, Method,
@@ -16,7 +16,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::{
-    live::{Fetcher, block_on},
+    live::{Fetcher, block_on, retry_after},
     metrics::Mode,
     scenario::{Auth, Flaw, Remote},
     text::counted,
@@ -25,6 +25,7 @@ use crate::{
 const HEADERS_VARIABLE: &str = "OTEL_EXPORTER_OTLP_HEADERS";
 const WAITING_BATCHES: usize = 64;
 const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Loss {
@@ -119,8 +120,8 @@ async fn post_all(url: Url, headers: &HeaderMap, waiting: &flume::Receiver<(Byte
         }
         let mut posted = post(&fetcher, headers, json.clone()).await;
         for pause in PAUSES {
-            if posted.is_err() && !is_down {
-                tokio::time::sleep(pause).await;
+            if let (Err(Refusal { retry_after: Some(asked), .. }), false) = (&posted, is_down) {
+                tokio::time::sleep(pause.max(*asked).min(LONGEST_PAUSE)).await;
                 posted = post(&fetcher, headers, json.clone()).await;
             }
         }
@@ -128,17 +129,28 @@ async fn post_all(url: Url, headers: &HeaderMap, waiting: &flume::Receiver<(Byte
         match posted {
             Ok(0) => {}
             Ok(rejected) => loss.add(rejected, || anyhow!("it rejected them")),
-            Err(error) => loss.add(spans, || error),
+            Err(refusal) => loss.add(spans, || refusal.cause),
         }
     }
     loss
 }
 
+struct Refusal {
+    cause: anyhow::Error,
+    /// `None` where OTLP forbids a retry.
+    retry_after: Option<Duration>,
+}
+
 /// Returns how many spans the collector turned down.
-async fn post(fetcher: &Fetcher, headers: &HeaderMap, json: Bytes) -> anyhow::Result<u64> {
+async fn post(fetcher: &Fetcher, headers: &HeaderMap, json: Bytes) -> Result<u64, Refusal> {
     let reply = fetcher.send(Method::POST, &fetcher.remote.url, headers, json, false).await;
-    let reply = reply.context("check that it takes OTLP over HTTP, usually on port 4318")?;
-    ensure!(reply.status().is_success(), "it answered {}", reply.status());
+    let reply = reply.context("check that it takes OTLP over HTTP, usually on port 4318");
+    let reply = reply.map_err(|cause| Refusal { cause, retry_after: Some(Duration::ZERO) })?;
+    if !reply.status().is_success() {
+        let may_retry = matches!(reply.status().as_u16(), 429 | 502..=504);
+        let retry_after = may_retry.then(|| retry_after(reply.headers()).unwrap_or_default());
+        return Err(Refusal { cause: anyhow!("it answered {}", reply.status()), retry_after });
+    }
     let answer: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
     let rejected = &answer["partialSuccess"]["rejectedSpans"];
     Ok(rejected.as_u64().or_else(|| rejected.as_str()?.parse().ok()).unwrap_or(0))

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{MICROSECOND, MILLISECOND, Nanos, millis};
 
-/// Samples wait in a list: a histogram takes over 100 kB, which a quiet agent never needs, and is
-/// quicker to fill in batches.
-const LISTED: usize = 1024;
+/// Samples wait in a list: a histogram of three digits takes as much memory as this many, which a quiet agent never has.
+const LISTED: usize = 8192;
+/// Any histogram is quicker to fill in batches.
+const BATCH: usize = 1024;
 
 /// Percentiles come from an HDR histogram of microseconds; the mean and the extremes are exact.
 #[derive(Clone, Debug)]
@@ -73,7 +74,7 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
     #[inline]
     fn list(&mut self, micros: u64) {
         self.listed.push(micros);
-        if self.listed.len() == LISTED {
+        if self.listed.len() >= if self.histogram.is_some() || DIGITS < 3 { BATCH } else { LISTED } {
             self.absorb();
         }
     }
@@ -82,6 +83,7 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
     fn absorb(&mut self) -> &mut Histogram<u64> {
         let histogram = self.histogram.get_or_insert_with(|| Box::new(Self::empty()));
         self.listed.drain(..).for_each(|micros| add(histogram, micros, 1));
+        self.listed.shrink_to(BATCH);
         histogram
     }
 
@@ -123,9 +125,17 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
         if self.count == 0 {
             return Vec::new();
         }
-        let histogram = self.whole();
+        // A list is quicker to sort than a histogram is to fill. An empty one then lends its buckets.
+        let (histogram, mut sorted) =
+            if self.histogram.is_some() { (self.whole(), Vec::new()) } else { (Self::empty(), self.listed.clone()) };
+        sorted.sort_unstable();
         let at = |&quantile: &f64| {
-            let micros = histogram.value_at_quantile(quantile);
+            let rank = ((quantile * self.count as f64).ceil() as u64).clamp(1, self.count);
+            let micros = match rank.checked_sub(self.zeros + 1) {
+                _ if self.histogram.is_some() => histogram.value_at_quantile(quantile),
+                Some(place) => sorted[place as usize],
+                None => 0,
+            };
             // An extreme is known exactly, and a constant time should read as itself.
             let shares_bucket = |time: &Nanos| histogram.equivalent(micros, (time + MICROSECOND / 2) / MICROSECOND);
             let extremes = if quantile < 0.75 { [self.min, self.max] } else { [self.max, self.min] };
@@ -195,6 +205,14 @@ mod tests {
                 assert!((value.unwrap() / (share * count as f64) - 1.0).abs() < 1e-3, "{found:?}");
             }
             assert_eq!(found.mean, Some((count + 1) as f64 / 2.0));
+        }
+    }
+
+    #[test]
+    fn a_list_gives_the_percentiles_that_its_histogram_would() {
+        for count in [1, 2, 10, 999, 1000] {
+            let listed = of_millis((0..count).map(|number| number * number % 7919 / 3));
+            assert_eq!(listed.percentiles(), Latencies::<3>::restore(&listed.store().unwrap()).unwrap().percentiles());
         }
     }
 

@@ -126,7 +126,7 @@ impl Ledger {
         &mut self.depths[depth]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_task(&mut self, agent: usize, depth: usize, outcome: Outcome, latency: Nanos) {
         let (agent, at_depth) = (&mut self.agents[agent], &mut self.depths[depth]);
         agent.outcomes[outcome] += 1;

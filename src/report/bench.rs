@@ -84,11 +84,11 @@ fn ranking<'a>(rates: impl IntoIterator<Item = (&'a str, Spread)>) -> Option<Str
     rates.sort_by(|a, b| b.1.median.total_cmp(&a.1.median));
     let [(_, best), .., (last, worst)] = rates[..] else { return None };
     let leaders: Vec<_> = rates.iter().filter(|(_, rate)| rate.high >= best.low).map(|(name, _)| *name).collect();
-    let lead = format!("{}× {last}", number(best.median / worst.median));
+    let lead = format!("{}× as fast as {last}", number(best.median / worst.median));
     Some(match leaders[..] {
         _ if leaders.contains(&last) => "no clear difference".to_owned(),
-        [only] => format!("{only} is fastest, at {lead}"),
-        _ => format!("{} are too close to call, at up to {lead}", leaders.join(" and ")),
+        [only] => format!("{only} leads: {lead}"),
+        _ => format!("{} share the lead: up to {lead}", leaders.join(" and ")),
     })
 }
 
@@ -115,6 +115,13 @@ pub fn overview(result: &BenchResult) -> (Overview, Vec<String>) {
     let (tone, verdict) = if result.interrupted { (Tone::Bad, "Stopped early") } else { (Tone::Plain, "Benchmark") };
     let mut findings = findings(result).into_iter();
     let mut notes = result.notes.clone();
+    let rates = result.serialization.iter().map(|row| row.megabytes_per_s);
+    let unsteady =
+        rates.chain(result.streaming.iter().map(|row| row.events_per_s)).filter(|rate| rate.high > 1.5 * rate.low);
+    let unsteady = unsteady.count() as u64;
+    notes.extend((unsteady * 10 > cases).then(|| {
+        format!("Unsteady: in {unsteady} of {cases} cases, repeats differ by over half. Use an idle machine, or a longer --time.")
+    }));
     notes.extend(result.interrupted.then(|| "Interrupted. The result is partial.".to_owned()));
     let overview = Overview {
         facts: vec![counted(cases, "case"), format!("{} repeats of each", count(result.repeats.into()))],

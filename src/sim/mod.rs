@@ -15,6 +15,8 @@ use crate::{
     units::Nanos,
 };
 
+/// Events between two rounds of housekeeping.
+const TIDY_EVERY: u64 = 64;
 /// Events between two looks at the caller's `watch`.
 const WATCH_EVERY: u64 = 1 << 16;
 
@@ -63,12 +65,15 @@ impl<'p> Simulation<'p> {
                 if engine.on_timer(timer.at(), timer) {
                     now = timer.at();
                 }
-                if engine.sink.needs_sweep() {
-                    wire::sweep(engine);
-                }
             }
             events += 1;
-            if events == next_judgement {
+            if !events.is_multiple_of(TIDY_EVERY) {
+                continue;
+            }
+            if engine.sink.needs_sweep() {
+                wire::sweep(engine);
+            }
+            if events >= next_judgement {
                 // At counts of events and not of real time, so that stopping early is repeatable too.
                 next_judgement += next_judgement / 4;
                 engine.stop_if_failing(now);

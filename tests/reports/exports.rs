@@ -116,6 +116,17 @@ fn a_record_is_partial_when_the_result_is() {
 }
 
 #[test]
+fn a_batch_is_sent_again_only_for_the_statuses_that_otlp_allows() {
+    for (status, posts) in [(503, 2), (400, 1), (500, 1)] {
+        let collector =
+            Stub::server(move |exchange| exchange.respond(if exchange.number == 0 { status } else { 200 }, "", "{}"));
+        let line = format!("sim chain.toml --set load.requests=1 --otlp {}", collector.url);
+        expect(&folder_with(&[("chain.toml", CHAIN)]), 0, &line);
+        assert_eq!(collector.posts().len(), posts, "{status}");
+    }
+}
+
+#[test]
 fn a_collector_that_is_down_costs_only_its_spans() {
     let folder = folder_with(&[("chain.toml", CHAIN)]);
     let ran = expect(&folder, 0, &format!("sim chain.toml --json --otlp http://127.0.0.1:{}", free_port()));

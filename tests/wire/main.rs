@@ -6,6 +6,7 @@ mod support;
 mod codecs;
 mod commands;
 mod field_cases;
+mod http2;
 mod prediction;
 mod safety;
 mod security;

@@ -35,13 +35,13 @@ impl Target for JsonTarget<'_> {
 
 #[inline]
 pub fn write(out: &mut Vec<u8>, value: &impl Serialize) {
-    serde_json::to_writer(out, value).expect("the model has only string keys, and memory takes any write");
+    sonic_rs::to_writer(out, value).expect("the model has only string keys, and memory takes any write");
 }
 
 /// Checking the whole body once is faster than serde's check of each string.
 #[inline]
-pub fn text(body: &[u8]) -> Result<&str, std::str::Utf8Error> {
-    std::str::from_utf8(body).map(|text| text.trim_start_matches('\u{feff}'))
+pub fn text(body: &[u8]) -> Result<&str, simdutf8::compat::Utf8Error> {
+    simdutf8::compat::from_utf8(body).map(|text| text.trim_start_matches('\u{feff}'))
 }
 
 #[derive(Deserialize)]
@@ -103,10 +103,10 @@ impl<'de> Visitor<'de> for Finder<'_> {
                     members.next_value_seed(Finder(found))?;
                 }
                 Member::Error => found.error = members.next_value()?,
-                Member::Task => keep(&mut found.event, members.next_value()?, Event::Task),
-                Member::Message => keep(&mut found.event, members.next_value()?, Event::Message),
-                Member::StatusUpdate => keep(&mut found.event, members.next_value()?, Event::StatusUpdate),
-                Member::ArtifactUpdate => keep(&mut found.event, members.next_value()?, Event::ArtifactUpdate),
+                Member::Task => members.next_value_seed(Keep(&mut found.event, Event::Task))?,
+                Member::Message => members.next_value_seed(Keep(&mut found.event, Event::Message))?,
+                Member::StatusUpdate => members.next_value_seed(Keep(&mut found.event, Event::StatusUpdate))?,
+                Member::ArtifactUpdate => members.next_value_seed(Keep(&mut found.event, Event::ArtifactUpdate))?,
                 Member::Kind => found.bare = Some(members.next_value()?),
                 Member::Status => {
                     members.next_value::<IgnoredAny>()?;
@@ -119,10 +119,18 @@ impl<'de> Visitor<'de> for Finder<'_> {
     }
 }
 
-#[inline]
-fn keep<T>(slot: &mut Option<Event>, member: Option<T>, wrap: fn(T) -> Event) {
-    if let Some(member) = member {
-        *slot = Some(wrap(member));
+/// Reads one kind of event into its place, unless it is `null`.
+struct Keep<'a, T>(&'a mut Option<Event>, fn(T) -> Event);
+
+impl<'de, T: Deserialize<'de>> serde::de::DeserializeSeed<'de> for Keep<'_, T> {
+    type Value = ();
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if let Some(member) = Option::deserialize(deserializer)? {
+            *self.0 = Some(self.1(member));
+        }
+        Ok(())
     }
 }
 

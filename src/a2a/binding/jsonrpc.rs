@@ -1,42 +1,92 @@
 //! The JSON-RPC envelope.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
     json::{self, JsonSource, JsonTarget},
     legacy,
 };
-use crate::a2a::{Error, ErrorKind, Fault, Operation, Reply, Request};
+use crate::a2a::{Error, ErrorKind, Fault, Operation, Reply, Request, SendRequest};
+
+#[derive(Default)]
+pub struct Call<'a> {
+    jsonrpc: Cow<'a, str>,
+    pub id: Option<&'a RawValue>,
+    method: Cow<'a, str>,
+    params: Option<&'a RawValue>,
+    /// The parameters of a send that were read in passing, which spares the common call a second pass.
+    send: Option<SendRequest>,
+}
 
 #[derive(Deserialize)]
-pub struct Call<'a> {
-    #[serde(borrow, default)]
-    jsonrpc: Cow<'a, str>,
-    #[serde(borrow)]
-    pub id: Option<&'a RawValue>,
-    #[serde(borrow, default)]
-    method: Cow<'a, str>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
+#[serde(field_identifier, rename_all = "lowercase")]
+enum Member {
+    Jsonrpc,
+    Id,
+    Method,
+    Params,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct CallReader<'r, 'a> {
+    call: &'r mut Call<'a>,
+    reads_send: bool,
+}
+
+impl<'a> Visitor<'a> for CallReader<'_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("one JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<(), A::Error> {
+        let call = self.call;
+        let is_send = |method: &str| [Operation::Send, Operation::Stream].map(Operation::name).contains(&method);
+        while let Some(member) = members.next_key()? {
+            match member {
+                Member::Jsonrpc => call.jsonrpc = members.next_value::<Text<'_>>()?.0,
+                Member::Id => call.id = members.next_value()?,
+                Member::Method if !call.method.is_empty() => return Err(de::Error::duplicate_field("method")),
+                Member::Method => call.method = members.next_value::<Text<'_>>()?.0,
+                Member::Params if self.reads_send && is_send(&call.method) => call.send = members.next_value()?,
+                Member::Params => call.params = members.next_value()?,
+                Member::Other => _ = members.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Call<'a> {
-    pub fn read(body: &'a [u8]) -> Result<Self, Error> {
+    pub fn read(&mut self, body: &'a [u8]) -> Result<(), Error> {
         let text = json::text(body).map_err(|error| ErrorKind::Parse.because(error))?;
-        let kind = || {
-            if serde_json::from_str::<&RawValue>(text).is_ok() { ErrorKind::InvalidRequest } else { ErrorKind::Parse }
+        let mut pass = |reads_send| {
+            let mut parser = serde_json::Deserializer::from_str(text);
+            parser
+                .deserialize_map(CallReader { call: self, reads_send })
+                .and_then(|()| parser.end())
+                .inspect_err(|_| *self = Self::default())
         };
-        if !text.trim_start().starts_with('{') {
-            return Err(kind().because("the body must be one JSON object"));
-        }
-        let call: Self = serde_json::from_str(text).map_err(|error| kind().because(error))?;
-        if call.id.is_some_and(|id| id.get().starts_with(['{', '[', 't', 'f'])) {
+        // Bad parameters are answered with the call's id, so the envelope is then read alone.
+        pass(true).or_else(|_| pass(false)).map_err(|error| {
+            let is_json = serde_json::from_str::<&RawValue>(text).is_ok();
+            if is_json { ErrorKind::InvalidRequest } else { ErrorKind::Parse }.because(error)
+        })?;
+        if self.id.is_some_and(|id| id.get().starts_with(['{', '[', 't', 'f'])) {
             return Err(ErrorKind::InvalidRequest.because("`id` must be a string or a number"));
         }
-        Ok(call)
+        Ok(())
     }
 
     /// The operation, and whether it was called by its 0.3 name.
@@ -50,7 +100,11 @@ impl<'a> Call<'a> {
         Ok((*operation, self.method != *new))
     }
 
-    pub fn request(&self, operation: Operation, is_legacy: bool) -> Result<Request, Error> {
+    #[inline]
+    pub fn request(&mut self, operation: Operation, is_legacy: bool) -> Result<Request, Error> {
+        if let Some(send) = self.send.take() {
+            return Ok(if operation == Operation::Send { Request::Send(send) } else { Request::Stream(send) });
+        }
         let params = self.params.map_or("{}", RawValue::get);
         if !params.starts_with('{') {
             return Err(ErrorKind::InvalidParams.because("`params` must be an object"));
@@ -81,9 +135,7 @@ pub fn write_request(out: &mut Vec<u8>, request: &Request, is_legacy: bool) {
 /// `id` is the request's, as JSON.
 #[inline]
 pub fn write_member(out: &mut Vec<u8>, id: &str, member: &str, write_value: impl FnOnce(&mut Vec<u8>)) {
-    for piece in [r#"{"jsonrpc":"2.0","id":"#, id, ",\"", member, "\":"] {
-        out.extend_from_slice(piece.as_bytes());
-    }
+    _ = [r#"{"jsonrpc":"2.0","id":"#, id, ",\"", member, "\":"].map(|piece| out.extend_from_slice(piece.as_bytes()));
     write_value(out);
     out.push(b'}');
 }
@@ -99,12 +151,19 @@ pub fn write_error(out: &mut Vec<u8>, id: &str, error: &Error) {
 /// Reads the result of any operation but a send.
 pub fn read_reply(operation: Operation, body: &[u8], is_legacy: bool) -> Result<Reply, Fault> {
     #[derive(Deserialize)]
-    struct Envelope<'a> {
-        #[serde(borrow)]
-        result: Option<&'a RawValue>,
+    struct Envelope<T> {
+        result: Option<T>,
         error: Option<Value>,
     }
-    let envelope: Envelope<'_> = serde_json::from_slice(body).map_err(|error| json::malformed(error, body))?;
+    let text = json::text(body).map_err(|error| json::malformed(error, body))?;
+    if !is_legacy
+        && matches!(operation, Operation::GetTask | Operation::Cancel)
+        && let Ok(Envelope { result: Some(task), error: None }) = serde_json::from_str(text)
+    {
+        // Polls are frequent, so they get one pass. Whatever is amiss is named below.
+        return Ok(Reply::Task(task));
+    }
+    let envelope: Envelope<&RawValue> = serde_json::from_str(text).map_err(|error| json::malformed(error, body))?;
     if let Some(error) = envelope.error {
         return Err(json::fault(&error));
     }

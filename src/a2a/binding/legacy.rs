@@ -1,6 +1,5 @@
 //! A2A 0.3, where its JSON differs from 1.0's. The model reads most of 0.3 as it is; this writes it.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value, json};
 
@@ -11,7 +10,7 @@ use super::{
 };
 use crate::a2a::{
     Artifact, Content, Event, Kind, ListPushRequest, Message, Operation, Part, PushConfig, PushPage, PushRef, Reply,
-    Request, SendRequest, Struct, Task, TaskStatus,
+    Request, SendRequest, Struct, Task, TaskStatus, encode_base64,
     json::{AsJson, role, state},
 };
 
@@ -72,9 +71,7 @@ old_form!(Part, |part, members| {
             .collect::<std::collections::BTreeMap<_, _>>()
     };
     match &part.content {
-        Some(Content::Raw(bytes)) => {
-            members.put("kind", "file")?.put("file", &file("bytes", BASE64_STANDARD.encode(bytes)))
-        }
+        Some(Content::Raw(bytes)) => members.put("kind", "file")?.put("file", &file("bytes", encode_base64(bytes))),
         Some(Content::Url(url)) => members.put("kind", "file")?.put("file", &file("uri", url.clone())),
         Some(Content::Data(data)) if matches!(data.kind, Some(Kind::StructValue(_))) => {
             members.put("kind", "data")?.put("data", &AsJson(data))

@@ -67,7 +67,8 @@ impl Responder {
             Dialect::Grpc => grpc::read_request(path.strip_prefix(SERVICE_PATH).unwrap_or(path), body)?,
             Dialect::Rest => rest::read_request(&head.method, path, head.uri.query().unwrap_or_default(), body)?,
             Dialect::JsonRpc | Dialect::JsonRpc03 => {
-                let call = jsonrpc::Call::read(body)?;
+                let mut call = jsonrpc::Call::default();
+                call.read(body)?;
                 self.id = call.id.map(|id| id.get().to_owned()).unwrap_or_default();
                 let (operation, is_legacy) = call.operation()?;
                 self.dialect = if is_legacy { Dialect::JsonRpc03 } else { Dialect::JsonRpc };

@@ -5,12 +5,50 @@ use std::{collections::BTreeMap, fmt};
 use prost_types::{ListValue, Struct, Timestamp, Value, value::Kind};
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
-    de::{self, MapAccess, SeqAccess, Visitor},
+    de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
 
 #[inline]
 pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// Most lists hold one item, and an item is large, so there is no room for more until it is needed.
+#[inline]
+pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    struct Items<'a, T>(&'a mut Vec<T>);
+
+    /// Puts an item straight into the list, which spares it serde's moves.
+    impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Items<'_, T> {
+        type Value = ();
+
+        #[inline]
+        fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+            self.0.reserve_exact(usize::from(self.0.is_empty()));
+            T::deserialize(deserializer).map(|item| self.0.push(item))
+        }
+    }
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<'_, T> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_unit<E>(self) -> Result<(), E> {
+            Ok(())
+        }
+
+        #[inline]
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+            while items.next_element_seed(Items(self.0))?.is_some() {}
+            Ok(())
+        }
+    }
+
+    let mut list = Vec::new();
+    deserializer.deserialize_any(Items(&mut list)).map(|()| list)
 }
 
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
@@ -127,6 +165,7 @@ macro_rules! enumeration {
     };
 }
 
+#[inline]
 fn number_of(text: &str, names: &[(&str, &str)]) -> i32 {
     let loosely = || {
         let plain = text.to_ascii_lowercase().replace('_', "-").replace("cancelled", "canceled");

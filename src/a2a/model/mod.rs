@@ -6,7 +6,7 @@ macro_rules! messages {
         $(#[$doc])*
         #[serde_with::apply(
             String => #[serde(deserialize_with = "json::nullable", skip_serializing_if = "String::is_empty")],
-            Vec => #[serde(deserialize_with = "json::nullable", skip_serializing_if = "Vec::is_empty")],
+            Vec => #[serde(deserialize_with = "json::list", skip_serializing_if = "Vec::is_empty")],
             BTreeMap => #[serde(deserialize_with = "json::nullable", skip_serializing_if = "BTreeMap::is_empty")],
             bool => #[serde(deserialize_with = "json::flag", skip_serializing_if = "std::ops::Not::not")],
             Option => #[serde(skip_serializing_if = "Option::is_none")],
@@ -23,13 +23,14 @@ macro_rules! messages {
 mod card;
 pub(super) mod json;
 mod part;
+mod raw;
 mod requests;
 mod task;
 
 pub use card::*;
 pub use json::value_from_json;
-pub(super) use part::decode_base64;
 pub use part::{Content, Part};
 pub use prost_types::{Struct, Timestamp, Value, value::Kind};
+pub(super) use raw::{decode_base64, encode_base64};
 pub use requests::*;
 pub use task::*;

@@ -1,17 +1,17 @@
 //! A part of a message or an artifact.
 
-use base64::{
-    Engine, alphabet,
-    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
-    prelude::BASE64_STANDARD,
-};
+use std::fmt;
+
 use bytes::Bytes;
-use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+    ser::SerializeMap,
+};
 
-use super::{Struct, Value, json};
+use super::{Struct, Value, json, raw};
 
-#[derive(Clone, PartialEq, prost::Message, Deserialize)]
-#[serde(try_from = "AnyPart")]
+#[derive(Clone, PartialEq, prost::Message)]
 pub struct Part {
     #[prost(oneof = "Content", tags = "1, 2, 3, 4")]
     pub content: Option<Content>,
@@ -50,7 +50,7 @@ impl Serialize for Part {
         let mut map = serializer.serialize_map(None)?;
         match &self.content {
             Some(Content::Text(text)) => map.serialize_entry("text", text)?,
-            Some(Content::Raw(bytes)) => map.serialize_entry("raw", &BASE64_STANDARD.encode(bytes))?,
+            Some(Content::Raw(bytes)) => map.serialize_entry("raw", &raw::encode_base64(bytes))?,
             Some(Content::Url(url)) => map.serialize_entry("url", url)?,
             Some(Content::Data(value)) => map.serialize_entry("data", &json::AsJson(value))?,
             None => {}
@@ -68,54 +68,79 @@ impl Serialize for Part {
 }
 
 /// The keys of a part in either version. 0.3 nests a file's under `file`, with other names.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct AnyPart {
-    text: Option<String>,
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Member {
+    Text,
     #[serde(alias = "bytes")]
-    raw: Option<String>,
+    Raw,
     #[serde(alias = "uri")]
-    url: Option<String>,
-    #[serde(deserialize_with = "json::present")]
-    data: Option<Value>,
-    file: Option<Box<AnyPart>>,
-    #[serde(with = "json::metadata")]
-    metadata: Option<Struct>,
+    Url,
+    Data,
+    File,
+    Metadata,
     #[serde(alias = "name")]
-    filename: Option<String>,
-    #[serde(rename = "mediaType", alias = "media_type", alias = "mimeType")]
-    media_type: Option<String>,
+    Filename,
+    #[serde(alias = "media_type", alias = "mimeType")]
+    MediaType,
+    #[serde(other)]
+    Other,
 }
 
-impl TryFrom<AnyPart> for Part {
-    type Error = String;
+#[derive(Deserialize)]
+struct Data(#[serde(deserialize_with = "json::present")] Option<Value>);
+
+#[derive(Deserialize)]
+struct Metadata(#[serde(with = "json::metadata")] Option<Struct>);
+
+/// Fills a part in place, since moving one through serde's layers costs more than parsing it.
+struct PartReader<'a>(&'a mut Part);
+
+impl<'de> Visitor<'de> for PartReader<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a part")
+    }
 
     #[inline]
-    fn try_from(part: AnyPart) -> Result<Self, String> {
-        if let Some(file) = part.file {
-            return Ok(Self { metadata: part.metadata, ..Self::try_from(*file)? });
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let part = self.0;
+        while let Some(member) = members.next_key()? {
+            let content = match member {
+                Member::Text => members.next_value::<Option<_>>()?.map(Content::Text),
+                Member::Raw => members.next_value::<Option<raw::Base64>>()?.map(|raw| Content::Raw(raw.0)),
+                Member::Url => members.next_value::<Option<_>>()?.map(Content::Url),
+                // `null` is a value here, but some SDKs also write it beside the real content.
+                Member::Data => members.next_value::<Data>()?.0.map(Content::Data).filter(|_| part.content.is_none()),
+                Member::File => members.next_value::<Option<Box<Part>>>()?.and_then(|file| {
+                    (part.filename, part.media_type) = (file.filename, file.media_type);
+                    file.content
+                }),
+                Member::Metadata => {
+                    part.metadata = members.next_value::<Metadata>()?.0;
+                    None
+                }
+                Member::Filename | Member::MediaType => {
+                    let field =
+                        if matches!(member, Member::Filename) { &mut part.filename } else { &mut part.media_type };
+                    members.next_value::<Option<_>>()?.into_iter().for_each(|text| *field = text);
+                    None
+                }
+                Member::Other => members.next_value::<IgnoredAny>().map(|_| None)?,
+            };
+            if content.is_some() && part.as_text().is_none() {
+                part.content = content;
+            }
         }
-        let raw = part.raw.map(|text| decode_base64(&text)).transpose()?.map(Content::Raw);
-        let content =
-            part.text.map(Content::Text).or(raw).or(part.url.map(Content::Url)).or(part.data.map(Content::Data));
-        Ok(Self {
-            content,
-            metadata: part.metadata,
-            filename: part.filename.unwrap_or_default(),
-            media_type: part.media_type.unwrap_or_default(),
-        })
+        Ok(())
     }
 }
 
-/// ProtoJSON allows either alphabet, padded or not.
-pub fn decode_base64(text: &str) -> Result<Bytes, String> {
-    const ANY_PADDING: GeneralPurposeConfig =
-        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
-    const STANDARD: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, ANY_PADDING);
-    const URL_SAFE: GeneralPurpose = GeneralPurpose::new(&alphabet::URL_SAFE, ANY_PADDING);
-    STANDARD
-        .decode(text)
-        .or_else(|_| URL_SAFE.decode(text))
-        .map(Bytes::from)
-        .map_err(|error| format!("bad base64: {error}"))
+impl<'de> Deserialize<'de> for Part {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut part = Self::default();
+        deserializer.deserialize_map(PartReader(&mut part)).map(|()| part)
+    }
 }

@@ -5,11 +5,7 @@ use std::{io, rc::Rc, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
-use hyper::{
-    Response,
-    header::{LOCATION, RETRY_AFTER},
-    http::response::Parts,
-};
+use hyper::{Response, header::LOCATION, http::response::Parts};
 use url::Position;
 
 use super::{
@@ -136,13 +132,6 @@ impl Incoming {
     pub async fn receive(mut lease: Lease, request: hyper::Request<Full<Bytes>>) -> Result<Self, Failure> {
         let (head, body) = lease.send(request).await.map(Response::into_parts)?;
         Ok(Self { head, body, _lease: lease })
-    }
-
-    /// In seconds, or as a date.
-    pub fn retry_after(&self) -> Option<Duration> {
-        let text = self.head.headers.get(RETRY_AFTER)?.to_str().ok()?;
-        let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(std::time::SystemTime::now()).ok();
-        text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until_date)
     }
 
     pub fn is_redirect(&self) -> bool {

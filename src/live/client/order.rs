@@ -14,7 +14,7 @@ use crate::{
         SendConfiguration, SendRequest, TaskRef, TaskState,
     },
     engine::{Envelope, Order, OrderKind, Remarks},
-    live::{terms, worker::Worker},
+    live::{net::retry_after, terms, worker::Worker},
     random::Key,
     scenario::{self, Body, Via},
     units::nanos,
@@ -160,7 +160,8 @@ impl Errand {
             Box::pin(suffer_faults(&self.worker, self.envelope.agent, self.envelope.lineage.key)).await?;
         }
         let mut incoming = self.send(true, || self.message(kind)).await?;
-        incoming.retry_after().inspect(|&wait| self.link.watch().remarks = Remarks::retry_after(nanos(wait)));
+        retry_after(&incoming.head.headers)
+            .inspect(|&wait| self.link.watch().remarks = Remarks::retry_after(nanos(wait)));
         if let Some(reader) = EventReader::for_reply(dialect, operation, &incoming.head) {
             return Box::pin(stream::follow(self, incoming, reader, sent)).await;
         }

@@ -5,7 +5,11 @@ mod pool;
 mod socket;
 pub mod tls;
 
-use std::{io, net::SocketAddr};
+use std::{
+    io,
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
 
 pub use body::{Body, Cut, read_whole};
 pub use pool::{Lease, Pool, Route, SendError};
@@ -30,4 +34,11 @@ pub fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(16_384)?.into_std()
+}
+
+/// In seconds, or as a date.
+pub fn retry_after(headers: &hyper::HeaderMap) -> Option<Duration> {
+    let text = headers.get(hyper::header::RETRY_AFTER)?.to_str().ok()?;
+    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until_date)
 }

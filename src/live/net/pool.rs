@@ -260,6 +260,14 @@ async fn handshake(
     Ok(Sender::Two(sender))
 }
 
+/// Whether an HTTP/2 server said that it never looked at the request, as proxies do when they retire a connection.
+fn was_refused(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|cause| {
+        cause.is_remote() && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
+}
+
 impl Lease {
     async fn connect(&mut self, may_reuse: bool) -> Result<(), Arc<io::Error>> {
         self.release(false);
@@ -291,12 +299,15 @@ impl Lease {
         Ok(())
     }
 
-    /// Sends a request that [`Route::address`] has addressed. It is repeated, once, only if the server can't have acted on it.
+    /// Sends a request that [`Route::address`] has addressed. It is repeated only if the server can't have acted on it.
     pub async fn send(&mut self, request: Request<Payload>) -> Result<Response<Incoming>, SendError> {
-        let (mut request, mut is_repeat) = (Some(request), false);
+        const MOST_REPEATS: u32 = 3;
+        let (mut request, mut repeats) = (Some(request), 0);
         loop {
             let may_race = matches!(self.connection, Some(Connection::One(_, idled)) if idled >= MAY_BE_CLOSING);
-            let copy = request.as_ref().filter(|_| may_race).map(|request| (Box::new(request.clone()), Instant::now()));
+            let may_be_refused = self.pool.route.http2 && self.pool.own.is_none();
+            let copy = request.as_ref().filter(|_| may_race || may_be_refused);
+            let copy = copy.map(|request| (Box::new(request.clone()), Instant::now()));
             let (Some(outgoing), Some(connection)) = (request.take(), &mut self.connection) else {
                 unreachable!("both were just set")
             };
@@ -311,12 +322,11 @@ impl Lease {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
-            let raced = || {
-                copy.filter(|(_, sent)| sent.elapsed() < CLOSE_RACE + 2 * self.pool.round_trip.get())
-                    .map(|(copy, _)| *copy)
-            };
-            request = error.take_message().or_else(raced);
-            if request.is_none() || std::mem::replace(&mut is_repeat, true) {
+            let raced = |sent: &Instant| may_race && sent.elapsed() < CLOSE_RACE + 2 * self.pool.round_trip.get();
+            let copy = copy.filter(|(_, sent)| raced(sent) || was_refused(error.error()));
+            request = error.take_message().or(copy.map(|(copy, _)| *copy));
+            repeats += 1;
+            if request.is_none() || repeats > MOST_REPEATS {
                 return Err(SendError::Exchange(error.into_error()));
             }
             drop(error);

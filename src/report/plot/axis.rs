@@ -50,13 +50,20 @@ impl Axis {
         Self::up_to(values.into_iter().fold(0.0, f64::max) * 1.06, key)
     }
 
-    /// Whole powers of ten around `values`, for marks that are placed by their logarithms. `None` if none is positive.
+    /// Round numbers around `values`, for marks that are placed by their logarithms. `None` if none is positive.
     pub fn logarithmic(values: impl IntoIterator<Item = f64>, key: &str) -> Option<Self> {
         let powers = values.into_iter().map(f64::log10).filter(|power| power.is_finite());
         let (low, high) = powers.map(|power| (power, power)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
-        let (low, high) = (low.floor() as i32, high.floor() as i32 + 1);
-        let tick = |power: i32| (f64::from(power), without_zeros(&figures::by_key(key, 10_f64.powi(power))));
-        Some(Self { range: f64::from(low)..f64::from(high), ticks: (low..=high).map(tick).collect() })
+        let steps: &[f64] = if high - low < 2.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+        let powers = low.floor() as i32..=high.floor() as i32 + 1;
+        let round: Vec<_> = powers.flat_map(|power| steps.iter().map(move |step| step * 10_f64.powi(power))).collect();
+        let first = round.iter().rposition(|value| value.log10() <= low).unwrap_or(0);
+        let last = round.iter().position(|value| value.log10() > high)?;
+        let tick = |&value: &f64| (value.log10(), without_zeros(&figures::by_key(key, value)));
+        Some(Self {
+            range: round[first].log10()..round[last].log10(),
+            ticks: round[first..=last].iter().map(tick).collect(),
+        })
     }
 
     /// A place for each label, at 0, 1, 2 and so on. Only as many are written as there is room for.
