@@ -44,9 +44,11 @@ pub mod cli;
 #[doc(hidden)]
 pub mod engine;
 mod export;
+mod kube;
 mod limits;
 #[doc(hidden)]
 pub mod live;
+mod merge;
 pub mod metrics;
 #[doc(hidden)]
 pub mod random;
@@ -54,6 +56,7 @@ pub mod random;
 pub mod report;
 #[doc(hidden)]
 pub mod scenario;
+mod shard;
 #[doc(hidden)]
 pub mod sim;
 #[doc(hidden)]
@@ -63,8 +66,9 @@ mod units;
 
 #[doc(inline)]
 pub use self::{
-    live::{Fleet, Options},
+    live::{Fleet, Options, Split},
     metrics::RunResult,
     scenario::{Plan, Problems, Source},
+    shard::Shard,
     sim::simulate,
 };

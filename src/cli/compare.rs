@@ -49,6 +49,12 @@ fn open(path: &Path) -> Result<Box<RunResult>, Flaw> {
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let paths = [&args.a, &args.b].map(|path| result_path(path));
     let (a, b) = (open(&paths[0])?, open(&paths[1])?);
+    if let Some((path, _)) = paths.iter().zip([&a, &b]).find(|(_, run)| run.partial && args.fail_on_regression) {
+        let what = format!("{} is a partial result, which can't pass a gate", path.display());
+        return Err(
+            Flaw::new(what, "merge all of the run's shards and parts, or leave out --fail-on-regression").into()
+        );
+    }
     let prints_markdown = args.markdown.as_deref().is_some_and(is_standard_output);
     output::check_one_printed(usize::from(args.json) + usize::from(prints_markdown))?;
     args.out.as_deref().map(check_folder).transpose()?;

@@ -7,6 +7,7 @@ use super::{
     flags::{Changes, Serving},
     output::{Output, note},
     run::run_live,
+    split::Sharding,
     target::{NAME, Target},
 };
 use crate::{Problems, Source};
@@ -138,6 +139,8 @@ pub struct Args {
     #[command(flatten)]
     serving: Serving,
     #[command(flatten)]
+    sharding: Sharding,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -189,7 +192,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     args.pace.apply(&mut source)?;
     args.changes.apply(&mut source)?;
     fill_in_safe_defaults(&mut source)?;
-    run_live(&source, &args.serving, &args.output)
+    run_live(&source, &args.serving, args.sharding.split(), &args.output)
 }
 
 /// Real agents cost money, so what isn't asked for is little.

@@ -5,7 +5,9 @@ mod compare;
 mod completions;
 mod flags;
 mod init;
+mod kube;
 mod load;
+mod merge;
 mod output;
 mod progress;
 mod report;
@@ -13,6 +15,7 @@ mod run;
 mod schema;
 mod serve;
 mod sim;
+mod split;
 mod study;
 mod target;
 mod tracing;
@@ -56,6 +59,10 @@ enum Command {
     Report(report::Args),
     /// Show which differences between two saved results exceed the noise
     Compare(compare::Args),
+    /// Add up the results of a run's shards and parts, or of a sweep's shards
+    Merge(merge::Args),
+    /// Print Kubernetes manifests that run a scenario in shards
+    Kube(kube::Args),
     /// Print the JSON Schema of scenarios or of results
     Schema(schema::Args),
     /// Print a script that completes hopmeter's commands in a shell
@@ -83,6 +90,8 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Merge(args) => merge::run(&args),
+        Command::Kube(args) => kube::run(&args),
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => completions::run(&args),
     };

@@ -150,6 +150,11 @@ impl Subject<'_> {
     }
 }
 
+/// For a command that works on saved results, and so has no requests to follow.
+pub fn hide_following(flag: clap::Arg) -> clap::Arg {
+    if Following::FLAGS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
@@ -227,8 +232,13 @@ impl Output {
 
     /// For a command that has no single load to follow.
     pub fn prepare(&self, source: &Source) -> Result<(), Flaw> {
+        self.prepare_from(vec![source.name().into()])
+    }
+
+    /// The same, for one that reads these files.
+    pub fn prepare_from(&self, inputs: Vec<PathBuf>) -> Result<(), Flaw> {
         self.refuse_following()?;
-        self.check(&self.files(), vec![source.name().into()])
+        self.check(&self.files(), inputs)
     }
 
     pub fn prepare_run(&self, source: &Source, plan: &Plan, mode: Mode) -> Result<(Tracing, Exports), Flaw> {
@@ -239,6 +249,9 @@ impl Output {
     /// Prints a sweep or a capacity search, as JSON or else as `text`, and saves it.
     pub fn deliver_study(&self, study: &StudyResult, text: &str) -> anyhow::Result<()> {
         let printed = if self.is_piped() { Ok(()) } else { print(text) };
+        if self.is_piped() && study.partial {
+            study.notes.iter().for_each(|line| note(format_args!("Note: {}", printable(line))));
+        }
         Subject::Study(study).write(&self.files(), &study.keys.join(" × ")).and(printed)
     }
 
@@ -251,14 +264,17 @@ impl Output {
     /// Prints the result and saves it.
     pub fn deliver(&self, result: &RunResult, title: &str) -> anyhow::Result<Exit> {
         let printed = if self.is_piped() { Ok(()) } else { print(&terminal::summary(result, title)) };
+        let warnings = if self.is_piped() { terminal::warnings(result) } else { String::new() };
+        // A pod's log has both streams in one, and a later line could land in the middle of the result.
+        let (before, after) = if result.piece.is_some() { (&*warnings, "") } else { ("", &*warnings) };
+        let warn = |text: &str| text.lines().for_each(|line| note(console::strip_ansi_codes(line)));
+        warn(before);
         let saved = Subject::Run(result).write(&self.files(), title);
-        if self.is_piped() {
-            terminal::warnings(result).lines().for_each(|line| note(console::strip_ansi_codes(line)));
-        }
+        warn(after);
         saved.and(printed)?;
         Ok(match result.stopped.as_ref().map(|stop| stop.cause) {
             Some(StopCause::Interrupted) => Exit::Interrupted,
-            Some(StopCause::Limit | StopCause::Budget | StopCause::Target) => Exit::CouldNotRun,
+            Some(StopCause::Limit | StopCause::Budget | StopCause::Target | StopCause::Missing) => Exit::CouldNotRun,
             Some(StopCause::Threshold) => Exit::ThresholdFailed,
             None if result.thresholds_pass() => Exit::Ran,
             None => Exit::ThresholdFailed,

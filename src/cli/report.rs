@@ -8,7 +8,7 @@ use crate::report::Saved;
 #[derive(clap::Args)]
 #[command(
     after_help = "With no other output asked for, the page is written beside the result.",
-    mut_args = |flag| if ["records", "traces", "otlp", "sample"].contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag },
+    mut_args = super::output::hide_following,
 )]
 pub struct Args {
     /// A saved result, or the folder that --out wrote

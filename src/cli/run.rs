@@ -1,12 +1,25 @@
 //! `hopmeter run`
 
+use std::time::SystemTime;
+
+use url::Url;
+
 use super::{
     Exit,
     flags::{Scenario, Serving, Trust},
     output::{Output, note},
     progress::Watcher,
+    split::{HEADING, Sharding, part_address},
+    tracing::Following,
 };
-use crate::{Fleet, Options, Source, export::Origin, live::raise_file_limit, metrics::Mode, text::printable};
+use crate::{
+    Fleet, Options, Source, Split,
+    export::Origin,
+    live::raise_file_limit,
+    metrics::Mode,
+    text::{duration, printable},
+    units::nanos,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,20 +30,32 @@ pub struct Args {
     #[command(flatten)]
     serving: Serving,
     #[command(flatten)]
+    sharding: Sharding,
+    /// Host no mock, and call those that `serve --part` hosts at this address; give it once for each part
+    #[arg(long, value_name = "URL", value_parser = part_address, help_heading = HEADING, conflicts_with_all = Following::FLAGS)]
+    fleet: Vec<Url>,
+    #[command(flatten)]
     output: Output,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut source = args.scenario.source()?;
     args.trust.apply(&mut source)?;
-    run_live(&source, &args.serving, &args.output)
+    run_live(&source, &args.serving, Split { fleet: args.fleet.clone(), ..args.sharding.split() }, &args.output)
 }
 
-pub fn run_live(source: &Source, serving: &Serving, output: &Output) -> anyhow::Result<Exit> {
+pub fn run_live(source: &Source, serving: &Serving, split: Split, output: &Output) -> anyhow::Result<Exit> {
     let plan = source.compile_with_load()?;
-    let (tracing, exports) = output.prepare_run(source, &plan, Mode::Live)?;
+    let (mut tracing, exports) = output.prepare_run(source, &plan, Mode::Live)?;
+    if !split.fleet.is_empty() {
+        // A trace holds only the tasks of its own process.
+        tracing.share = 0.0;
+    }
+    if let Some(wait) = split.start_at.and_then(|at| at.duration_since(SystemTime::now()).ok()) {
+        note(format_args!("Starting in {}.", duration(nanos(wait))));
+    }
     raise_file_limit();
-    let fleet = Fleet::run(plan, &Options { tracing, ..serving.options() })?;
+    let fleet = Fleet::run(plan, &Options { tracing, split, ..serving.options() })?;
     let exporting = exports.start(Origin::of_fleet(&fleet));
     let mut watcher = Watcher::new(true)?;
     fleet.notices().iter().for_each(|notice| note(printable(notice)));

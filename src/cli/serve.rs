@@ -1,13 +1,16 @@
 //! `hopmeter serve`
 
+use url::Url;
+
 use super::{
     Exit,
     flags::{Scenario, Serving, Trust},
     output::{self, Output, note},
     progress::Watcher,
+    split::{HEADING, part_address},
 };
 use crate::{
-    Fleet,
+    Fleet, Options, Split,
     live::raise_file_limit,
     text::{count, printable},
 };
@@ -22,6 +25,12 @@ pub struct Args {
     trust: Trust,
     #[command(flatten)]
     serving: Serving,
+    /// Host these mocks, or all of them, for one `run --fleet`, and end with it
+    #[arg(long, value_name = "AGENT,…", num_args = 0..=1, value_delimiter = ',', help_heading = HEADING)]
+    part: Option<Vec<String>>,
+    /// Call the other mocks in the part at this address; give it once for each part
+    #[arg(long, value_name = "URL", value_parser = part_address, requires = "part", help_heading = HEADING)]
+    fleet: Vec<Url>,
     #[command(flatten)]
     output: Output,
 }
@@ -33,7 +42,8 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     args.output.prepare(&source)?;
     raise_file_limit();
     let mut watcher = Watcher::new(false)?;
-    let fleet = Fleet::serve(plan, &args.serving.options())?;
+    let split = Split { part: args.part.clone(), fleet: args.fleet.clone(), ..Split::default() };
+    let fleet = Fleet::serve(plan, &Options { split, ..args.serving.options() })?;
     fleet.notices().iter().for_each(|notice| note(printable(notice)));
     let addresses = addresses(&fleet);
     if args.output.is_piped() {
@@ -41,7 +51,11 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     } else {
         output::print(&addresses)?
     }
-    note("Press Ctrl-C to stop and see the result.");
+    note(if args.part.is_some() {
+        "This part ends with the load that it serves, or on Ctrl-C."
+    } else {
+        "Press Ctrl-C to stop and see the result."
+    });
     let result = fleet.wait(|progress| watcher.look(progress));
     drop(watcher);
     args.output.deliver(&result, source.name())
@@ -49,24 +63,23 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
 
 fn addresses(fleet: &Fleet) -> String {
     let plan = fleet.plan();
-    let root = plan
-        .root_agent()
-        .map(|agent| format!(" (the root is {})", printable(&plan.agent(agent).name)))
-        .unwrap_or_default();
+    let root = plan.root_agent().map(|agent| &plan.agent(agent).name).filter(|name| fleet.agent_url(name).is_some());
+    let root = root.map(|name| format!(" (the root is {})", printable(name))).unwrap_or_default();
+    let served: Vec<_> = plan.agents.iter().filter_map(|agent| Some((agent, fleet.agent_url(&agent.name)?))).collect();
     let mut lines = vec![format!("Serving at {}{root}", fleet.url())];
     if !fleet.url().ends_with(&fleet.address().to_string()) {
         lines.push(format!("Listening on {}", fleet.address()));
     }
-    for agent in plan.agents.iter().take(LISTED_AGENTS) {
+    for (agent, url) in served.iter().take(LISTED_AGENTS) {
         let aside = match agent.replicas {
             _ if agent.remote.is_some() => "  (a tap)".to_owned(),
             1 => String::new(),
             replicas => format!("  (replicas at /0 to /{})", replicas - 1),
         };
-        lines.push(format!("  {}{aside}", fleet.agent_url(&agent.name).unwrap_or_default()));
+        lines.push(format!("  {url}{aside}"));
     }
-    if plan.agents.len() > LISTED_AGENTS {
-        lines.push(format!("  … and {} more", count((plan.agents.len() - LISTED_AGENTS) as u64)));
+    if served.len() > LISTED_AGENTS {
+        lines.push(format!("  … and {} more", count((served.len() - LISTED_AGENTS) as u64)));
     }
     if plan.server.identity.is_none() && plan.agents.iter().any(|agent| agent.serving.tls) {
         lines.push(format!("The certificate is self-signed: http://{}/.well-known/certificate.pem", fleet.address()));

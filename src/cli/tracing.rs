@@ -56,6 +56,8 @@ fn expected_requests(load: &Load) -> Option<f64> {
 }
 
 impl Following {
+    pub const FLAGS: [&str; 4] = ["records", "traces", "otlp", "sample"];
+
     pub fn is_asked(&self) -> bool {
         self.files().next().is_some() || self.otlp.is_some() || self.sample.is_some()
     }

@@ -149,6 +149,7 @@ impl<S: Sink> Engine<S> {
         self.stop_polling(index);
         // With nothing else going on, a whole cycle of polls without news means that the task hangs.
         let futile = self.clock.only_polls() && self.now - self.progressed > 2 * self.poll_cycle + SECOND;
+        let futile = futile && !self.outside.parts.exist;
         if let Some(handle) = self.attempts[index].handle.clone().filter(|_| !futile) {
             self.dispatch(Order { envelope: self.envelope(index), kind: OrderKind::Poll(handle) });
         }

@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     metrics::{
-        AgentLabel, FaultRow, Generator, Heading, Mode, Outcomes, RunResult, Stop, StopCause, Threshold, Verdict,
+        AgentLabel, FaultRow, Generator, Heading, Ledger, Mode, Outcomes, RunResult, Stop, StopCause, Threshold,
+        UNSTABLE, Verdict,
     },
     scenario::{Agent, Fault, Harm},
     text::{count, counted, duration, percent},
@@ -119,12 +120,9 @@ impl<S: Sink> Engine<S> {
             .iter()
             .flat_map(|agent| agent.faults.iter().map(|fault| fault_row(agent, fault)))
             .collect();
-        result.unstable = if self.load.ended.is_some() { self.load.unstable } else { self.queues_grow() };
+        result.unstable = self.final_queues().grow();
         if result.unstable {
-            result.notes.push(
-                "Unstable: queues were still growing when arrivals ended, so the latencies depend on how long it ran."
-                    .to_owned(),
-            );
+            result.notes.push(UNSTABLE.to_owned());
         }
         if !self.halted {
             result.notes.extend(self.note_unfinished());
@@ -138,18 +136,7 @@ impl<S: Sink> Engine<S> {
         }
         if let (Mode::Live, Some((_, first))) = (S::MODE, self.load.first_measured) {
             let by_count = self.load.ended.filter(|ended| !ended.by_time);
-            // Between n arrivals there are n - 1 gaps.
-            let span = by_count.map_or(result.window_s, |ended| {
-                seconds(ended.at.saturating_sub(first)) * result.requests.offered as f64
-                    / (result.requests.offered as f64 - 1.0)
-            });
-            let rate = |requests: u64| Some(requests as f64 / span).filter(|rate| rate.is_finite());
-            let (offered, dropped) = (result.requests.offered, result.requests.outcomes.dropped);
-            result.generator = Some(Generator {
-                asked_per_s: rate(offered),
-                sent_per_s: rate(offered - dropped),
-                ..Generator::default()
-            });
+            result.generator = Some(Generator::paced(&result, by_count.map(|ended| ended.at.saturating_sub(first))));
         }
         if result.attempts.turn_limits > 0 {
             let attempts = counted(result.attempts.turn_limits, "attempt");
@@ -174,6 +161,11 @@ impl<S: Sink> Engine<S> {
     }
 
     fn summarize(&self, now: Nanos, with_histograms: bool) -> RunResult {
+        let (ledger, heading) = self.close_ledger(now, with_histograms);
+        ledger.summarize(&heading)
+    }
+
+    pub(super) fn close_ledger(&self, now: Nanos, with_histograms: bool) -> (Ledger, Heading) {
         let is_real = |agent: &Agent| S::MODE == Mode::Live && agent.remote.is_some();
         let cut_short = self.halted || self.is_waiting() || !with_histograms;
         let end = if cut_short { now.max(self.now) } else { self.progressed };
@@ -203,7 +195,7 @@ impl<S: Sink> Engine<S> {
         // share is taken over the whole time in which they were counted.
         let slots_from = if self.load.clip(0) > 0 { self.load.clip(0) } else { ledger.window.start };
         let slot_time = self.load.clip(slots_until).saturating_sub(slots_from);
-        if self.halted || !self.load.is_started() || !with_histograms {
+        if self.halted || !self.has_load() || !with_histograms {
             ledger.pending =
                 self.tasks.values().map(|task| u128::from(task.spent)).sum::<u128>() + self.spent_by_open_real_tasks();
         }
@@ -231,7 +223,7 @@ impl<S: Sink> Engine<S> {
                 || !self.load.is_started() && tapped,
             with_histograms,
         };
-        ledger.summarize(&heading)
+        (ledger, heading)
     }
 
     fn note_real_tasks(&self, result: &RunResult) -> impl Iterator<Item = String> + use<S> {
@@ -257,7 +249,11 @@ impl<S: Sink> Engine<S> {
         } else {
             counted(self.tasks.len() as u64, "task")
         };
-        if self.tasks.is_empty() && !self.is_waiting() {
+        if self.outside.parts.are_still {
+            return Some(format!(
+                "{open} never ended: tasks in the fleet hang, or wait for a slot or an answer for good."
+            ));
+        } else if self.tasks.is_empty() && !self.is_waiting() {
             return Some(format!("{open} never ended: a task that breaks sends no webhook. Set a `timeout`."));
         } else if self.is_waiting() {
             let drain = self.drain_deadline()? - self.load.ended?.at;

@@ -3,13 +3,15 @@
 use super::{
     Engine, Lineage, Sink, Standing,
     call::Owner,
+    portion::Portion,
     schedule::Schedule,
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::{Mode, Outcome, Spend, Stop, StopCause},
+    metrics::{Mode, Outcome, Queues, Spend, Stop, StopCause},
     random::Purpose,
-    scenario::{Load, Shape},
+    scenario::{Budget, Load, Shape},
+    shard::Shard,
     text::{counted, dollars},
     units::{DAY, MINUTE, Nanos, Picos, usd},
 };
@@ -19,9 +21,16 @@ pub struct LoadState {
     pub end_alarm: Alarm,
     /// The end of the warm-up and of the duration.
     measured: (Nanos, Nanos),
-    /// The next conversation of a closed loop.
-    next_conversation: u64,
-    /// Requests started, how many there will be at most, and how many are open. Warm-up included.
+    /// This shard's share of the conversations, and of the limits.
+    pub portion: Portion,
+    budget: Budget,
+    max_in_flight: Option<u64>,
+    /// How many conversations a closed loop has opened.
+    conversations: u64,
+    /// How many requests all shards make at most, and when the last of them is due, once that is known.
+    bound: Option<u64>,
+    last_due: Option<Nanos>,
+    /// This shard's requests: those started, how many there will be at most, and how many are open. Warm-up included.
     pub issued: u64,
     pub total: Option<u64>,
     pub in_flight: u64,
@@ -35,7 +44,8 @@ pub struct LoadState {
     queued_earlier: [usize; 2],
     /// Of the completed requests, warm-up included.
     fastest: Option<Nanos>,
-    pub unstable: bool,
+    /// As they were when arrivals ended.
+    pub queues: Option<Queues>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +81,12 @@ impl Default for LoadState {
             lanes: Vec::new(),
             end_alarm: Alarm::default(),
             measured: (0, Nanos::MAX),
-            next_conversation: 0,
+            portion: Portion::default(),
+            budget: Budget::default(),
+            max_in_flight: None,
+            conversations: 0,
+            bound: None,
+            last_due: None,
             issued: 0,
             total: None,
             in_flight: 0,
@@ -81,12 +96,20 @@ impl Default for LoadState {
             spend: Spend::default(),
             queued_earlier: [0; 2],
             fastest: None,
-            unstable: false,
+            queues: None,
         }
     }
 }
 
 impl LoadState {
+    /// Takes on the times of a load, and a portion of its limits.
+    pub fn follow(&mut self, load: &Load, portion: Portion) {
+        self.measured = (load.warmup, load.duration.unwrap_or(Nanos::MAX));
+        self.portion = portion;
+        self.budget = portion.budget(load.budget);
+        self.max_in_flight = load.max_in_flight.map(|limit| portion.of(limit));
+    }
+
     /// The nearest time that is after the warm-up and within the duration.
     #[inline]
     pub fn clip(&self, time: Nanos) -> Nanos {
@@ -109,11 +132,17 @@ impl LoadState {
 impl<S: Sink> Engine<S> {
     /// Readies the plan's load, in shares that [`Self::start_lane`] then starts. Without this the mocks only serve.
     pub fn prepare_load(&mut self, lanes: usize) {
+        self.prepare_shard(lanes, Shard::default());
+    }
+
+    /// The same for one shard of it.
+    pub fn prepare_shard(&mut self, lanes: usize, shard: Shard) {
         let Some(load) = &self.plan.load else { return };
         self.load.lanes = vec![Lane::default(); lanes];
-        self.load.measured = (load.warmup, load.duration.unwrap_or(Nanos::MAX));
+        self.load.follow(load, Portion::new(load, shard));
         let traced = if let Shape::Trace(rows) = &load.shape { Some(rows.len() as u64 * load.turns) } else { None };
-        self.load.total = load.requests.into_iter().chain(traced).min();
+        self.load.bound = load.requests.into_iter().chain(traced).min();
+        self.load.total = self.load.bound.map(|bound| self.load.portion.requests(bound, load.turns));
     }
 
     pub fn start_lane(&mut self, now: Nanos, lane: usize) {
@@ -122,18 +151,21 @@ impl<S: Sink> Engine<S> {
             return;
         };
         self.enter(now);
-        if let (0, Some(duration)) = (lane, load.duration) {
+        if let (0, Some(duration), false) = (lane, load.duration, self.load.end_alarm.is_set()) {
             self.clock.set(&mut self.load.end_alarm, &mut self.sink, Kind::ArrivalsEnd, 0, duration);
         }
         match load.shape {
-            Shape::Users(users) => {
-                for _ in (lane as u64..users).step_by(self.load.lanes.len()) {
+            Shape::Users(_) => {
+                for _ in (lane as u64..self.load.portion.per_round).step_by(self.load.lanes.len()) {
                     if let Some(number) = self.next_conversation(load) {
                         self.open_conversation(load, number, self.now);
                     }
                 }
             }
             _ => self.plan_arrival(load, lane as u32),
+        }
+        if self.load.total == Some(0) {
+            self.end_count(load);
         }
     }
 
@@ -151,10 +183,14 @@ impl<S: Sink> Engine<S> {
 
     #[inline]
     fn plan_arrival(&mut self, load: &Load, index: u32) {
-        let lanes = self.load.lanes.len() as u64;
+        let shard = self.load.portion.shard;
+        let (stride, place) = (self.load.lanes.len() as u64 * u64::from(shard.count()), shard.nth(index.into()));
         let lane = &mut self.load.lanes[index as usize];
         while let Some((number, due)) = lane.schedule.next(load, self.root) {
-            if lanes == 1 || number % lanes == u64::from(index) {
+            if self.load.bound == Some(number + 1) {
+                self.load.last_due = Some(due);
+            }
+            if stride == 1 || number % stride == place {
                 lane.conversation = number;
                 return self.clock.set(&mut lane.alarm, &mut self.sink, Kind::Arrival, index, due);
             }
@@ -174,9 +210,9 @@ impl<S: Sink> Engine<S> {
 
     /// The first request number of a closed loop's next conversation, if there is to be one.
     fn next_conversation(&mut self, load: &Load) -> Option<u64> {
-        let number = self.load.next_conversation * load.turns;
-        self.load.next_conversation += 1;
-        self.load.total.is_none_or(|total| number < total).then_some(number)
+        let number = self.load.portion.conversation(self.load.conversations) * load.turns;
+        self.load.conversations += 1;
+        self.load.bound.is_none_or(|bound| number < bound).then_some(number)
     }
 
     #[inline]
@@ -206,13 +242,13 @@ impl<S: Sink> Engine<S> {
         self.load.issued += 1;
         self.load.in_flight += 1;
         if self.load.issued.is_power_of_two() {
-            self.load.queued_earlier = [self.load.queued_earlier[1], self.queued()];
+            self.sample_queues();
         }
         if self.load.total.is_some() {
             // A counted load ends by itself, however little time it takes.
             self.steps_this_instant = 0;
         }
-        if load.max_in_flight.is_some_and(|limit| self.load.in_flight > limit) {
+        if self.load.max_in_flight.is_some_and(|limit| self.load.in_flight > limit) {
             self.end_request(index, Outcome::Dropped, 0, None);
         } else if self.may_step() {
             self.start_call(
@@ -223,7 +259,23 @@ impl<S: Sink> Engine<S> {
             );
         }
         if self.load.total == Some(self.load.issued) {
-            self.end_arrivals(self.now, false);
+            self.end_count(load);
+        }
+    }
+
+    /// This shard has made all its requests. Where the schedule says when the others will have, its arrivals
+    /// end then too, so that their backlogs add up to the one at that moment.
+    #[cold]
+    fn end_count(&mut self, load: &Load) {
+        let is_scheduled =
+            !self.load.portion.shard.is_only() && load.turns == 1 && !matches!(load.shape, Shape::Users(_));
+        match self.load.last_due {
+            Some(due) if is_scheduled && due > self.now => {
+                self.clock.set(&mut self.load.end_alarm, &mut self.sink, Kind::ArrivalsEnd, 0, due);
+            }
+            // The duration ends the schedule before the count does.
+            None if is_scheduled && load.duration.is_some() => {}
+            _ => self.end_arrivals(self.now, false),
         }
     }
 
@@ -276,7 +328,7 @@ impl<S: Sink> Engine<S> {
         let Lineage { request: number, key, .. } = self.requests[index].lineage;
         let goes_on = load.turns > 1
             && !(number + 1).is_multiple_of(load.turns)
-            && self.load.total.is_none_or(|total| number + 1 < total);
+            && self.load.bound.is_none_or(|bound| number + 1 < bound);
         let next = match load.shape {
             _ if self.load.ended.is_some() => None,
             _ if goes_on => Some(number + 1),
@@ -306,38 +358,58 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Arrivals that were due before a duration's end are still sent, however late.
-    pub(super) fn end_arrivals(&mut self, at: Nanos, by_time: bool) {
+    pub(super) fn end_arrivals(&mut self, at: Nanos, by_timer: bool) {
+        let by_time = by_timer && at == self.load.measured.1;
         self.clock.clear(&mut self.load.end_alarm);
         if self.load.ended.is_none() {
             self.load.ended = Some(ArrivalsEnd { at, by_time });
             self.ledger.backlog = self.load.in_flight;
-            self.load.unstable = self.queues_grow();
+            self.load.queues = Some(self.queues());
         }
     }
 
-    /// A real agent's queue can't be seen, so all of its open tasks count.
     fn queued(&self) -> usize {
         self.pools.iter().map(|pool| pool.waiting).sum::<usize>() + self.gates.throttled() + self.open_real_tasks()
     }
 
-    /// After n arrivals, a queue at full load has wandered about √n from empty, and an overloaded one
-    /// has grown in step with n.
-    pub(super) fn queues_grow(&self) -> bool {
-        let is_open_loop = self.plan.load.as_ref().is_some_and(|load| !matches!(load.shape, Shape::Users(_)));
-        let queued = self.queued() as f64;
+    pub(super) fn sample_queues(&mut self) {
+        self.load.queued_earlier = [self.load.queued_earlier[1], self.queued()];
+    }
+
+    /// A closed loop's queues can't grow, so they aren't looked at.
+    pub(super) fn queues(&self) -> Queues {
+        if self.plan.load.as_ref().is_none_or(|load| matches!(load.shape, Shape::Users(_))) {
+            return Queues::default();
+        }
+        let (requests, fastest) = if self.outside.parts.serves_load {
+            (self.outside.parts.requests, self.outside.fastest)
+        } else {
+            (self.load.issued, self.load.fastest)
+        };
         // By Little's law, this many real tasks would be open with no queue at all.
-        let in_service = self.load.issued as f64 * self.load.fastest.unwrap_or(0) as f64 / self.now.max(1) as f64;
-        is_open_loop
-            && queued - in_service.min(self.open_real_tasks() as f64) > 2.0 * (self.load.issued as f64).sqrt().max(5.0)
-            && queued > 1.5 * self.load.queued_earlier[0] as f64
+        let in_service = requests as f64 * fastest.unwrap_or(0) as f64 / self.now.max(1) as f64;
+        Queues {
+            queued: self.queued() as f64,
+            in_service: in_service.min(self.open_real_tasks() as f64),
+            earlier: self.load.queued_earlier[0] as f64,
+            requests: requests as f64,
+        }
+    }
+
+    /// As they were when arrivals ended, or else as they are.
+    pub(super) fn final_queues(&self) -> Queues {
+        self.load.queues.unwrap_or_else(|| self.queues())
     }
 
     /// Sends no more requests, and lets those in flight end.
     pub fn stop_load(&mut self, stop: Stop) {
+        if self.has_load() {
+            self.stop.get_or_insert(stop);
+        }
+        // A part's shards hear of the stop, and end their own arrivals.
         if !self.load.is_started() {
             return;
         }
-        self.stop.get_or_insert(stop);
         let waiting = self
             .load
             .lanes
@@ -356,18 +428,21 @@ impl<S: Sink> Engine<S> {
     #[inline]
     pub(super) fn spend_budget(&mut self, spend: Spend) {
         self.load.spend += spend;
-        let Some(budget) = self.plan.load.as_ref().map(|load| load.budget).filter(|_| self.stop.is_none()) else {
+        if self.stop.is_some() {
             return;
-        };
-        let Spend { picos, tokens_in, tokens_out, .. } = self.load.spend;
+        }
+        let (budget, Spend { picos, tokens_in, tokens_out, .. }) = (self.load.budget, self.load.spend);
         let spent = budget.picos.filter(|&limit| picos >= limit.into()).map(|limit| dollars(usd(limit.into())));
         if let Some(limit) = spent.or_else(|| {
             budget.tokens.filter(|&limit| tokens_in + tokens_out >= limit).map(|limit| counted(limit, "token"))
         }) {
-            self.stop_load(Stop::new(
-                StopCause::Budget,
-                format!("The budget of {limit} was reached. Requests in flight were left to end."),
-            ));
+            let reached = if self.load.portion.shard.is_only() {
+                format!("The budget of {limit}")
+            } else {
+                format!("This shard's share of the budget, {limit},")
+            };
+            let message = format!("{reached} was reached. Requests in flight were left to end.");
+            self.stop_load(Stop::new(StopCause::Budget, message));
         }
     }
 }

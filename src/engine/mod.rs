@@ -22,6 +22,8 @@ mod load;
 mod messages;
 mod model;
 mod network;
+mod part;
+mod portion;
 mod prefetch;
 mod provider;
 mod queue;
@@ -48,6 +50,7 @@ pub use self::{
     finish::Progress,
     messages::*,
     network::network_delay,
+    part::Pulse,
     queue::TimerQueue,
     remote::{Clue, Sponsor},
     timer::Timer,
@@ -223,7 +226,7 @@ impl<S: Sink> Engine<S> {
     pub fn is_waiting(&self) -> bool {
         let awaits_reply =
             || !self.attempts.is_empty() && !self.lost_webhook && !self.tasks.values().any(task::Task::is_stuck);
-        self.clock.is_running() || !self.transits.is_empty() || awaits_reply()
+        self.has_timers() || !self.outside.parts.are_still && awaits_reply()
     }
 
     /// Whether the load is over and every request and mock task has ended.

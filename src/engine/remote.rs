@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena, trace::Slot};
+use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena, part::Parts, trace::Slot};
 use crate::{
     metrics::{Outcome, Spend, Stop, StopCause},
     random::{Key, Purpose},
@@ -25,6 +25,9 @@ pub struct Outside {
     /// By mock task.
     sponsors: FxHashMap<Id, Sponsor>,
     arrivals: u64,
+    pub parts: Parts,
+    /// The shortest time in which a real task has completed.
+    pub fastest: Option<Nanos>,
     /// Some agent reported its tokens only as a total.
     pub saw_totals: bool,
     /// By agent, until one of its tasks reports usage.
@@ -90,7 +93,7 @@ impl<S: Sink> Engine<S> {
             standing: Standing::First,
             via: Via::Blocking,
         };
-        if !self.load.is_started() {
+        if !self.has_load() {
             self.ledger.offer(self.now);
             self.load.first_measured.get_or_insert((0, self.now));
             self.load.in_flight += 1;
@@ -104,6 +107,11 @@ impl<S: Sink> Engine<S> {
         let (lineage, sponsor) = match clue {
             Clue::Caller(caller) => self.join_request(agent, caller.request, caller.key, Some(caller), fresh),
             Clue::Trace { request, span } => self.join_request(agent, request, span, None, fresh),
+            // A real agent that another of the run's processes called. Its result can't carry this cost back there.
+            Clue::Foreign(caller) if self.outside.parts.serves_load => {
+                let standing = if caller.standing.is_measured() { Standing::Unattributed } else { Standing::Warmup };
+                (Lineage { standing, ..fresh }, Sponsor::Nobody)
+            }
             _ if self.load.is_warm(self.now) => {
                 (Lineage { standing: Standing::Unattributed, ..fresh }, Sponsor::Nobody)
             }
@@ -320,6 +328,9 @@ impl<S: Sink> Engine<S> {
             if open.is_empty() {
                 self.outside.by_request.remove(&task.lineage.request);
             }
+        }
+        if outcome == Outcome::Completed {
+            self.outside.fastest = Some((self.now - task.arrived).min(self.outside.fastest.unwrap_or(Nanos::MAX)));
         }
         self.book_end(task.agent, &task.lineage, outcome, task.arrived);
         self.repay(task.sponsor, outcome, task.spent, task.arrived);

@@ -17,14 +17,16 @@ use super::{
     client::{self, Calls, Inbox},
     hub::{Effects, Hub},
     net,
+    parts::{self, Parts},
     server::{self, Site, Store, Taps},
+    split::Split,
     stamp::{Stamp, TraceIds},
     system,
     worker::Worker,
 };
 use crate::{
     engine::{Engine, Progress},
-    metrics::{CpuUse, Observed, Outcome, RunResult, Stop, StopCause, Tracing},
+    metrics::{Books, CpuUse, Observed, Outcome, RunResult, Stop, StopCause, Tracing},
     scenario::Plan,
     units::{Nanos, SECOND},
 };
@@ -50,6 +52,7 @@ pub struct Options {
     /// Private hosts to which mocks may post webhooks.
     pub allow_webhooks: Vec<String>,
     pub tracing: Tracing,
+    pub split: Split,
 }
 
 impl Default for Options {
@@ -63,6 +66,7 @@ impl Default for Options {
             webhook_url: None,
             allow_webhooks: Vec::new(),
             tracing: Tracing::default(),
+            split: Split::default(),
         }
     }
 }
@@ -70,36 +74,46 @@ impl Default for Options {
 /// A plan's mock agents, served on a port, and perhaps its load. Dropping it stops them.
 pub struct Fleet {
     hub: Arc<Hub>,
+    split: Split,
     workers: Vec<JoinHandle<Option<(Observed, Nanos)>>>,
     /// Nothing is sent on it: the workers run until it is dropped.
     running: Option<flume::Sender<()>>,
+    stopped: flume::Receiver<()>,
 }
 
 impl Fleet {
     /// Serves the mocks, and sends no load.
     pub fn serve(plan: Plan, options: &Options) -> anyhow::Result<Self> {
+        let Split { shard, start_at, part, fleet } = &options.split;
+        anyhow::ensure!(shard.is_none() && start_at.is_none(), "only a load has a shard and a time to start");
+        anyhow::ensure!(part.is_some() || fleet.is_empty(), "only a part calls other parts");
         Self::start(plan, options, false)
     }
 
-    /// Serves the mocks, and starts the load.
+    /// Serves the mocks, and starts the load. With a time to start at, it returns then.
     pub fn run(plan: Plan, options: &Options) -> anyhow::Result<Self> {
         anyhow::ensure!(plan.load.is_some(), "the scenario has no [load]");
+        anyhow::ensure!(options.split.part.is_none(), "a part of a fleet sends no load");
         Self::start(plan, options, true)
     }
 
     fn start(plan: Plan, options: &Options, has_load: bool) -> anyhow::Result<Self> {
         let plan = Arc::new(plan);
+        let (parts, split) = (Parts::new(&plan, options)?, options.split.clone());
         let address = SocketAddr::new(options.host, options.port.unwrap_or(0));
         let listener = net::block_on(async || net::listen(address))?
             .with_context(|| format!("can't listen on {address}; try another --port"))?;
-        let site = Site::new(&plan, options, listener.local_addr()?)?;
+        let site = Site::new(&plan, options, listener.local_addr()?, &parts)?;
         let real = net::block_on(async || client::discover_all(&plan, has_load).await)??;
         let threads = options.threads.max(1);
         let effects = Effects { timers: Vec::new(), orders: Vec::new(), store: Store::new(&plan.server), inputs: 0 };
         let mut engine = Engine::new(plan.clone(), effects);
         engine.trace(options.tracing.clone());
         if has_load {
-            engine.prepare_load(threads);
+            engine.prepare_shard(threads, split.shard.unwrap_or_default());
+        }
+        if !split.fleet.is_empty() {
+            engine.expect_parts();
         }
         let hub = Arc::new(Hub {
             plan,
@@ -107,6 +121,7 @@ impl Fleet {
             stamp: Stamp::new(),
             site,
             real,
+            parts,
             inbox: Inbox::new(),
             taps: Taps::default(),
             threads,
@@ -115,27 +130,57 @@ impl Fleet {
             forgotten: flume::unbounded(),
             origin: OnceLock::new(),
         });
-        let mut fleet = Self { hub, workers: Vec::new(), running: None };
-        fleet.start_workers(listener)?;
+        let (running, stopped) = flume::bounded(0);
+        let mut fleet = Self { hub, split, workers: Vec::new(), running: Some(running), stopped };
+        let go = fleet.start_workers(listener)?;
+        if has_load {
+            fleet.split.start_load(&fleet.hub)?;
+        } else if fleet.hub.parts.host.is_none() {
+            fleet.hub.start_clock();
+        }
+        (0..threads).try_for_each(|_| go.send(()))?;
+        fleet.start_liaison()?;
         Ok(fleet)
     }
 
-    fn start_workers(&mut self, listener: TcpListener) -> anyhow::Result<()> {
-        let (running, stopped) = flume::bounded(0);
-        self.running = Some(running);
+    /// On a thread of its own, a shard keeps in touch with the parts, and a part finds the others.
+    fn start_liaison(&mut self) -> anyhow::Result<()> {
+        if self.split.fleet.is_empty() && self.split.part.is_none() {
+            return Ok(());
+        }
+        let (hub, split, stopped) = (self.hub.clone(), self.split.clone(), self.stopped.clone());
+        let work = async move || {
+            if hub.has_load {
+                parts::keep_in_touch(&hub, split.shard.unwrap_or_default(), || stopped.is_disconnected()).await;
+            } else if let Err(error) = parts::find_others(&hub, &split.fleet, None, || stopped.is_disconnected()).await
+            {
+                hub.engine.lock().halt(Stop::new(StopCause::Target, format!("The fleet can't be called: {error:#}.")));
+            }
+        };
+        if self.split.fleet.is_empty() {
+            // With nobody to ask, it is ready before its address is given out.
+            return Ok(net::block_on(work)?);
+        }
+        let runner = move || net::runtime().map(|runtime| runtime.block_on(work())).ok().and(None);
+        self.workers.push(thread::Builder::new().name("hopmeter-fleet".to_owned()).spawn(runner)?);
+        Ok(())
+    }
+
+    /// They serve at once. Each starts its lane of the load when it is sent a word, and ends if none comes.
+    fn start_workers(&mut self, listener: TcpListener) -> anyhow::Result<flume::Sender<()>> {
         let (ready, readiness) = flume::unbounded();
-        let (go, gone) = flume::bounded::<()>(0);
+        let (go, gone) = flume::unbounded();
         let (doors, arrivals): (Vec<_>, Vec<_>) = (0..self.hub.threads).map(|_| flume::unbounded()).unzip();
         let mut front = Some((listener, doors));
         for (index, arrivals) in arrivals.into_iter().enumerate() {
             let (hub, ready, gone, stopped, front) =
-                (self.hub.clone(), ready.clone(), gone.clone(), stopped.clone(), front.take());
+                (self.hub.clone(), ready.clone(), gone.clone(), self.stopped.clone(), front.take());
             let work = async move |ready: flume::Sender<anyhow::Error>| {
                 let started = start_worker(hub, index, arrivals, front).await;
                 let worker = started.map_err(|error| ready.send(error)).ok();
                 drop(ready);
-                let _ = gone.recv_async().await;
-                let worker = worker.filter(|worker| worker.hub.origin.get().is_some())?;
+                gone.recv_async().await.ok()?;
+                let worker = worker?;
                 let cpu_before = system::thread_cpu_time();
                 worker.engine(|engine, now| engine.start_lane(now, index));
                 let _ = stopped.recv_async().await;
@@ -152,9 +197,7 @@ impl Fleet {
         if let Ok(error) = readiness.recv() {
             return Err(error.context("a worker thread could not start; check `ulimit -n`"));
         }
-        self.hub.start_clock();
-        drop(go);
-        Ok(())
+        Ok(go)
     }
 
     /// The address of the port, which serves the load's target or the only agent.
@@ -164,9 +207,9 @@ impl Fleet {
             .base_url(self.hub.plan.root_agent().is_some_and(|agent| self.hub.plan.agent(agent).serving.tls), None)
     }
 
-    /// The address of an agent, balanced over its replicas.
+    /// The address of an agent, balanced over its replicas. `None` if it isn't served here.
     pub fn agent_url(&self, name: &str) -> Option<String> {
-        let agent = self.hub.site.agent_named(name)?;
+        let agent = self.hub.site.agent_named(name).filter(|&agent| self.hub.parts.serves(agent))?;
         Some(self.hub.site.agent_url(self.hub.plan.agent(agent), None, None))
     }
 
@@ -189,32 +232,37 @@ impl Fleet {
         self.hub.unix_start()
     }
 
-    /// What was decided about each real agent, a line each.
+    /// What was decided about each real agent, and whether the start was late, a line each.
     pub fn notices(&self) -> Vec<String> {
-        self.hub.real.iter().flatten().flat_map(|agent| agent.notices.clone()).collect()
+        let of_agents = self.hub.real.iter().flatten().flat_map(|agent| agent.notices.clone());
+        of_agents.chain(self.split.note_lateness(&self.hub)).collect()
     }
 
     /// Waits for the load to end or, when only serving, for `watch` to break. It is called every few
-    /// milliseconds with a way to ask for the progress.
+    /// milliseconds with a way to ask for the progress. A part also ends with the load that it serves.
     pub fn wait(self, mut watch: impl FnMut(&dyn Fn() -> Progress) -> ControlFlow<()>) -> RunResult {
         let hub = &self.hub;
         let (mut idle_ticks, mut inputs, mut quiet_since, mut next_judgement) = (0, 0, None, SECOND);
         loop {
             thread::sleep(TICK);
             if watch(&|| hub.engine.lock().progress(hub.now())).is_break() {
-                if hub.has_load {
+                if hub.has_load || hub.parts.host.as_ref().is_some_and(parts::Host::is_in_use) {
                     hub.engine.lock().halt(Stop::new(StopCause::Interrupted, "Interrupted."));
                 }
                 break;
             }
+            let is_released = hub.parts.host.as_ref().is_some_and(parts::Host::is_released);
             let mut engine = hub.engine.lock();
             let now = hub.now();
-            if engine.is_halted() || engine.drain_deadline().is_some_and(|deadline| now >= deadline) {
+            if is_released || engine.is_halted() || engine.drain_deadline().is_some_and(|deadline| now >= deadline) {
                 break;
             }
             if now >= next_judgement {
                 next_judgement = now + SECOND;
                 engine.stop_if_failing(now);
+            }
+            if !self.split.fleet.is_empty() && !engine.are_parts_still() {
+                continue;
             }
             let moved = std::mem::replace(&mut inputs, engine.sink.inputs) != inputs;
             idle_ticks = if moved || engine.is_waiting() { 0 } else { idle_ticks + 1 };
@@ -234,11 +282,20 @@ impl Fleet {
     /// Stops at once, with whatever is still open counted as unfinished.
     pub fn stop(mut self) -> RunResult {
         let hub = self.hub.clone();
+        let shards = hub.parts.host.as_ref().filter(|host| !host.served().is_empty()).map(parts::Host::arrivals);
         // Taken before the sockets close, which would turn open requests into errors.
-        let (mut result, now) = {
+        let (mut result, books, now) = {
             let (mut engine, now) = (hub.engine.lock(), hub.now());
-            (engine.finish(now), now)
+            shards.inspect(|shards| engine.close_load(now, shards));
+            let mut result = engine.finish(now);
+            result.notes.extend(self.split.note_lateness(&hub));
+            let books = self.split.is_piece().then(|| engine.books(now, &result.notes));
+            (result, books, now)
         };
+        if let Some(books) = books.as_ref().filter(|_| hub.has_load && !self.split.fleet.is_empty()) {
+            // A part that isn't told gives this shard up after a while.
+            let _ = net::block_on(async || parts::leave(&hub, books.arrivals).await);
+        }
         let (mut observed, mut cpu) = (Observed::default(), CpuUse { threads: hub.threads, ..CpuUse::default() });
         for (seen, cpu_time) in self.join() {
             observed.merge(&seen);
@@ -250,7 +307,12 @@ impl Fleet {
         let hopeless =
             || hub.real.iter().flatten().find_map(|agent| agent.health.verdict(1)).filter(|_| nothing_completed);
         result.stopped = result.stopped.take().or_else(hopeless);
-        result.judge(&hub.plan.thresholds);
+        if let Some(books) = books {
+            self.split.label(&hub, &mut result, Books { observed, cpu, ..books });
+        }
+        if !result.partial {
+            result.judge(&hub.plan.thresholds);
+        }
         result
     }
 

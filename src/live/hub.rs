@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::{
     client::{Inbox, Link, RealAgent},
+    parts::Parts,
     server::{Record, Site, Store, Taps},
     stamp::Stamp,
 };
@@ -27,6 +28,7 @@ pub struct Hub {
     pub site: Site,
     /// By agent.
     pub real: Vec<Option<RealAgent>>,
+    pub parts: Parts,
     pub inbox: Inbox,
     pub taps: Taps,
     pub threads: usize,

@@ -82,6 +82,11 @@ impl Stamp {
         Self { trace_ids, prefix: format!("{:016x}", trace_ids.nonce) }
     }
 
+    /// What tells this process from every other.
+    pub fn nonce(&self) -> &str {
+        &self.prefix
+    }
+
     /// An id for a task, a context or a message.
     pub fn id(&self, numbers: &[u64]) -> String {
         join(&self.prefix, numbers)

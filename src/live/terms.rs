@@ -4,6 +4,7 @@ use crate::{
     a2a::{Kind, Struct, Value},
     engine::{Remarks, Terms},
     random::Key,
+    units::Nanos,
 };
 
 const KEY: &str = "hopmeter.terms";
@@ -29,6 +30,14 @@ pub fn read_terms(metadata: Option<&Struct>) -> Option<Terms> {
         context: context.unwrap_or(0),
         message: message.map(Key),
     })
+}
+
+/// Moves a deadline from the clock of a caller, which read `theirs` as it sent it, to ours.
+pub fn move_deadline(metadata: &mut Option<Struct>, theirs: Nanos, ours: Nanos) {
+    if let Some(terms @ Terms { deadline: Some(deadline), .. }) = read_terms(metadata.as_ref()) {
+        let deadline = Some(ours.saturating_add(deadline.saturating_sub(theirs)));
+        write_terms(metadata, &Terms { deadline, ..terms });
+    }
 }
 
 pub fn write_remarks(metadata: &mut Option<Struct>, remarks: Remarks) {

@@ -6,7 +6,7 @@ use hdrhistogram::{
     serialization::{Deserializer, Serializer, V2DeflateSerializer},
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::Error};
 
 use crate::units::{MICROSECOND, MILLISECOND, Nanos, millis};
 
@@ -167,6 +167,19 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
             histogram: Some(Box::new(histogram)),
             ..Self::default()
         })
+    }
+}
+
+impl<const DIGITS: u8> Serialize for Latencies<DIGITS> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.store().serialize(serializer)
+    }
+}
+
+impl<'de, const DIGITS: u8> Deserialize<'de> for Latencies<DIGITS> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let restore = |stored| Self::restore(&stored).ok_or_else(|| Error::custom("a histogram is damaged"));
+        Option::deserialize(deserializer)?.map_or_else(|| Ok(Self::default()), restore)
     }
 }
 

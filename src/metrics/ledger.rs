@@ -2,10 +2,12 @@
 
 use std::ops::AddAssign;
 
-use super::{Attempts, Latencies, Outcome, Outcomes, Timeline};
+use serde::{Deserialize, Serialize};
+
+use super::{Attempts, Latencies, Outcome, Outcomes, Timeline, digits};
 use crate::units::Nanos;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     pub offered: u64,
     /// Of requests that have ended.
@@ -34,13 +36,17 @@ pub struct Ledger {
     /// What each request's first task spent itself.
     pub base: Spend,
     /// The time that completed depth-1 mocks spent in their own steps, and how many there were.
+    #[serde(with = "digits::with_count")]
     pub own_time: (u128, u64),
     /// Spent on results that reached a completed request.
+    #[serde(with = "digits")]
     pub useful: u128,
     /// The sum over completed requests of the square of that.
     pub useful_squares: f64,
     /// Spent by tasks that were cut off with the run, and so neither useful nor wasted.
+    #[serde(with = "digits")]
     pub pending: u128,
+    #[serde(with = "digits")]
     pub unattributed: u128,
     pub tokens_cached: u64,
     /// Tasks that a real agent was seen to cause.
@@ -49,15 +55,22 @@ pub struct Ledger {
 }
 
 /// The stretch of the run over which rates are taken.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Window {
     pub start: Nanos,
     pub end: Nanos,
     pub completions: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+impl Window {
+    pub fn length(&self) -> Nanos {
+        self.end.saturating_sub(self.start)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spend {
+    #[serde(with = "digits")]
     pub picos: u128,
     pub tokens_in: u64,
     pub tokens_out: u64,
@@ -79,7 +92,7 @@ impl AddAssign for Spend {
 }
 
 /// The tasks of one agent, or at one depth.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub tasks: u64,
     pub outcomes: Outcomes,
@@ -87,6 +100,7 @@ pub struct Tally {
     pub latency: Latencies,
     /// Most agents are always at one depth. Their latencies there are recorded once, here, and later
     /// added to both their own and that depth's.
+    #[serde(skip)]
     pub home: Option<(usize, Latencies)>,
     /// Each wait for a slot.
     pub queue: Latencies,
@@ -94,17 +108,32 @@ pub struct Tally {
     /// Real tasks that reported any tokens.
     pub reporting: u64,
     /// Slot-nanoseconds in use within the window.
+    #[serde(with = "digits")]
     pub busy: i128,
 }
 
-#[derive(Clone, Debug, Default)]
+impl Tally {
+    fn merge(&mut self, other: &Self) {
+        let Self { tasks, outcomes, latency, home: _, queue, spend, reporting, busy } = other;
+        self.tasks += tasks;
+        self.outcomes += *outcomes;
+        self.latency.merge(latency);
+        self.queue.merge(queue);
+        self.spend += *spend;
+        self.reporting += reporting;
+        self.busy += busy;
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ToolTally {
     pub calls: u64,
     pub latency: Latencies,
+    #[serde(with = "digits")]
     pub picos: u128,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ChannelTally {
     pub tasks: u64,
     /// Sends, answers, polls, cancels and webhooks.
@@ -170,6 +199,71 @@ impl Ledger {
             Outcome::Dropped => {}
             _ => self.latency_unsuccessful.record(latency),
         }
+    }
+
+    /// Adds a settled ledger of the same agents and tools, whose clock started `offset` after this one's.
+    /// The window is left as it is.
+    pub(super) fn merge(&mut self, other: &Self, offset: Nanos) {
+        // Every field is named, so that a new one can't be left out.
+        let Self {
+            offered,
+            requests,
+            latency_unasked,
+            latency_asked,
+            active_asked,
+            latency_unsuccessful,
+            first_chunk,
+            chunks,
+            interrupts,
+            window: _,
+            backlog,
+            agents,
+            depths,
+            tools,
+            channels,
+            attempts,
+            base,
+            own_time,
+            useful,
+            useful_squares,
+            pending,
+            unattributed,
+            tokens_cached,
+            behind_real,
+            timeline,
+        } = other;
+        self.offered += offered;
+        self.requests += *requests;
+        self.latency_unasked.merge(latency_unasked);
+        self.latency_asked.merge(latency_asked);
+        self.active_asked.merge(active_asked);
+        self.latency_unsuccessful.merge(latency_unsuccessful);
+        self.first_chunk.merge(first_chunk);
+        self.chunks += chunks;
+        self.interrupts += interrupts;
+        self.backlog += backlog;
+        self.agents.iter_mut().zip(agents).for_each(|(ours, theirs)| ours.merge(theirs));
+        depths.iter().enumerate().for_each(|(depth, theirs)| self.depth(depth).merge(theirs));
+        for (ours, ToolTally { calls, latency, picos }) in self.tools.iter_mut().zip(tools) {
+            ours.calls += calls;
+            ours.latency.merge(latency);
+            ours.picos += picos;
+        }
+        for (ours, ChannelTally { tasks, requests, delay }) in self.channels.iter_mut().zip(channels) {
+            ours.tasks += tasks;
+            ours.requests += requests;
+            ours.delay.merge(delay);
+        }
+        self.attempts += *attempts;
+        self.base += *base;
+        self.own_time = (self.own_time.0 + own_time.0, self.own_time.1 + own_time.1);
+        self.useful += useful;
+        self.useful_squares += useful_squares;
+        self.pending += pending;
+        self.unattributed += unattributed;
+        self.tokens_cached += tokens_cached;
+        self.behind_real += behind_real;
+        self.timeline.merge(timeline, offset);
     }
 
     /// Of completed requests.

@@ -1,10 +1,14 @@
 //! What is measured: the [`Ledger`] that a run fills, and the [`RunResult`] that it becomes.
 
+mod books;
+mod digits;
 mod explanation;
 mod latencies;
 mod ledger;
 mod observed;
 mod outcome;
+mod piece;
+mod queues;
 mod result;
 mod study;
 mod summarize;
@@ -12,11 +16,14 @@ mod threshold;
 mod timeline;
 mod what_if;
 
+pub use books::{Arrivals, Books};
 pub use explanation::*;
 pub use latencies::{Latencies, Percentiles, StoredLatencies};
 pub use ledger::{ChannelTally, Ledger, Spend, Tally, ToolTally, Window};
 pub use observed::*;
 pub use outcome::{Outcome, Outcomes};
+pub use piece::*;
+pub use queues::{Queues, UNSTABLE};
 pub use result::*;
 pub use study::*;
 pub use summarize::{AgentLabel, GENERATOR_LIMITS, Heading};

@@ -4,13 +4,16 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Latencies, Percentiles};
-use crate::{text::shorten, units::Nanos};
+use super::{Latencies, Percentiles, RunResult};
+use crate::{
+    text::shorten,
+    units::{Nanos, seconds},
+};
 
 /// Remote agents choose the causes, so their number is capped.
 const MOST_CAUSES: usize = 100;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observed {
     pub errors: Causes,
     /// Requests to the mocks' port that were refused or went to no agent.
@@ -157,7 +160,7 @@ pub struct Checks {
 pub struct Generator {
     /// False when the figures say more about this machine than about the agents.
     pub reliable: bool,
-    /// What held it back: `files`, `ports`, `max_in_flight` or `cpu`.
+    /// What held it back: `files`, `ports`, `max_in_flight`, `cpu`, or `late` for shards that didn't start together.
     pub limits: Vec<String>,
     pub asked_per_s: Option<f64>,
     pub sent_per_s: Option<f64>,
@@ -169,10 +172,29 @@ pub struct Generator {
     pub busiest_thread: f64,
 }
 
+impl Generator {
+    /// With the rates of a result's requests. `arrivals` is the time from the first to the last, if a count ended them.
+    pub fn paced(result: &RunResult, arrivals: Option<Nanos>) -> Self {
+        let (offered, dropped) = (result.requests.offered, result.requests.outcomes.dropped);
+        // Between n arrivals there are n - 1 gaps.
+        let span = arrivals.map_or(result.window_s, |time| seconds(time) * offered as f64 / (offered as f64 - 1.0));
+        let rate = |requests: u64| Some(requests as f64 / span).filter(|rate| rate.is_finite());
+        Self { asked_per_s: rate(offered), sent_per_s: rate(offered - dropped), ..Self::default() }
+    }
+}
+
 /// Processor time, as the driver measured it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct CpuUse {
     pub threads: usize,
     pub total: Nanos,
     pub busiest_share: f64,
+}
+
+impl CpuUse {
+    pub fn merge(&mut self, other: Self) {
+        self.threads += other.threads;
+        self.total += other.total;
+        self.busiest_share = self.busiest_share.max(other.busiest_share);
+    }
 }

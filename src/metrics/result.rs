@@ -1,11 +1,14 @@
 //! The result format. `docs/result.md` describes every key.
 
+use std::ops::AddAssign;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Causes, Checks, Explanation, Generator, LineageCount, Outcomes, Percentiles, StoredLatencies, Streaming, Verdict,
+    Causes, Checks, Explanation, Generator, LineageCount, Merged, Outcomes, Percentiles, Piece, StoredLatencies,
+    Streaming, Verdict,
 };
 
 /// The version of the result format.
@@ -19,6 +22,11 @@ pub struct RunResult {
     pub seed: u64,
     /// Why the run ended before its time, if it did.
     pub stopped: Option<Stop>,
+    /// It covers only some of the processes of a run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged: Option<Merged>,
     /// From the start to the last thing that happened.
     pub elapsed_s: f64,
     /// The time over which rates are taken.
@@ -58,6 +66,8 @@ pub struct RunResult {
     pub timeline: TimelineRows,
     /// By the dotted key of the percentiles that each one gave.
     pub histograms: IndexMap<String, StoredLatencies>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub piece: Option<Piece>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -83,6 +93,8 @@ pub enum StopCause {
     Threshold,
     /// The target can't be called at all.
     Target,
+    /// A merge lacks the result of a shard or a part.
+    Missing,
 }
 
 impl Stop {
@@ -119,6 +131,39 @@ pub struct Attempts {
     pub expired: u64,
     pub deduplicated: u64,
     pub cold_starts: u64,
+}
+
+impl AddAssign for Attempts {
+    fn add_assign(&mut self, other: Self) {
+        let Self {
+            retries,
+            hedges,
+            fallbacks,
+            timeouts,
+            cancels,
+            orphans,
+            turn_limits,
+            over_budget,
+            short_circuits,
+            rate_limited,
+            expired,
+            deduplicated,
+            cold_starts,
+        } = other;
+        self.retries += retries;
+        self.hedges += hedges;
+        self.fallbacks += fallbacks;
+        self.timeouts += timeouts;
+        self.cancels += cancels;
+        self.orphans += orphans;
+        self.turn_limits += turn_limits;
+        self.over_budget += over_budget;
+        self.short_circuits += short_circuits;
+        self.rate_limited += rate_limited;
+        self.expired += expired;
+        self.deduplicated += deduplicated;
+        self.cold_starts += cold_starts;
+    }
 }
 
 /// A bill. It is `None` where nothing is known, and `partial` where only some is.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Mode;
+use super::{Mode, SweepPiece};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StudyResult {
@@ -25,6 +25,17 @@ pub struct StudyResult {
     pub bottleneck: Option<String>,
     pub notes: Vec<String>,
     pub scenario: Value,
+    /// Some of a sweep's variants are in shards whose results it lacks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub piece: Option<SweepPiece>,
+}
+
+impl StudyResult {
+    pub fn none_passes(&self) -> bool {
+        !self.thresholds.is_empty() && self.variants.iter().all(|variant| !variant.passed)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

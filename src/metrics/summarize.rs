@@ -1,6 +1,7 @@
 //! Turns a ledger into a result.
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     AgentRow, Bill, ChannelRow, Checks, Cost, CpuUse, DepthRow, FORMAT, Generator, IntervalRow, Latencies, Ledger,
@@ -15,7 +16,7 @@ use crate::{
 const CHANNELS: [&str; 4] = ["blocking", "stream", "poll", "push"];
 
 /// What a ledger's indexes stand for, and what else a result says of its run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Heading {
     pub mode: Mode,
     pub seed: u64,
@@ -28,7 +29,7 @@ pub struct Heading {
     pub with_histograms: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentLabel {
     pub name: String,
     pub real: bool,
@@ -98,7 +99,7 @@ impl Ledger {
         let mut spend = Spend::default();
         self.agents.iter().for_each(|agent| spend += agent.spend);
         let tasks = self.agents.iter().map(|agent| agent.tasks).sum();
-        let window = self.window.end.saturating_sub(self.window.start);
+        let window = self.window.length();
         let mut multipliers = self.multipliers(heading, tasks, &spend);
         multipliers.latency = latency.mean_ms().and_then(|mean| {
             let (own_time, count) = self.own_time;

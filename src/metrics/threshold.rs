@@ -40,6 +40,9 @@ pub struct Verdict {
     pub passed: bool,
     /// The value is only a lower bound, so it can't prove an upper limit.
     pub partial: bool,
+    /// The result lacks a shard or a part, so nothing passes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub incomplete: bool,
 }
 
 type Compare = fn(&f64, &f64) -> bool;
@@ -99,8 +102,9 @@ impl Threshold {
         };
         let partial = value.is_some() && lookup(result, &format!("{parent}.{flag}")) == Some(&Value::Bool(true));
         let sign = COMPARISONS[self.comparison].0;
-        let passed = value.is_some_and(|value| self.holds(value)) && (!partial || sign.starts_with('>'));
-        Verdict { threshold: self.text.clone(), value, passed, partial }
+        let incomplete = result["partial"] == true;
+        let passed = value.is_some_and(|value| self.holds(value)) && (!partial || sign.starts_with('>')) && !incomplete;
+        Verdict { threshold: self.text.clone(), value, passed, partial, incomplete }
     }
 }
 

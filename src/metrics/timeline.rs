@@ -1,11 +1,14 @@
 //! The run in equal intervals. When there would be too many, neighbours merge, so memory stays flat.
 
-use super::{Latencies, Outcome};
+use serde::{Deserialize, Serialize};
+
+use super::{Latencies, Outcome, digits};
 use crate::units::{MILLISECOND, Nanos};
 
 const MOST_INTERVALS: usize = 128;
+const FIRST_WIDTH: Nanos = 125 * MILLISECOND;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Timeline {
     /// An eighth of a second times a power of two, so that any two timelines can be lined up.
     pub width: Nanos,
@@ -13,10 +16,11 @@ pub struct Timeline {
 }
 
 /// Arrivals count where they were due, and ends and spending where they happened.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Interval {
     pub offered: u64,
     pub unsuccessful: u64,
+    #[serde(with = "digits")]
     pub picos: u128,
     /// Of completed requests.
     pub latency: Latencies<2>,
@@ -24,7 +28,7 @@ pub struct Interval {
 
 impl Default for Timeline {
     fn default() -> Self {
-        Self { width: 125 * MILLISECOND, intervals: Vec::new() }
+        Self { width: FIRST_WIDTH, intervals: Vec::new() }
     }
 }
 
@@ -53,6 +57,22 @@ impl Timeline {
         if outcome == Outcome::Completed { interval.latency.record(latency) } else { interval.unsuccessful += 1 }
     }
 
+    /// Adds one whose clock started `offset` later. An interval can't be divided, so the offset is rounded to whole ones.
+    pub(super) fn merge(&mut self, other: &Self, offset: Nanos) {
+        while self.width < other.width {
+            self.double();
+        }
+        let shift = (offset + other.width / 2) / other.width;
+        for (index, interval) in (shift..).zip(&other.intervals) {
+            self.at(index * other.width).merge(interval);
+        }
+    }
+
+    /// Whether one that was read from a file can be lined up with others.
+    pub(super) fn is_sound(&self) -> bool {
+        (0..=26).any(|doublings| self.width == FIRST_WIDTH << doublings) && self.intervals.len() <= MOST_INTERVALS
+    }
+
     #[cold]
     fn extend_to(&mut self, time: Nanos) -> usize {
         while time / self.width >= MOST_INTERVALS as u64 {
@@ -70,5 +90,30 @@ impl Timeline {
             self.intervals.push(first);
         }
         self.width *= 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::SECOND;
+
+    fn of(times: impl Iterator<Item = Nanos>) -> Timeline {
+        let mut timeline = Timeline::default();
+        times.for_each(|time| timeline.end(time, Outcome::Completed, time / 7));
+        timeline
+    }
+
+    #[test]
+    fn timelines_of_different_widths_add_to_the_one_of_all_their_events() {
+        let [short, long] = [10, 100].map(|seconds| (0..seconds * SECOND).step_by(37 * MILLISECOND as usize));
+        let saved = |timeline: &Timeline| serde_json::to_value(timeline).unwrap();
+        for (first, second) in [(short.clone(), long.clone()), (long, short)] {
+            for offset in [0, 40 * SECOND] {
+                let mut merged = of(first.clone());
+                merged.merge(&of(second.clone()), offset);
+                assert_eq!(saved(&merged), saved(&of(first.clone().chain(second.clone().map(|time| time + offset)))));
+            }
+        }
     }
 }

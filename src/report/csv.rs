@@ -15,8 +15,12 @@ pub(super) fn known(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-pub(super) fn document(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
+/// A partial result has one more column, which says so.
+pub(super) fn document(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>, partial: bool) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
+    let marked =
+        |row: Vec<String>, mark: &str| row.into_iter().chain(partial.then(|| mark.to_owned())).collect::<Vec<_>>();
+    let (header, rows) = (marked(header, "partial"), rows.map(|row| marked(row, "true")));
     [header].into_iter().chain(rows).for_each(|row| writer.write_record(row).expect("all rows are as long"));
     String::from_utf8_lossy(&writer.into_inner().expect("writing to memory can't fail")).into_owned()
 }
@@ -57,5 +61,9 @@ pub fn run(result: &RunResult) -> String {
     let rows = depths
         .chain(agents)
         .map(|(scope, name, row, slots)| run_row(scope, &name, &row.outcomes, &row.latency_ms, &row.bill, slots));
-    document(header.concat().into_iter().map(str::to_owned).collect(), [requests].into_iter().chain(rows))
+    document(
+        header.concat().into_iter().map(str::to_owned).collect(),
+        [requests].into_iter().chain(rows),
+        result.partial,
+    )
 }

@@ -80,7 +80,8 @@ pub fn judged(verdict: &Verdict) -> String {
                 .to_owned()
         }
     };
-    verdict.value.map_or_else(|| "no samples".to_owned(), |value| at_least(verdict.partial, shown(value)))
+    let value = verdict.value.map_or_else(|| "no samples".to_owned(), |value| at_least(verdict.partial, shown(value)));
+    if verdict.incomplete { format!("{value}, in a partial result") } else { value }
 }
 
 /// An outcome's name, as words.
@@ -106,7 +107,7 @@ pub fn by_key(key: &str, value: f64) -> String {
 
 /// What a threshold was judged on, in its unit. A miss also has all its digits, in case it was narrow.
 pub fn measured(verdict: &Verdict) -> String {
-    let Some(value) = verdict.value else { return judged(verdict) };
+    let Some(value) = verdict.value.filter(|_| !verdict.incomplete) else { return judged(verdict) };
     let key = verdict.threshold.split(['<', '>', '=', '!', '≤', '≥']).next().unwrap_or_default();
     let shown = at_least(verdict.partial, by_key(&key.trim().to_lowercase().replace("p99.9", "p999"), value));
     let exact = judged(verdict);

@@ -17,7 +17,8 @@ pub fn of_run(result: &RunResult) -> String {
     let missed = |part: &str| {
         result.thresholds.iter().any(|verdict| !verdict.passed && verdict.threshold.to_lowercase().contains(part))
     };
-    unreliable(result)
+    partial(result)
+        .or_else(|| unreliable(result))
         .or_else(|| overload(result))
         .or_else(|| failures(result, if missed("success_rate") { 0.0 } else { NOTABLE_FAILURES }))
         .or_else(|| tail(result).filter(|_| missed("latency")))
@@ -36,8 +37,17 @@ fn highest(result: &RunResult, rank: impl Fn(&AgentRow) -> Option<f64>) -> Optio
     ranked.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(agent, value)| (name(agent), value))
 }
 
+fn partial(result: &RunResult) -> Option<String> {
+    result.partial.then(|| "These figures leave out some of the run’s processes.".to_owned())
+}
+
 fn unreliable(result: &RunResult) -> Option<String> {
     let generator = result.generator.as_ref().filter(|generator| !generator.reliable)?;
+    if generator.limits == ["late"] {
+        return Some(
+            "The shards didn’t start together, so the agents never bore the load that was asked for.".to_owned(),
+        );
+    }
     Some(format!(
         "The load generator hit its own limit ({}), so these figures describe this machine as much as the agents.",
         generator.limits.join(", ")
@@ -137,6 +147,9 @@ pub fn of_study(study: &StudyResult) -> String {
             None => "No rate that was tried met the thresholds".to_owned(),
         };
         return format!("{found}{}.", bottleneck.unwrap_or_default());
+    }
+    if study.partial {
+        return "These are only some of the sweep’s variants.".to_owned();
     }
     let mean = |variant: &Variant, key: &str| Some(variant.metrics.get(key)?.as_ref()?.mean);
     let cheapest = study.variants.iter().filter(|variant| variant.cheapest).collect::<Vec<_>>();

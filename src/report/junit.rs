@@ -65,7 +65,13 @@ pub fn run(result: &RunResult, title: &str) -> String {
     let stopped = result.stopped.iter().filter(|stop| stop.cause != StopCause::Threshold || result.thresholds_pass());
     let stopped =
         stopped.map(|stop| Case { name: "the run finishes".to_owned(), passed: false, detail: stop.message.clone() });
-    document(title, &thresholds.chain(stopped).collect::<Vec<_>>())
+    let unmerged = (result.partial && result.stopped.is_none()).then(|| partial(&result.notes));
+    document(title, &thresholds.chain(stopped).chain(unmerged).collect::<Vec<_>>())
+}
+
+/// The first of a partial result's notes says what it lacks.
+fn partial(notes: &[String]) -> Case {
+    Case { name: "the result is whole".to_owned(), passed: false, detail: notes.first().cloned().unwrap_or_default() }
 }
 
 /// A case for each variant of a sweep. A search for capacity is one case, since it must overshoot to find it.
@@ -86,5 +92,5 @@ pub fn study(study: &StudyResult, title: &str) -> String {
             _ => format!("missed: {}", variant.failed.join(", ")),
         },
     });
-    document(title, &cases.collect::<Vec<_>>())
+    document(title, &cases.chain(study.partial.then(|| partial(&study.notes))).collect::<Vec<_>>())
 }

@@ -9,6 +9,8 @@ use crate::{
     text::{count, counted, duration_ms, percent},
 };
 
+const PARTIAL: &str = "Partial result";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
     Good,
@@ -52,8 +54,17 @@ pub fn facts(result: &RunResult) -> Vec<String> {
         [(mocks, "mock agent"), (agents(true).count() as u64, "real agent"), (result.requests.offered, "request")];
     let mut facts = vec![format!("{} {}", duration_ms(result.elapsed_s * 1e3), mode(result.mode))];
     facts.extend(sizes.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| counted(number, noun)));
+    facts.extend(merged_from(result));
     facts.push(format!("seed {}", result.seed));
     facts
+}
+
+/// Such as `merged from 4 shards and 1 part`.
+pub fn merged_from(result: &RunResult) -> Option<String> {
+    let merged = result.merged.as_ref()?;
+    let shards = u64::from(merged.shards).saturating_sub(merged.missing_shards.len() as u64);
+    let some = [(shards, "shard"), (merged.parts as u64, "part")].into_iter().filter(|(number, _)| *number > 0);
+    Some(format!("merged from {}", some.map(|(number, noun)| counted(number, noun)).collect::<Vec<_>>().join(" and ")))
 }
 
 /// Why the figures may not be what they seem.
@@ -67,6 +78,7 @@ impl Overview {
         let total = result.thresholds.len() as u64;
         let failed = result.thresholds.iter().filter(|verdict| !verdict.passed).count() as u64;
         let (tone, verdict) = match (failed, total) {
+            _ if result.partial => (Tone::Bad, PARTIAL.to_owned()),
             (1.., _) => (Tone::Bad, format!("{failed} of {} failed", counted(total, "threshold"))),
             _ if result.stopped.is_some() => (Tone::Bad, "Stopped early".to_owned()),
             (_, 0) => (Tone::Plain, "No thresholds set".to_owned()),
@@ -84,6 +96,7 @@ impl Overview {
                 Some(rate) => (Tone::Good, format!("Capacity {}", per_second(Some(rate)))),
                 None => (Tone::Bad, "No rate passed".to_owned()),
             },
+            StudyKind::Sweep if study.partial => (Tone::Bad, PARTIAL.to_owned()),
             StudyKind::Sweep if study.thresholds.is_empty() => (Tone::Plain, "No thresholds set".to_owned()),
             StudyKind::Sweep => (Tone::of(passed > 0), format!("{passed} of {} passed", counted(total, "variant"))),
         };

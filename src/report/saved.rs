@@ -10,8 +10,6 @@ use crate::{
     scenario::{Flaw, read_text},
 };
 
-const MOST_BYTES: usize = 1 << 30;
-
 /// What `result.json` holds: one run, or a sweep or a search for capacity.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
@@ -29,14 +27,21 @@ struct Label {
 }
 
 impl Saved {
+    pub const MOST_BYTES: usize = 1 << 30;
+
     pub fn open(path: &Path) -> Result<Self, Flaw> {
         let name = path.display();
         let text =
-            read_text(path, MOST_BYTES).map_err(|flaw| Flaw::new(format!("{name}: {}", flaw.what), flaw.hint))?;
+            read_text(path, Self::MOST_BYTES).map_err(|flaw| Flaw::new(format!("{name}: {}", flaw.what), flaw.hint))?;
+        Self::parse(&name.to_string(), &text)
+    }
+
+    /// `name` stands for the text in errors.
+    pub fn parse(name: &str, text: &str) -> Result<Self, Flaw> {
         let damaged = |error: serde_json::Error| {
             Flaw::new(format!("{name} is not a hopmeter result: {error}"), "give a file that --out or --json wrote")
         };
-        let Label { format, study } = serde_json::from_str(&text).map_err(damaged)?;
+        let Label { format, study } = serde_json::from_str(text).map_err(damaged)?;
         if format > FORMAT.into() {
             return Err(Flaw::new(
                 format!("{name} is in format {format}, which is newer than this hopmeter's format {FORMAT}"),
@@ -44,8 +49,8 @@ impl Saved {
             ));
         }
         match study {
-            Some(_) => serde_json::from_str(&text).map(Self::Study),
-            None => serde_json::from_str(&text).map(Self::Run),
+            Some(_) => serde_json::from_str(text).map(Self::Study),
+            None => serde_json::from_str(text).map(Self::Run),
         }
         .map_err(damaged)
     }

@@ -131,5 +131,6 @@ pub fn csv(study: &StudyResult) -> String {
     document(
         header.chain(["unstable", "passed", "cheapest"].map(str::to_owned)).collect(),
         study.variants.iter().map(row),
+        study.partial,
     )
 }

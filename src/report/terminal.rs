@@ -4,7 +4,7 @@ use console::style;
 
 use super::{
     figures::{self, or_unknown, per_second, share, time, times},
-    table,
+    overview, table,
 };
 use crate::{
     metrics::{AgentRow, Causes, DepthRow, Mode, Percentiles, RunResult, Verdict},
@@ -44,6 +44,7 @@ fn heading(result: &RunResult, title: &str) -> String {
             .filter(|(number, _)| *number > 0)
             .map(|(number, noun)| counted(number, noun)),
     );
+    facts.extend(overview::merged_from(result));
     facts.push(format!("seed {}", result.seed));
     format!("{}  {}\n", style(printable(title)).bold(), style(facts.join(" · ")).dim())
 }
@@ -140,7 +141,7 @@ fn cost_line(result: &RunResult) -> String {
     let cost = &result.cost;
     let mut parts = vec![figures::usd(cost.bill.usd, &cost.bill)];
     match cost.bill.usd {
-        None if cost.bill.tokens_in.is_some() && cost.reported_share > Some(0.0) => {
+        None if !result.partial && cost.bill.tokens_in.is_some() && cost.reported_share > Some(0.0) => {
             parts.push("give a price to see it".to_owned())
         }
         None | Some(0.0) => {}
@@ -156,7 +157,9 @@ fn cost_line(result: &RunResult) -> String {
 
 fn multipliers_line(result: &RunResult) -> String {
     let (multipliers, bill) = (&result.multipliers, &result.cost.bill);
-    if multipliers.calls.is_none() && result.agents.values().any(|agent| agent.real) {
+    if multipliers.calls.is_none() && result.partial {
+        return "unknown: the result is partial".to_owned();
+    } else if multipliers.calls.is_none() && result.agents.values().any(|agent| agent.real) {
         return "unknown: no hop behind the real agent was seen".to_owned();
     }
     let all = [

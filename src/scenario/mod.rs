@@ -4,6 +4,7 @@
 //! [`Source::compile`] reads all of it, so that one pass reports every problem.
 
 mod analysis;
+mod bundle;
 mod files;
 mod plan;
 mod problem;
@@ -11,7 +12,8 @@ mod read;
 mod tree;
 
 pub use analysis::{AgentLoad, Analysis, Edge};
-pub use files::read_text;
+pub use bundle::Bundle;
+pub use files::{read_bytes, read_text};
 pub use plan::*;
 pub use problem::{Flaw, Problem, Problems};
 pub use read::units::{parse_rate, parse_share, parse_time, split_unit};

@@ -166,6 +166,8 @@ impl Search<'_> {
             bottleneck,
             notes: [cut_short, nothing, at_least, left_out].into_iter().flatten().collect(),
             scenario: source.redacted(),
+            partial: false,
+            piece: None,
         }
     }
 }

@@ -10,4 +10,4 @@ pub use capacity::{LiveSearch, capacity, live_capacity};
 pub use explain::{Explained, explain};
 pub use fit::{Slots, fit};
 pub use repeats::{Effort, estimate};
-pub use sweep::{Axis, sweep};
+pub use sweep::{Axis, mark_cheapest, sweep, sweep_shard};

@@ -5,8 +5,9 @@ use serde_json::Value;
 use super::repeats::{Effort, variant};
 use crate::{
     Plan, Problems, Source,
-    metrics::{FORMAT, Mode, StudyKind, StudyResult, Threshold, Variant},
-    scenario::{Flaw, split_unit},
+    metrics::{FORMAT, Mode, StudyKind, StudyResult, SweepPiece, Threshold, Variant},
+    scenario::{Flaw, fingerprint, split_unit},
+    shard::Shard,
 };
 
 const MOST_VARIANTS: usize = 100_000;
@@ -77,6 +78,17 @@ fn expand(item: &str) -> Result<Vec<String>, Flaw> {
 
 /// `metrics` are result keys to measure beside the usual ones. The last axis varies fastest.
 pub fn sweep(source: &Source, axes: &[Axis], metrics: &[String], effort: Effort<'_>) -> Result<StudyResult, Problems> {
+    sweep_shard(source, axes, metrics, effort, None)
+}
+
+/// With a shard, only its share of the variants, in a result to merge.
+pub fn sweep_shard(
+    source: &Source,
+    axes: &[Axis],
+    metrics: &[String],
+    effort: Effort<'_>,
+    shard: Option<Shard>,
+) -> Result<StudyResult, Problems> {
     let count = axes
         .iter()
         .try_fold(1_usize, |count, axis| count.checked_mul(axis.values.len()))
@@ -110,16 +122,34 @@ pub fn sweep(source: &Source, axes: &[Axis], metrics: &[String], effort: Effort<
     let last = make(count - 1)?;
     let metrics = metrics.iter().map(|key| result_key(key, &last)).collect::<Result<Vec<_>, _>>()?;
 
-    let readings = effort.run(count, &metrics, make)?;
+    let dealt = shard.unwrap_or_default();
+    let own: Vec<_> = (0..count).filter(|&index| dealt.owns(index as u64)).collect();
+    let readings = effort.run(own.len(), &metrics, |taken| make(own[taken]))?;
     let value = |(key, text): (String, String)| (key, serde_json::from_str(&text).unwrap_or(Value::String(text)));
-    let summed = |(index, readings): (usize, &Vec<_>)| {
+    let summed = |(&index, readings): (&usize, &Vec<_>)| {
         variant(choices(index).into_iter().map(value).collect(), readings, &outlines[index].1)
     };
-    let mut variants: Vec<_> = readings.iter().enumerate().map(summed).collect();
-    if !last.thresholds.is_empty() {
-        mark_cheapest(&mut variants, &outlines.iter().map(|(size, _)| *size).collect::<Vec<_>>());
+    let mut variants: Vec<_> = own.iter().zip(&readings).map(summed).collect();
+    let sizes: Vec<_> = own.iter().map(|&index| outlines[index].0).collect();
+    let partial = !dealt.is_only();
+    if !last.thresholds.is_empty() && !partial {
+        mark_cheapest(&mut variants, &sizes);
     }
-    let notes = (variants.len() < count).then(|| format!("Interrupted after {} of {count} variants.", variants.len()));
+    let notes = [
+        partial.then(|| {
+            format!(
+                "Partial: this is shard {dealt}, with {} of {count} variants. `hopmeter merge` gives the whole.",
+                own.len()
+            )
+        }),
+        (variants.len() < own.len())
+            .then(|| format!("Interrupted after {} of {} variants.", variants.len(), own.len())),
+    ];
+    let thresholds: Vec<_> = last.thresholds.iter().map(Threshold::to_string).collect();
+    let piece = shard.map(|shard| {
+        let fingerprint = fingerprint(&(last.fingerprint(), axes, &metrics, effort.repeats, &thresholds));
+        SweepPiece { fingerprint, shard, variants: count, sizes }
+    });
     Ok(StudyResult {
         format: FORMAT,
         study: StudyKind::Sweep,
@@ -127,12 +157,14 @@ pub fn sweep(source: &Source, axes: &[Axis], metrics: &[String], effort: Effort<
         seed: last.seed,
         repeats: effort.repeats,
         keys: axes.iter().map(|axis| axis.key.clone()).collect(),
-        thresholds: last.thresholds.iter().map(Threshold::to_string).collect(),
+        thresholds,
         variants,
         capacity_per_s: None,
         bottleneck: None,
-        notes: notes.into_iter().collect(),
+        notes: notes.into_iter().flatten().collect(),
         scenario: source.redacted(),
+        partial,
+        piece,
     })
 }
 
@@ -151,8 +183,8 @@ fn size(plan: &Plan) -> u64 {
 }
 
 /// Of the variants that pass: those whose cost can't be told from the least, and of these the smallest.
-fn mark_cheapest(variants: &mut [Variant], sizes: &[u64]) {
-    let cost = |variant: &Variant| variant.metrics["cost.usd_per_completed"].filter(|_| variant.passed);
+pub fn mark_cheapest(variants: &mut [Variant], sizes: &[u64]) {
+    let cost = |variant: &Variant| variant.metrics.get("cost.usd_per_completed")?.filter(|_| variant.passed);
     let Some(least) = variants.iter().filter_map(cost).min_by(|a, b| a.mean.total_cmp(&b.mean)) else { return };
     let is_cheap = |variant: &Variant| {
         cost(variant).is_some_and(|cost| cost.mean <= least.high.unwrap_or(least.mean) * (1.0 + 1e-9))

@@ -2,13 +2,15 @@
 
 use super::Repeats;
 use crate::{
+    Shard,
     cli::{
         Exit,
         flags::{Scenario, Threads},
         output::Output,
+        split::HEADING,
     },
     report,
-    study::{Axis, sweep},
+    study::{Axis, sweep_shard},
 };
 
 #[derive(clap::Args)]
@@ -28,6 +30,9 @@ pub struct Args {
     repeats: Repeats,
     #[command(flatten)]
     threads: Threads,
+    /// Simulate only share I of N of the variants, with I from 0. `hopmeter merge` joins the results
+    #[arg(long, value_name = "I/N", help_heading = HEADING)]
+    shard: Option<Shard>,
     #[command(flatten)]
     output: Output,
 }
@@ -35,17 +40,17 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let source = args.scenario.source()?;
     args.output.prepare(&source)?;
-    let (study, interrupted) =
-        args.repeats.watch(args.threads.count(), |effort| sweep(&source, &args.vary, &args.metric, effort))?;
+    let (study, interrupted) = args
+        .repeats
+        .watch(args.threads.count(), |effort| sweep_shard(&source, &args.vary, &args.metric, effort, args.shard))?;
     let study = study?;
     args.output.deliver_study(
         &study,
         &if args.csv { report::study::csv(&study) } else { report::study::summary(&study, source.name()) },
     )?;
-    let none_passes = !study.thresholds.is_empty() && study.variants.iter().all(|variant| !variant.passed);
     Ok(if interrupted {
         Exit::Interrupted
-    } else if none_passes {
+    } else if !study.partial && study.none_passes() {
         Exit::ThresholdFailed
     } else {
         Exit::Ran

@@ -25,6 +25,7 @@ use crate::{
     engine::{Id, Order},
     live::{
         net::{Pool, Route},
+        parts::PartPools,
         server, system,
         worker::Worker,
     },
@@ -40,6 +41,7 @@ pub struct Calls {
     lines: RefCell<FxHashMap<(AgentId, WireChoice), Rc<Line>>>,
     /// To this process's own mocks, by whether they use TLS and HTTP/2. All mocks share them.
     own_pools: RefCell<FxHashMap<(bool, bool), Rc<Pool>>>,
+    part_pools: PartPools,
     /// Accepts only this worker's own connections, so that a chain of calls stays on one thread.
     back_door: TcpListener,
     exchanges: RefCell<Slab<Exchange>>,
@@ -66,7 +68,13 @@ impl Drop for Registered {
 impl Calls {
     pub fn new() -> io::Result<Self> {
         let back_door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        Ok(Self { lines: RefCell::default(), own_pools: RefCell::default(), back_door, exchanges: RefCell::default() })
+        Ok(Self {
+            lines: RefCell::default(),
+            own_pools: RefCell::default(),
+            part_pools: PartPools::default(),
+            back_door,
+            exchanges: RefCell::default(),
+        })
     }
 
     pub fn start(worker: &Rc<Worker>, order: Order<Arc<Link>>) {
@@ -101,12 +109,14 @@ impl Calls {
     }
 
     fn own_line(&self, worker: &Rc<Worker>, agent: AgentId, wire: WireChoice) -> Line {
+        let http2 = wire.http != Some(Http::One);
+        let elsewhere = self.part_pools.of(&worker.hub, agent, http2);
         let agent = worker.hub.plan.agent(agent);
         let dialect = server::dialects(&agent.serving)
             .chain(Dialect::ALL)
             .find(|&dialect| wire.allows(dialect))
             .unwrap_or(Dialect::JsonRpc);
-        let (mut url, pool) = self.own_pool(worker, agent.serving.tls, wire.http != Some(Http::One));
+        let (mut url, pool) = elsewhere.unwrap_or_else(|| self.own_pool(worker, agent.serving.tls, http2));
         let tenant = if dialect == Dialect::Grpc { agent.name.clone() } else { String::new() };
         if dialect != Dialect::Grpc {
             url.set_path(&format!("{}{}", server::AGENTS_PATH, escape(&agent.name)));

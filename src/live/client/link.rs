@@ -131,7 +131,7 @@ impl Link {
         }
         // Only our own mocks are believed about cost and time.
         if let Some((spent, since)) = watch.receipt.take().filter(|_| self.real.get().is_none()) {
-            (status.spent, status.since) = (spent, Some(since));
+            (status.spent, status.since) = (spent, Some(worker.hub.read_receipt_time(self.agent, since)));
         }
         drop(watch);
         worker.engine(|engine, now| {

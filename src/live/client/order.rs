@@ -128,6 +128,7 @@ impl Errand {
             real.credentials.add_to(&mut outgoing.headers);
             hub.stamp.write_trace_context(&mut outgoing.headers, &self.envelope.lineage);
         }
+        hub.show_pass(self.envelope.agent, &mut outgoing.headers);
         self.line.address(outgoing)
     }
 

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     a2a::{Dialect, ErrorKind},
     metrics::{Stop, StopCause},
-    scenario::{Action, AgentId, Call, Http, Plan, Remote, Via, WireChoice},
+    scenario::{AgentId, Call, Http, Plan, Remote, Via, WireChoice},
 };
 
 pub struct RealAgent {
@@ -65,11 +65,8 @@ fn calls_to(plan: &Plan, target: AgentId, has_load: bool) -> Vec<&Call> {
             has_load && (load.targets.items().contains(&target) || plan.call(load.call).fallback == Some(target))
         })
         .map(|load| load.call);
-    let edges = plan.agent_ids().filter(|&from| plan.agent(from).remote.is_none()).flat_map(|from| plan.edges(from));
-    let from_mocks = edges.filter(|edge| edge.to == target).filter_map(|edge| match &plan.op(edge.pc).action {
-        Action::Delegate(step) => Some(step.call),
-        _ => None,
-    });
+    let calls = plan.mock_ids().flat_map(|from| plan.calls_from(from));
+    let from_mocks = calls.filter(|(_, to)| *to == target).map(|(call, _)| call);
     from_load.chain(from_mocks).map(|call| plan.call(call)).collect()
 }
 

@@ -146,7 +146,7 @@ impl Renderer<'_> {
         let mut metadata = None;
         let (input, output) = closing.tokens;
         if self.record.own_via.is_some() {
-            stamp::write_receipt(&mut metadata, closing.spent, at);
+            stamp::write_receipt(&mut metadata, closing.spent, self.hub.receipt_time(at));
             terms::write_remarks(&mut metadata, closing.remarks);
         } else if let Some(key) =
             self.hub.plan.agent(self.record.agent).serving.usage_key.as_ref().filter(|_| input + output > 0)

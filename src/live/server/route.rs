@@ -26,6 +26,7 @@ use crate::{
         client::HOOK_PATH,
         hub::Hub,
         net::{Body, Cut, read_whole},
+        parts::{self, FLEET_PATH},
         worker::Worker,
     },
     report::prometheus,
@@ -71,12 +72,19 @@ fn no_agent(name: &str) -> Error {
     ErrorKind::MethodNotFound.because(format_args!("there is no agent `{name}` here; agents are at {AGENTS_PATH}NAME"))
 }
 
+/// A second copy of another process's mock would double its slots.
+fn served(hub: &Hub, agent: AgentId) -> Result<AgentId, Error> {
+    let name = &hub.plan.agent(agent).name;
+    let elsewhere = || ErrorKind::MethodNotFound.because(format_args!("`{name}` is in another part of the fleet"));
+    hub.parts.serves(agent).then_some(agent).ok_or_else(elsewhere)
+}
+
 /// Reads `NAME` or `NAME/I` off the front of a path or a tenant, and returns the rest.
 fn named<'a>(hub: &Hub, path: &'a str, is_escaped: bool) -> Result<(Address, &'a str), Error> {
     let segment = |path: &'a str| path.split_at(path.find('/').unwrap_or(path.len()));
     let (name, rest) = segment(path);
     let name = if is_escaped { percent_decode_str(name).decode_utf8_lossy() } else { name.into() };
-    let agent = hub.site.agent_named(&name).ok_or_else(|| no_agent(&name))?;
+    let agent = served(hub, hub.site.agent_named(&name).ok_or_else(|| no_agent(&name))?)?;
     let (number, after) = segment(rest.get(1..).unwrap_or_default());
     match number.parse() {
         Ok(replica) if replica < hub.plan.agent(agent).replicas => {
@@ -103,7 +111,7 @@ fn at_root(hub: &Hub, tenant: &str) -> Result<Address, Error> {
     let agent = hub.plan.root_agent().ok_or_else(|| {
         ErrorKind::MethodNotFound.because(format_args!("there are several agents here, each at {AGENTS_PATH}NAME"))
     })?;
-    Ok(Address { agent, replica: None, is_root: true })
+    Ok(Address { agent: served(hub, agent)?, replica: None, is_root: true })
 }
 
 pub fn handle(worker: Rc<Worker>, peer: Peer, request: hyper::Request<Incoming>) -> impl Future<Output = Answer> {
@@ -117,15 +125,18 @@ pub fn handle(worker: Rc<Worker>, peer: Peer, request: hyper::Request<Incoming>)
 }
 
 fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes>) -> Step {
-    let (call, request) = match admit(worker, peer, head, body.as_ref()) {
+    let (call, mut request) = match admit(worker, peer, head, body.as_ref()) {
         Ok(admitted) => admitted,
         Err(response) => return Step::done(Ok(*response)),
     };
+    if call.peer.is_own && !peer.is_own {
+        parts::adopt_deadline(call.hub(), &call.head.headers, &mut request);
+    }
     if call.agent().remote.is_some() {
         Step::Wait(Box::pin(delay::around(call, async |call| {
             tap::forward(call, request, body.unwrap_or_default()).await
         })))
-    } else if !peer.is_own && !call.agent().network.is_zero() {
+    } else if !call.peer.is_own && !call.agent().network.is_zero() {
         Step::Wait(Box::pin(delay::around(call, async |call| operations::perform(call, request).answer().await)))
     } else {
         operations::perform(call, request)
@@ -135,7 +146,7 @@ fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes
 /// Returns the call to make, or else the whole response: a card, a receipt for a webhook, or a refusal.
 fn admit(
     worker: Rc<Worker>,
-    peer: Peer,
+    mut peer: Peer,
     head: Box<Parts>,
     body: Option<&Bytes>,
 ) -> Result<(Call, Request), Box<Response<Body>>> {
@@ -154,6 +165,12 @@ fn admit(
     if let Some(number) = path.strip_prefix(HOOK_PATH).filter(|_| head.method == Method::POST) {
         return Err(Box::new(respond::empty(hub.inbox.receive(&worker, number, &head.headers, body))));
     }
+    if let Some(host) = hub.parts.host.as_ref().filter(|_| path == FLEET_PATH && head.method == Method::POST) {
+        let (status, answer) = host.receive(hub, &head.headers, body);
+        let mut response = respond::typed("application/json", Body::of(answer));
+        *response.status_mut() = status;
+        return Err(Box::new(response));
+    }
     if matches!(head.method, Method::GET | Method::HEAD)
         && let Some(page) = page(hub, &head, address, rest)
     {
@@ -165,6 +182,9 @@ fn admit(
     let address =
         address.map_err(|error| refuse(&responder, None, request.as_ref().err().cloned().unwrap_or(error)))?;
     responder.original_errors = hub.plan.agent(address.agent).serving.original_errors;
+    if let Some(host) = hub.parts.host.as_ref().filter(|_| !peer.is_own) {
+        peer.is_own = host.admit(hub, &head.headers).map_err(|error| refuse(&responder, Some(address.agent), error))?;
+    }
     let owner = if peer.is_own { Ok(ANYONE) } else { check_outsider(hub, peer, &head, address.agent, &responder) };
     match owner.and_then(|owner| Ok((owner, request?))) {
         Ok((owner, request)) => Ok((Call { worker, peer, head, address, owner, responder }, request)),
@@ -181,7 +201,8 @@ fn page(hub: &Hub, head: &Parts, address: Option<Address>, rest: &str) -> Option
         }
         HEALTH_PATH => respond::empty(StatusCode::OK),
         METRICS_PATH if address.is_none() => {
-            let so_far = hub.engine.lock().snapshot(hub.now());
+            let mut so_far = hub.engine.lock().snapshot(hub.now());
+            so_far.agents.retain(|name, _| hub.serves_named(name));
             respond::typed(prometheus::CONTENT_TYPE, Body::of(prometheus::metrics(&so_far, hub.has_load)))
         }
         KEYS_PATH => respond::typed("application/json", Body::of(site.signer.as_ref()?.key_set().to_string())),

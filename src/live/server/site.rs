@@ -10,7 +10,7 @@ use super::{guard::Guard, route::AGENTS_PATH};
 use crate::{
     a2a::{CardSigner, escape},
     limits,
-    live::{Options, net::tls::Certified},
+    live::{Options, net::tls::Certified, parts::Parts},
     scenario::{Agent, AgentId, Plan, read_text},
 };
 
@@ -39,13 +39,16 @@ pub struct Tls {
 }
 
 impl Site {
-    pub fn new(plan: &Plan, options: &Options, address: SocketAddr) -> anyhow::Result<Self> {
+    pub fn new(plan: &Plan, options: &Options, address: SocketAddr, parts: &Parts) -> anyhow::Result<Self> {
         let mut names = FxHashMap::default();
         let mut guards = FxHashMap::default();
         for (id, agent) in plan.agent_ids().zip(&plan.agents) {
             names.insert(agent.name.clone(), id);
             if let (1, Some(_), Some(stem)) = (agent.layer, agent.next_layer, agent.name.strip_suffix("-1")) {
                 names.insert(stem.to_owned(), id);
+            }
+            if !parts.serves(id) {
+                continue;
             }
             guards.extend(
                 Guard::new(&agent.serving.require)

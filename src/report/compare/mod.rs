@@ -109,7 +109,8 @@ impl Measure {
     fn compare(&self, runs: [&RunResult; 2], tolerance: f64) -> Difference {
         const ROUNDING: f64 = 1e-9;
         let (key, [a, b]) = (self.key, runs.map(self.value));
-        let partial = runs.map(|run| key.contains("cost") && run.cost.bill.usd_partial);
+        let partial = runs
+            .map(|run| key.contains("cost") && run.cost.bill.usd_partial || key == "throughput_per_s" && run.partial);
         let unknown =
             Difference { key, a, b, partial, change: None, noise: None, verdict: Change::Unknown, regression: false };
         let Some((a, b)) = a.zip(b).filter(|_| partial == [false; 2]) else { return unknown };
@@ -159,7 +160,7 @@ impl Comparison {
             regressed,
             differences,
             agents: agents(runs),
-            settings: settings(runs),
+            settings: differing_settings(runs.map(|run| &run.scenario)),
             notes,
         }
     }
@@ -181,10 +182,11 @@ fn agents([a, b]: [&RunResult; 2]) -> Vec<AgentPair> {
     pairs
 }
 
-fn settings(runs: [&RunResult; 2]) -> BTreeMap<String, [Option<String>; 2]> {
+/// By dotted key: the value in each of two scenarios, where they differ.
+pub fn differing_settings(scenarios: [&Value; 2]) -> BTreeMap<String, [Option<String>; 2]> {
     let mut settings = BTreeMap::<_, [Option<String>; 2]>::new();
-    for (side, run) in runs.into_iter().enumerate() {
-        let mut open = vec![(String::new(), &run.scenario)];
+    for (side, scenario) in scenarios.into_iter().enumerate() {
+        let mut open = vec![(String::new(), scenario)];
         while let Some((path, value)) = open.pop() {
             match value {
                 Value::Object(entries) => {

@@ -128,6 +128,12 @@ pub struct Require {
     pub certificate: bool,
 }
 
+impl Require {
+    pub fn is_any(&self) -> bool {
+        self.certificate || !self.api_keys.is_empty() || !self.bearers.is_empty()
+    }
+}
+
 /// Settings of the port that serves every mock.
 #[derive(Debug)]
 pub struct Server {

@@ -4,7 +4,9 @@ mod access;
 mod agent;
 mod call;
 mod dist;
+mod fingerprint;
 mod load;
+mod placement;
 mod policy;
 mod program;
 
@@ -14,6 +16,7 @@ pub use access::*;
 pub use agent::*;
 pub use call::*;
 pub use dist::*;
+pub use fingerprint::fingerprint;
 pub use load::*;
 pub use policy::*;
 pub use program::*;

@@ -1,0 +1,83 @@
+//! A shard's side: it joins the parts, hears from them as it runs, and leaves once nothing moves in any of them.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::{join_all, try_join_all};
+
+use super::{
+    directory::Part,
+    visit::{News, Standing},
+};
+use crate::{
+    engine::Pulse,
+    live::hub::Hub,
+    metrics::{Arrivals, ShardLabel},
+    shard::Shard,
+    units::{Nanos, nanos},
+};
+
+const TICK: Duration = Duration::from_millis(10);
+/// With no timer set and no input anywhere for this long, no message is still on its way.
+const STILL: Duration = Duration::from_millis(400);
+/// A real agent's abandoned attempts are waited for longer.
+const STILL_WITH_REAL_TASKS: Duration = Duration::from_secs(2);
+
+fn parts(hub: &Hub) -> &[Part] {
+    hub.parts.others.get().map_or(&[], |others| &others.parts)
+}
+
+/// Tells the parts when this shard's clock starts.
+pub async fn join(hub: &Hub, shard: Shard, (zero, unix_start): (Instant, Nanos)) -> anyhow::Result<()> {
+    let join = async |part: &Part| {
+        let label = ShardLabel { id: hub.stamp.nonce().to_owned(), shard };
+        let starts_in = nanos(zero.saturating_duration_since(Instant::now()));
+        part.door.tell(&hub.parts, News::Join { label, starts_in, unix_start }).await
+    };
+    try_join_all(parts(hub).iter().map(join)).await.map(drop)
+}
+
+/// A part that doesn't answer gives `None`. Calls to it fail, and are counted as such.
+async fn tell_all(hub: &Hub, news: News) -> Vec<Option<Standing>> {
+    join_all(parts(hub).iter().map(async |part| part.door.tell(&hub.parts, news.clone()).await.ok())).await
+}
+
+pub async fn leave(hub: &Hub, arrivals: Arrivals) {
+    tell_all(hub, News::Leave { id: hub.stamp.nonce().to_owned(), arrivals }).await;
+}
+
+/// Returns once nothing moves in this shard or in any part, or `is_stopped` says so.
+pub async fn keep_in_touch(hub: &Hub, shard: Shard, is_stopped: impl Fn() -> bool) {
+    // All shards together make about 200 visits a second.
+    let gap = (Duration::from_millis(5) * shard.count()).clamp(Duration::from_millis(100), Duration::from_secs(5));
+    let (mut next, mut was_over) = (Instant::now(), false);
+    let (mut last_inputs, mut still_since) = (Vec::new(), Instant::now());
+    while !is_stopped() {
+        let (requests, is_over) = hub.engine.lock().load_so_far();
+        // The parts must look at their queues just as arrivals end.
+        if Instant::now() < next && is_over == was_over {
+            tokio::time::sleep(TICK).await;
+            continue;
+        }
+        (next, was_over) = (Instant::now() + gap, is_over);
+        let heard = tell_all(hub, News::Beat { id: hub.stamp.nonce().to_owned(), requests, is_over }).await;
+        let mut engine = hub.engine.lock();
+        let mut pulses: Vec<_> = heard.iter().flatten().map(|standing| standing.pulse.clone()).collect();
+        let sum = |amount: fn(&Pulse) -> u64| pulses.iter().map(amount).fold(0, u64::saturating_add);
+        engine.hear_of_spending(hub.now(), sum(|pulse| pulse.picos), sum(|pulse| pulse.tokens));
+        if let Some(stop) = pulses.iter().find_map(|pulse| pulse.stop.clone()) {
+            engine.stop_load(stop);
+        }
+
+        pulses.push(engine.pulse());
+        let of_parts = heard.iter().map(|standing| standing.as_ref().map(|standing| standing.inputs));
+        let inputs: Vec<_> = of_parts.chain([Some(engine.sink.inputs)]).collect();
+        let needed = if pulses.iter().any(|pulse| pulse.has_real_tasks) { STILL_WITH_REAL_TASKS } else { STILL };
+        // A part that is too busy to answer may yet reply to a call.
+        let is_awaited = heard.iter().any(Option::is_none) && !engine.is_done();
+        if inputs != last_inputs || is_awaited || pulses.iter().any(|pulse| pulse.has_timers) {
+            (last_inputs, still_since) = (inputs, Instant::now());
+        } else if still_since.elapsed() >= needed {
+            return engine.stop_awaiting_parts();
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a run's processes tell a part, and what it answers.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use hyper::{HeaderMap, Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{PASS, Parts};
+use crate::{
+    engine::Pulse,
+    live::Fetcher,
+    metrics::{Arrivals, ShardLabel},
+    scenario::{Auth, Flaw, Remote},
+    shard::Shard,
+    text::shorten,
+    units::Nanos,
+};
+
+pub const FLEET_PATH: &str = "/fleet";
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Serialize, Deserialize)]
+pub struct Visit {
+    pub fingerprint: String,
+    pub news: News,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum News {
+    /// From a shard that means to join, or from another part.
+    Hello(Option<Shard>),
+    Join {
+        label: ShardLabel,
+        starts_in: Nanos,
+        unix_start: Nanos,
+    },
+    Beat {
+        id: String,
+        requests: u64,
+        is_over: bool,
+    },
+    Leave {
+        id: String,
+        arrivals: Arrivals,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Standing {
+    pub id: String,
+    /// Only in answer to a hello.
+    pub agents: Vec<String>,
+    /// It has found the parts that it calls.
+    pub is_ready: bool,
+    /// While this stays the same, nothing has reached its engine.
+    pub inputs: u64,
+    pub pulse: Pulse,
+}
+
+/// The way to one part.
+pub struct Door {
+    pub url: Url,
+    pub fetcher: Fetcher,
+}
+
+impl Door {
+    pub fn new(url: &Url) -> Self {
+        let remote = Remote {
+            url: url.clone(),
+            headers: Vec::new(),
+            auth: Auth::default(),
+            ca: None,
+            card_keys: Vec::new(),
+            trust_card: false,
+            usage: None,
+        };
+        Self { url: url.clone(), fetcher: Fetcher::new(Arc::new(remote)) }
+    }
+
+    pub fn name(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    /// An error that is a [`Flaw`] is a refusal, which trying again won't mend.
+    pub async fn tell(&self, parts: &Parts, news: News) -> anyhow::Result<Standing> {
+        let body = serde_json::to_vec(&Visit { fingerprint: parts.fingerprint.clone(), news })?;
+        let (url, headers) = (self.url.join(FLEET_PATH)?, HeaderMap::from_iter([(PASS, parts.pass(""))]));
+        let reply = tokio::time::timeout(PATIENCE, self.fetcher.send(Method::POST, &url, &headers, body.into(), false));
+        let reply = reply.await.with_context(|| format!("{} gave no reply", self.name()))??;
+        let refused =
+            |what: &str, hint: &str| Flaw::new(format!("{} {}", self.name(), shorten(what, 200)), shorten(hint, 200));
+        let no_part = || refused("is not a part of a fleet", "start it with `hopmeter serve FILE --part`").into();
+        match reply.status() {
+            StatusCode::OK => serde_json::from_slice(reply.body()).map_err(|_| no_part()),
+            StatusCode::CONFLICT => Err(match serde_json::from_slice::<[String; 2]>(reply.body()) {
+                Ok([what, hint]) => refused(&what, &hint).into(),
+                Err(_) => no_part(),
+            }),
+            status if status.is_server_error() => Err(anyhow!("{} answers HTTP {status}", self.name())),
+            _ => Err(no_part()),
+        }
+    }
+}

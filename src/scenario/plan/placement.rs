@@ -1,0 +1,158 @@
+//! What keeps its meaning when a plan is spread over processes. What wouldn't is refused, with the cause.
+
+use std::collections::BTreeMap;
+
+use super::{Action, AgentId, Balance, Call, CallId, Pc, Plan, Via};
+use crate::{scenario::Flaw, shard::Shard, text::suggest};
+
+impl Plan {
+    pub fn mock_ids(&self) -> impl Iterator<Item = AgentId> {
+        self.agent_ids().filter(|&agent| self.agent(agent).remote.is_none())
+    }
+
+    /// The mocks with these names, in the plan's order; all of them for no names. A layered agent's name means every layer.
+    pub fn mocks_named(&self, names: &[String]) -> Result<Vec<AgentId>, Flaw> {
+        let is_named = |id: AgentId, name: &str| {
+            let agent = self.agent(id);
+            let is_layered = agent.layer > 1 || agent.next_layer.is_some();
+            agent.name == name || is_layered && agent.name.rsplit_once('-').is_some_and(|(stem, _)| stem == name)
+        };
+        if let Some(name) = names.iter().find(|name| !self.mock_ids().any(|id| is_named(id, name))) {
+            let mocks: Vec<_> = self.mock_ids().map(|id| self.agent(id).name.as_str()).collect();
+            let hint = if self.agent_ids().any(|id| is_named(id, name)) {
+                "an agent with a `url` is in no part: whoever calls it does so directly".to_owned()
+            } else {
+                suggest(name, mocks.iter().copied())
+            };
+            return Err(Flaw::new(format!("there is no mock agent `{name}`"), hint));
+        }
+        Ok(self.mock_ids().filter(|&id| names.is_empty() || names.iter().any(|name| is_named(id, name))).collect())
+    }
+
+    /// Whom an agent calls, and by which rules.
+    pub fn calls_from(&self, agent: AgentId) -> impl Iterator<Item = (CallId, AgentId)> {
+        self.edges(agent).into_iter().filter_map(|edge| match &self.op(edge.pc).action {
+            Action::Delegate(step) => Some((step.call, edge.to)),
+            _ => None,
+        })
+    }
+
+    /// The models with limits that an agent uses.
+    fn limited_models(&self, agent: AgentId) -> Vec<&str> {
+        let agent = self.agent(agent);
+        let programs = std::iter::once(agent.program).chain(agent.rules.iter().map(|rule| rule.program));
+        let ops = |start: Pc| self.ops[start as usize..].iter().take_while(|op| !matches!(op.action, Action::End));
+        let used = programs.flat_map(|program| ops(program.start)).filter_map(|op| match &op.action {
+            Action::Work(work) => Some(&self.models[work.model.as_ref()?.model as usize]),
+            _ => None,
+        });
+        used.filter(|model| model.requests.or(model.tokens).is_some()).map(|model| model.name.as_str()).collect()
+    }
+
+    /// What a mock keeps from one request to the next, if anything. A copy in each shard would multiply it.
+    fn shared_state(&self, id: AgentId) -> Option<String> {
+        let agent = self.agent(id);
+        let is_balanced_by_draw = matches!(agent.balance, Balance::Random | Balance::Sticky);
+        let own = [
+            (agent.slots.is_some(), "`slots`"),
+            (agent.rate_limit.is_some(), "`rate_limit`"),
+            (agent.cold_start.is_some(), "`cold_start`"),
+            (
+                !is_balanced_by_draw && agent.faults.iter().any(|fault| fault.replicas < agent.replicas),
+                "balancing over its faulty replicas",
+            ),
+        ];
+        let own = own.into_iter().find_map(|(has, what)| has.then_some(what));
+        let of_calls = || self.calls_from(id).find_map(|(call, _)| memory_of(self.call(call)));
+        let of_models = || self.limited_models(id).first().map(|model| format!("limits on the model `{model}`"));
+        own.or_else(of_calls).map(str::to_owned).or_else(of_models)
+    }
+
+    /// Checks that the load can be split. Without a fleet, every shard hosts a copy of every mock.
+    pub fn check_shard(&self, shard: Shard, has_fleet: bool) -> Result<(), Flaw> {
+        let Some(load) = self.load.as_ref().filter(|_| !shard.is_only()) else { return Ok(()) };
+        let count = shard.count();
+        if let Some(memory) = memory_of(self.call(load.call)) {
+            return Err(Flaw::new(
+                format!("each of the {count} shards would have its own copy of the load's {memory}"),
+                "remove it, or put it on a mock that the load calls",
+            ));
+        }
+        if let Some(limit) = load.max_in_flight.filter(|&limit| limit < count.into()) {
+            return Err(Flaw::new(
+                format!("a `max_in_flight` of {limit} can't be split between {count} shards"),
+                "raise it, or use fewer shards",
+            ));
+        }
+        let copied = self.mock_ids().filter(|_| !has_fleet).find_map(|id| Some((id, self.shared_state(id)?)));
+        copied.map_or(Ok(()), |(id, state)| {
+            Err(Flaw::new(
+                format!(
+                    "each of the {count} shards would host `{}`, which multiplies its {state}",
+                    self.agent(id).name
+                ),
+                "host the mocks once with `hopmeter serve FILE --part --port N`, and give each shard --fleet URL",
+            ))
+        })
+    }
+
+    /// Checks that the load can call mocks in other processes.
+    pub fn check_load_of_fleet(&self) -> Result<(), Flaw> {
+        let Some(load) = &self.load else { return Ok(()) };
+        let mut targets = load.targets.items().iter().copied().chain(self.call(load.call).fallback);
+        targets.try_for_each(|target| self.check_crossing("the load", load.call, target))
+    }
+
+    /// Checks that these mocks, which are sorted, can be hosted apart from the others.
+    pub fn check_part(&self, hosted: &[AgentId]) -> Result<(), Flaw> {
+        let is_here = |agent: AgentId| hosted.binary_search(&agent).is_ok();
+        let mut users = BTreeMap::new();
+        for agent in self.mock_ids() {
+            let name = &self.agent(agent).name;
+            let mut shared: Vec<_> = self
+                .limited_models(agent)
+                .iter()
+                .map(|model| (None, format!("the limits of the model `{model}`")))
+                .collect();
+            for (call, target) in self.calls_from(agent) {
+                if is_here(agent) != is_here(target) {
+                    self.check_crossing(&format!("`{name}`"), call, target)?;
+                }
+                // The layers of one agent make the same calls.
+                shared.extend(memory_of(self.call(call)).map(|memory| (Some((call, target)), format!("a {memory}"))));
+            }
+            for thing in shared {
+                let first = *users.entry(thing.clone()).or_insert(agent);
+                if is_here(first) != is_here(agent) {
+                    return Err(Flaw::new(
+                        format!(
+                            "`{}` and `{name}` share {}, which two parts would double",
+                            self.agent(first).name,
+                            thing.1
+                        ),
+                        "put them in one part",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_crossing(&self, caller: &str, call: CallId, target: AgentId) -> Result<(), Flaw> {
+        let agent = self.agent(target);
+        let (how, hint) = match agent.remote {
+            None if self.call(call).via == Via::Push => ("by push", "stream or poll"),
+            None if agent.serving.tls => ("over TLS", "remove its `tls`"),
+            _ => return Ok(()),
+        };
+        Err(Flaw::new(
+            format!("{caller} calls `{}` {how}, which works only within one process", agent.name),
+            format!("keep the two in one process, or {hint}"),
+        ))
+    }
+}
+
+/// What a caller remembers between its calls.
+fn memory_of(call: &Call) -> Option<&'static str> {
+    call.breaker.map(|_| "`breaker`").or(call.retry_budget.map(|_| "`retry_budget`"))
+}
