@@ -50,6 +50,7 @@ pub fn run_live(source: &Source, serving: &Serving, split: Split, output: &Outpu
     if !split.fleet.is_empty() {
         // A trace holds only the tasks of its own process.
         tracing.share = 0.0;
+        note("Looking for the fleet.");
     }
     if let Some(wait) = split.start_at.and_then(|at| at.duration_since(SystemTime::now()).ok()) {
         note(format_args!("Starting in {}.", duration(nanos(wait))));

@@ -79,10 +79,6 @@ fn check_placement(plan: &Plan, settings: &Settings) -> anyhow::Result<()> {
 }
 
 impl Run<'_> {
-    fn part_name(&self, part: usize) -> String {
-        format!("{}-part-{part}", self.settings.name)
-    }
-
     fn labels(&self, component: &str) -> Value {
         json!({
             "app.kubernetes.io/name": "hopmeter",
@@ -95,10 +91,11 @@ impl Run<'_> {
         json!({ "name": format!("{}-{component}", self.settings.name), "labels": self.labels(component) })
     }
 
-    /// A command with the flags that every pod has.
-    fn arguments(&self, command: &str, own: impl IntoIterator<Item = String>) -> Vec<String> {
-        let fleet =
-            (0..self.settings.parts.len()).map(|part| format!("--fleet=http://{}:{PORT}", self.part_name(part)));
+    /// A part isn't given its own Service, which not every cluster lets a pod reach.
+    fn arguments(&self, part: Option<usize>, own: impl IntoIterator<Item = String>) -> Vec<String> {
+        let command = if part.is_some() { "serve" } else { "run" };
+        let others = (0..self.settings.parts.len()).filter(|&other| Some(other) != part);
+        let fleet = others.map(|other| format!("--fleet=http://{}-part-{other}:{PORT}", self.settings.name));
         let shared = [format!("--threads={}", self.settings.cpus), "--json".to_owned()];
         [command, SCENARIO_PATH].map(str::to_owned).into_iter().chain(own).chain(fleet).chain(shared).collect()
     }
@@ -122,7 +119,7 @@ impl Run<'_> {
         // Kubernetes would take `$(NAME)` in an agent's name for a variable.
         let names = self.settings.parts[part].join(",").replace('$', "$$");
         let hosted = if names.is_empty() { "--part".to_owned() } else { format!("--part={names}") };
-        let arguments = self.arguments("serve", [hosted, "--host=0.0.0.0".to_owned(), format!("--port={PORT}")]);
+        let arguments = self.arguments(Some(part), [hosted, "--host=0.0.0.0".to_owned(), format!("--port={PORT}")]);
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -145,7 +142,7 @@ impl Run<'_> {
                 "completions": shards,
                 "parallelism": shards,
                 "backoffLimitPerIndex": 0,
-                "template": self.pod("load", &self.arguments("run", own), false),
+                "template": self.pod("load", &self.arguments(None, own), false),
             },
         }))
     }

@@ -145,7 +145,7 @@ impl Fleet {
 
     /// On a thread of its own, a shard keeps in touch with the parts, and a part finds the others.
     fn start_liaison(&mut self) -> anyhow::Result<()> {
-        if self.split.fleet.is_empty() && self.split.part.is_none() {
+        if self.split.fleet.is_empty() {
             return Ok(());
         }
         let (hub, split, stopped) = (self.hub.clone(), self.split.clone(), self.stopped.clone());
@@ -157,10 +157,6 @@ impl Fleet {
                 hub.engine.lock().halt(Stop::new(StopCause::Target, format!("The fleet can't be called: {error:#}.")));
             }
         };
-        if self.split.fleet.is_empty() {
-            // With nobody to ask, it is ready before its address is given out.
-            return Ok(net::block_on(work)?);
-        }
         let runner = move || net::runtime().map(|runtime| runtime.block_on(work())).ok().and(None);
         self.workers.push(thread::Builder::new().name("hopmeter-fleet".to_owned()).spawn(runner)?);
         Ok(())
@@ -181,6 +177,10 @@ impl Fleet {
                 drop(ready);
                 gone.recv_async().await.ok()?;
                 let worker = worker?;
+                // A part's clock starts with its load.
+                while worker.hub.origin.get().is_none() && !stopped.is_disconnected() {
+                    tokio::time::sleep(4 * TICK).await;
+                }
                 let cpu_before = system::thread_cpu_time();
                 worker.engine(|engine, now| engine.start_lane(now, index));
                 let _ = stopped.recv_async().await;
@@ -297,10 +297,12 @@ impl Fleet {
             let _ = net::block_on(async || parts::leave(&hub, books.arrivals).await);
         }
         let (mut observed, mut cpu) = (Observed::default(), CpuUse { threads: hub.threads, ..CpuUse::default() });
+        // Time spent waiting for other processes would hide a thread that was full.
+        let in_use = if books.is_some() { now.min((result.elapsed_s * 1e9) as Nanos + SECOND / 2) } else { now };
         for (seen, cpu_time) in self.join() {
             observed.merge(&seen);
             cpu.total += cpu_time;
-            cpu.busiest_share = cpu.busiest_share.max(cpu_time as f64 / now.max(1) as f64);
+            cpu.busiest_share = cpu.busiest_share.max(if in_use > 0 { cpu_time as f64 / in_use as f64 } else { 0.0 });
         }
         result.add_observed(&observed, cpu, hub.has_load);
         let nothing_completed = result.requests.outcomes[Outcome::Completed] == 0;

@@ -178,7 +178,10 @@ fn mark_missing(result: &mut RunResult, merged: &Merged) {
     let agents = &merged.missing_agents;
     let of_parts = (!agents.is_empty())
         .then(|| format!("The part of the fleet with {} is missing.", listed(agents.iter().cloned())));
-    let said: Vec<_> = say_missing(&merged.missing_shards, merged.shards).into_iter().chain(of_parts).collect();
+    let is_unused = merged.shards == 0 && result.requests.offered == 0;
+    let of_load = say_missing(&merged.missing_shards, merged.shards)
+        .or_else(|| is_unused.then(|| "The load is missing: none reached the fleet.".to_owned()));
+    let said: Vec<_> = of_load.into_iter().chain(of_parts).collect();
     if said.is_empty() {
         return;
     }

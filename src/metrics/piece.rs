@@ -100,6 +100,7 @@ impl RunResult {
         self.tools.retain(|_, tool| tool.calls > 0);
         (self.cost.usd_per_completed, self.cost.wasted_usd, self.cost.unattributed_usd) = (None, None, None);
         self.multipliers = Multipliers::default();
+        self.throughput_per_s = self.throughput_per_s.filter(|_| self.requests.offered > 0);
         for depth in &mut self.depths {
             (depth.calls_multiplier, depth.cost_multiplier, depth.tokens_multiplier) = (None, None, None);
         }

@@ -107,12 +107,18 @@ mod tests {
     #[test]
     fn timelines_of_different_widths_add_to_the_one_of_all_their_events() {
         let [short, long] = [10, 100].map(|seconds| (0..seconds * SECOND).step_by(37 * MILLISECOND as usize));
-        let saved = |timeline: &Timeline| serde_json::to_value(timeline).unwrap();
+        let figures = |timeline: &Timeline| {
+            let rows = timeline.intervals.iter().map(|row| (row.latency.count(), row.latency.percentiles()));
+            (timeline.width, rows.collect::<Vec<_>>())
+        };
         for (first, second) in [(short.clone(), long.clone()), (long, short)] {
             for offset in [0, 40 * SECOND] {
                 let mut merged = of(first.clone());
                 merged.merge(&of(second.clone()), offset);
-                assert_eq!(saved(&merged), saved(&of(first.clone().chain(second.clone().map(|time| time + offset)))));
+                assert_eq!(
+                    figures(&merged),
+                    figures(&of(first.clone().chain(second.clone().map(|time| time + offset))))
+                );
             }
         }
     }

@@ -228,7 +228,9 @@ fn depths(result: &RunResult) -> String {
 
 fn agents(result: &RunResult) -> String {
     let mut agents: Vec<_> = result.agents.iter().collect();
-    if agents.len() == 1 && agents[0].1.utilization.is_none() && result.tasks == result.requests.offered {
+    if agents.is_empty()
+        || agents.len() == 1 && agents[0].1.utilization.is_none() && result.tasks == result.requests.offered
+    {
         return String::new();
     }
     let hidden = agents.len().saturating_sub(MOST_ROWS);

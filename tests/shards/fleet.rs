@@ -175,6 +175,16 @@ fn a_part_serves_one_run_of_its_own_scenario() {
 }
 
 #[test]
+fn a_fleet_that_no_load_reached_is_no_whole_result() {
+    let mut site = Site::new("agents.a = {}");
+    let mut parts = site.start_parts(&[""]);
+    eventually("the part serves", || site.read("p0.log").contains("Ctrl-C"));
+    assert_eq!(parts[0].signal("TERM"), 0);
+    let ran = site.merge();
+    assert!(ran.code == 1 && ran.err.contains("The load is missing") && !ran.err.contains("CPU"), "{}", ran.err);
+}
+
+#[test]
 fn each_mock_must_be_in_one_part() {
     let mut site = Site::new("load = { target = 'a', rate = 100, requests = 4 }\nagents = { a = {}, b = {} }");
     let _part = site.start_parts(&["a"]);

@@ -45,10 +45,9 @@ fn every_shape_of_load_merges_to_the_counts_and_cost_of_the_whole() {
 
 #[test]
 fn shards_that_start_together_have_the_timeline_and_the_window_of_the_whole() {
-    let mut site = site("rate = 200, duration = '1s', warmup = '250ms'");
+    let site = site("rate = 200, duration = '1s', warmup = '250ms'");
     let mut shards = site.start_shards(4, &in_seconds(4));
     shards.iter_mut().for_each(|shard| assert_eq!(shard.wait(), 0));
-    site.fleet.clear();
     let [merged, whole] = [site.merge().json(), site.simulated()];
     let offered = |result: &serde_json::Value| {
         result["timeline"]["intervals"].as_array().unwrap()[..8]

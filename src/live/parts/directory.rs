@@ -85,7 +85,7 @@ pub async fn find_others(
         };
         directory.add(hub, door, standing)?;
     }
-    let needed = hub.parts.host.as_ref().map_or_else(|| hub.plan.mock_ids().collect(), |host| host.callees(&hub.plan));
+    let needed = hub.parts.host.as_ref().map_or_else(|| hub.plan.mock_ids().collect(), |host| host.callees.clone());
     if let Some(agent) = needed.into_iter().find(|&agent| directory.host_of(agent).is_none()) {
         return Err(unplaced(&hub.plan.agent(agent).name).into());
     }

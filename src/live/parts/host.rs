@@ -35,6 +35,8 @@ pub struct Host {
     /// By their index.
     guests: Mutex<BTreeMap<u32, Guest>>,
     pass: OnceLock<HeaderValue>,
+    /// The mocks of other parts that its own call.
+    pub(super) callees: Vec<AgentId>,
 }
 
 struct Guest {
@@ -64,10 +66,12 @@ impl Host {
                 format!("set {TOKEN_VARIABLE} to the same secret for every part and shard"),
             ));
         }
-        let host = Self { agents, guests: Mutex::default(), pass: OnceLock::new() };
-        match host.callees(plan).first() {
+        let called = agents.iter().flat_map(|&agent| plan.calls_from(agent)).map(|(_, to)| to);
+        let callees: Vec<_> =
+            called.filter(|to| plan.agent(*to).remote.is_none() && agents.binary_search(to).is_err()).collect();
+        match callees.first() {
             Some(&agent) if split.fleet.is_empty() => Err(unplaced(&plan.agent(agent).name)),
-            _ => Ok(host),
+            _ => Ok(Self { agents, guests: Mutex::default(), pass: OnceLock::new(), callees }),
         }
     }
 
@@ -79,15 +83,14 @@ impl Host {
         self.agents.iter().map(|&agent| plan.agent(agent).name.clone()).collect()
     }
 
-    /// The mocks of other parts that its own call.
-    pub(super) fn callees(&self, plan: &Plan) -> Vec<AgentId> {
-        let called = self.agents.iter().flat_map(|&agent| plan.calls_from(agent)).map(|(_, to)| to);
-        called.filter(|&to| plan.agent(to).remote.is_none() && !self.hosts(to)).collect()
+    /// Whether it has found the parts that it calls.
+    fn is_ready(&self, hub: &Hub) -> bool {
+        self.callees.is_empty() || hub.parts.others.get().is_some()
     }
 
     /// Returns whether a call is from one of the run's own processes.
     pub fn admit(&self, hub: &Hub, headers: &HeaderMap) -> Result<bool, Error> {
-        if hub.parts.others.get().is_none() {
+        if !self.is_ready(hub) {
             return Err(ErrorKind::Unavailable.because("this part is still waiting for the other parts"));
         }
         let shown = shows(headers, self.pass.get_or_init(|| hub.parts.pass(hub.stamp.nonce())));
@@ -119,11 +122,8 @@ impl Host {
         if shows(headers, &hub.parts.pass("")) != Some(true) {
             return Err(Flaw::new("has another token", format!("set {TOKEN_VARIABLE} alike for every process")));
         }
-        let mut standing = Standing {
-            id: hub.stamp.nonce().to_owned(),
-            is_ready: hub.parts.others.get().is_some(),
-            ..Standing::default()
-        };
+        let mut standing =
+            Standing { id: hub.stamp.nonce().to_owned(), is_ready: self.is_ready(hub), ..Standing::default() };
         let (mut guests, mut engine) = (self.guests.lock(), hub.engine.lock());
         match news {
             News::Hello(shard) => {

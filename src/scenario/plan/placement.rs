@@ -141,7 +141,7 @@ impl Plan {
     fn check_crossing(&self, caller: &str, call: CallId, target: AgentId) -> Result<(), Flaw> {
         let agent = self.agent(target);
         let (how, hint) = match agent.remote {
-            None if self.call(call).via == Via::Push => ("by push", "stream or poll"),
+            None if self.call(call).via == Via::Push => ("by push", r#"use via = "stream" or "poll""#),
             None if agent.serving.tls => ("over TLS", "remove its `tls`"),
             _ => return Ok(()),
         };
