@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the official A2A SDKs, Jaeger and the Python linters under target/peers, and Debian's Chromium and
-# Prometheus if they are missing. It needs python3, npm and micromamba.
+# Installs the official A2A SDKs, Jaeger, Kubernetes' servers and the Python linters under target/peers, and Debian's
+# Chromium, Prometheus and Slurm if they are missing. It needs python3, npm and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 agents=tests/peers/agents
@@ -22,8 +22,10 @@ cp $agents/package.json $agents/js_agent.mjs $home/js/
 npm install --prefix $home/js --silent --no-audit --no-fund
 
 [ -x $home/jaeger/bin/jaeger-all-in-one ] || micromamba create --quiet --yes --prefix "$PWD/$home/jaeger" --channel conda-forge jaeger
+[ -x $home/kubernetes/bin/kube-apiserver ] ||
+  micromamba create --quiet --yes --prefix "$PWD/$home/kubernetes" --channel conda-forge etcd kubernetes-server kubernetes-client
 
-debian=(chromium prometheus fonts-inter)
+debian=(chromium prometheus fonts-inter slurm-wlm munge iproute2 openssl)
 if ! dpkg --status "${debian[@]}" > /dev/null 2>&1; then
   as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
   as_root apt-get update -qq
