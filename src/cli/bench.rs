@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::atomic::Ordering, time::Duration};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Exit, output::Output, progress::interruption};
+use super::{Exit, output::{Output, hide_following}, progress::interruption};
 use crate::{
     a2a::Dialect,
     bench::{Channel, Payload, Shape, Streams, Workload, time_channels, time_codecs},
@@ -23,10 +23,7 @@ const CODEC_SHARE: u32 = 20;
 const MOST_IN_FLIGHT: u64 = 256 * limits::MEGABYTE as u64;
 
 #[derive(clap::Args)]
-#[command(mut_args(|flag| {
-    let needs_a_run = ["junit", "records", "traces", "otlp", "sample"].contains(&flag.get_id().as_str());
-    flag.hide(needs_a_run)
-}))]
+#[command(mut_args = hide_following, mut_arg("junit", |flag| flag.hide(true)))]
 pub struct Args {
     /// Measure only this [default: the part whose flags are given, or else both]
     part: Option<Part>,

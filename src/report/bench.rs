@@ -176,5 +176,5 @@ pub fn csv(result: &BenchResult) -> String {
         figures.map(|figure| line(case.map(str::to_owned), figure))
     });
     let header = ["message", "payload", "size", "streams", "carrier", "figure", "median", "low", "high"];
-    csv::document(header.map(str::to_owned).into(), codecs.chain(streams))
+    csv::document(header.map(str::to_owned).into(), codecs.chain(streams), result.interrupted)
 }
