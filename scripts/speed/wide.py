@@ -104,10 +104,16 @@ def spans(megabytes: int) -> Iterator[str]:
         yield line
 
 
+def sweep_shards(folder: Folder, count: int) -> list[Path]:
+    sweep: Command = [HOPMETER, "sweep", folder.write(chain(10)), "--vary", f"load.rate=1..{10 * count}", "--json"]
+    return [folder.stream([run([*sweep, "--shard", f"{index}/{count}"]).out], "json") for index in range(count)]
+
+
 def jobs(folder: Folder) -> dict[str, Callable[[int], Command]]:
     """Each takes 1 for its usual size or 10, which the name states."""
     file, one = folder.write, ["--threads", "1"]
     timeouts = ", timeout = '1min', cancel = true"
+    slotted = chain(1000).replace("layers", "slots = 64, layers")
     gate = "thresholds = ['latency_ms.p99 < 2000']\n"
     return {
         "`sim`, a fan-out of 100,000": lambda n: ["sim", file(fan_out(10_000 * n, 20))],
@@ -127,12 +133,11 @@ def jobs(folder: Folder) -> dict[str, Callable[[int], Command]]:
         ],
         "`check`, 10,000 distinct agents": lambda n: ["check", file(distinct(1000 * n, 1))],
         "`sweep`, 100 variants": lambda n: ["sweep", file(chain(1000)), "--vary", f"load.rate=1..{10 * n}", *one],
-        "`capacity`, runs of 50,000 requests": lambda n: [
-            *["capacity", file(gate + chain(5000 * n).replace("layers", "slots = 64, layers")), *one]
-        ],
+        "`capacity`, 10 seeds for each rate": lambda n: ["capacity", file(gate + slotted), "--repeats", n, *one],
         "`explain`, 100,000 requests": lambda n: ["explain", file(chain(10_000 * n)), *one],
         "`fit`, 100 MB of spans": lambda n: ["fit", folder.stream(spans(10 * n), "json")],
         "`report`, 10,000 distinct agents": lambda n: ["report", folder.saved(distinct(1000 * n, 100))],
+        "`merge`, 100 shards of a sweep": lambda n: ["merge", *sweep_shards(folder, 10 * n)],
         "`compare`, 10,000 distinct agents": lambda n: ["compare", *[folder.saved(distinct(1000 * n, 100))] * 2],
     }
 

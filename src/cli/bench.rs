@@ -5,7 +5,11 @@ use std::{path::PathBuf, sync::atomic::Ordering, time::Duration};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Exit, output::{Output, hide_following}, progress::interruption};
+use super::{
+    Exit,
+    output::{Output, hide_following},
+    progress::interruption,
+};
 use crate::{
     a2a::Dialect,
     bench::{Channel, Payload, Shape, Streams, Workload, time_channels, time_codecs},

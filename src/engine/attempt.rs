@@ -153,7 +153,9 @@ impl<S: Sink> Engine<S> {
 
     #[inline]
     fn stop_polling(&mut self, index: u32) {
-        self.clock.polls -= usize::from(self.clock.clear(&mut self.attempts[index].poll_alarm));
+        if self.clock.polls > 0 && self.clock.clear(&mut self.attempts[index].poll_alarm) {
+            self.clock.polls -= 1;
+        }
     }
 
     /// Acts on a report that has crossed the network.

@@ -198,25 +198,27 @@ impl<S: Sink> Engine<S> {
     /// Gives up whatever the call still has going.
     #[inline(always)]
     fn close_call(&mut self, index: u32) {
-        self.stop_call_timer(index);
         let call = &self.calls[index];
-        for attempt in call.attempts {
+        if call.attempts != [NONE; 2] || call.awaits != Awaits::Nothing || call.paused {
+            self.break_off(index);
+        }
+    }
+
+    #[inline(never)]
+    fn break_off(&mut self, index: u32) {
+        self.stop_call_timer(index);
+        for attempt in self.calls[index].attempts {
             if attempt != NONE {
                 self.give_up(attempt, None);
             }
         }
-        if self.calls[index].paused {
-            self.track_pause(index);
-        }
+        self.track_pause(index);
     }
 
     /// Returns the next call of the same step.
     #[inline(always)]
     pub(super) fn remove_call(&mut self, index: u32) -> u32 {
-        let call = &self.calls[index];
-        if call.attempts != [NONE; 2] || call.awaits != Awaits::Nothing {
-            self.close_call(index);
-        }
+        self.close_call(index);
         if !self.resilience.deadlines.is_empty() {
             self.resilience.deadlines.remove(&index);
         }

@@ -109,8 +109,9 @@ impl<S: Sink> Engine<S> {
     }
 
     /// The result as of `now`, with whatever is still open counted as unfinished. Thresholds aren't judged.
-    pub fn finish(&mut self, now: Nanos) -> RunResult {
-        let mut result = self.summarize(now, true);
+    pub fn finish(&mut self, now: Nanos, with_histograms: bool) -> RunResult {
+        let (ledger, heading) = self.close_ledger(now, true);
+        let mut result = ledger.summarize(&Heading { with_histograms, ..heading });
         result.stopped.clone_from(&self.stop);
         result.scenario = self.plan.source.clone();
         result.explanation = self.tracer.take().map(|tracer| tracer.finish((result.elapsed_s * 1e9) as Nanos));
@@ -157,17 +158,13 @@ impl<S: Sink> Engine<S> {
 
     /// The figures so far, with no histograms: cheap enough to take every few seconds.
     pub fn snapshot(&self, now: Nanos) -> RunResult {
-        self.summarize(now, false)
-    }
-
-    fn summarize(&self, now: Nanos, with_histograms: bool) -> RunResult {
-        let (ledger, heading) = self.close_ledger(now, with_histograms);
+        let (ledger, heading) = self.close_ledger(now, false);
         ledger.summarize(&heading)
     }
 
-    pub(super) fn close_ledger(&self, now: Nanos, with_histograms: bool) -> (Ledger, Heading) {
+    pub(super) fn close_ledger(&self, now: Nanos, is_final: bool) -> (Ledger, Heading) {
         let is_real = |agent: &Agent| S::MODE == Mode::Live && agent.remote.is_some();
-        let cut_short = self.halted || self.is_waiting() || !with_histograms;
+        let cut_short = self.halted || self.is_waiting() || !is_final;
         let end = if cut_short { now.max(self.now) } else { self.progressed };
         let mut ledger = self.ledger.clone();
         let has_duration =
@@ -195,7 +192,7 @@ impl<S: Sink> Engine<S> {
         // share is taken over the whole time in which they were counted.
         let slots_from = if self.load.clip(0) > 0 { self.load.clip(0) } else { ledger.window.start };
         let slot_time = self.load.clip(slots_until).saturating_sub(slots_from);
-        if self.halted || !self.has_load() || !with_histograms {
+        if self.halted || !self.has_load() || !is_final {
             ledger.pending =
                 self.tasks.values().map(|task| u128::from(task.spent)).sum::<u128>() + self.spent_by_open_real_tasks();
         }
@@ -221,7 +218,7 @@ impl<S: Sink> Engine<S> {
             tools: self.plan.tools.clone(),
             real_target: targets.into_iter().any(|&target| is_real(self.plan.agent(target)))
                 || !self.load.is_started() && tapped,
-            with_histograms,
+            with_histograms: is_final,
         };
         (ledger, heading)
     }

@@ -18,7 +18,7 @@ use url::Url;
 use crate::{
     live::{Fetcher, block_on, retry_after},
     metrics::Mode,
-    scenario::{Auth, Flaw, Remote},
+    scenario::{Flaw, Remote},
     text::counted,
 };
 
@@ -101,16 +101,7 @@ impl Collector {
 }
 
 async fn post_all(url: Url, headers: &HeaderMap, waiting: &flume::Receiver<(Bytes, u64)>) -> Loss {
-    let remote = Remote {
-        url,
-        headers: Vec::new(),
-        auth: Auth::default(),
-        ca: None,
-        card_keys: Vec::new(),
-        trust_card: false,
-        usage: None,
-    };
-    let fetcher = Fetcher::new(Arc::new(remote));
+    let fetcher = Fetcher::new(Arc::new(Remote::at(url)));
     let (mut loss, mut is_down) = (Loss::default(), false);
     while let Ok((json, spans)) = waiting.recv_async().await {
         if is_down && waiting.is_disconnected() {

@@ -290,7 +290,7 @@ impl Fleet {
         let (mut result, books, now) = {
             let (mut engine, now) = (hub.engine.lock(), hub.now());
             shards.inspect(|shards| engine.close_load(now, shards));
-            let mut result = engine.finish(now);
+            let mut result = engine.finish(now, true);
             result.notes.extend(self.split.note_lateness(&hub));
             let books = self.split.is_piece().then(|| engine.books(now, &result.notes));
             (result, books, now)

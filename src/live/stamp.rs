@@ -48,7 +48,7 @@ pub struct Stamp {
 }
 
 fn join(start: &str, numbers: &[u64]) -> String {
-    let mut text = String::with_capacity(start.len() + 21 * numbers.len().min(3));
+    let mut text = String::with_capacity(start.len() + 21 * numbers.len());
     text.push_str(start);
     let mut digits = itoa::Buffer::new();
     for number in numbers {
@@ -125,22 +125,15 @@ impl Stamp {
 
     /// One trace for each request, and a span for each task. Other vendors' entries are kept.
     pub fn write_trace_context(&self, headers: &mut HeaderMap, lineage: &Lineage) {
-        // Each is sent once, so HTTP/2 shouldn't index it.
-        let mut set = |name, text: String| {
-            if let Ok(mut value) = HeaderValue::try_from(text) {
-                value.set_sensitive(true);
-                headers.insert(name, value);
-            }
-        };
-        set(TRACEPARENT, format!("00-{:032x}-{:016x}-01", self.trace_ids.of(lineage.request), lineage.key.0.max(1)));
-        let ours = format!("{KEY}={}", self.lineage_text(lineage));
+        let [request, span] = [self.trace_ids.of(lineage.request) as u64, lineage.key.0.max(1)]
+            .map(|number| const_hex::const_encode::<8, false>(&number.to_be_bytes()));
+        let parent = ["00-", &self.prefix, request.as_str(), "-", span.as_str(), "-01"].concat();
+        set_once(headers, TRACEPARENT, parent);
+        let ours = [KEY, "=", &self.lineage_text(lineage)].concat();
         for name in LISTS {
             let others = entries(headers, &name).filter(|(key, _)| *key != KEY);
             let list = others.fold(ours.clone(), |list, (key, value)| format!("{list},{key}={value}"));
-            if let Ok(mut value) = HeaderValue::try_from(list) {
-                value.set_sensitive(true);
-                headers.insert(name, value);
-            }
+            set_once(headers, name, list);
         }
     }
 
@@ -160,6 +153,14 @@ impl Stamp {
             Some((lineage, false)) => Clue::Foreign(lineage),
             None => by_trace_id().unwrap_or(Clue::None),
         }
+    }
+}
+
+/// For a value that is sent once, which HTTP/2 shouldn't index.
+fn set_once(headers: &mut HeaderMap, name: HeaderName, text: String) {
+    if let Ok(mut value) = HeaderValue::try_from(text) {
+        value.set_sensitive(true);
+        headers.insert(name, value);
     }
 }
 

@@ -9,6 +9,7 @@ mod ledger;
 mod observed;
 mod outcome;
 mod piece;
+pub(crate) mod prometheus;
 mod queues;
 mod result;
 mod study;

@@ -68,3 +68,13 @@ pub struct Estimate {
     pub low: Option<f64>,
     pub high: Option<f64>,
 }
+
+/// Of a sample. Equal values give exactly that value, which a sum might round.
+pub(crate) fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
+    let count = values.len() as f64;
+    let mean = match values {
+        [first, rest @ ..] if rest.iter().all(|value| value == first) => *first,
+        _ => values.iter().sum::<f64>() / count,
+    };
+    (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt())
+}

@@ -1,7 +1,7 @@
 //! A result's figures in words, the same in every report. What is unknown is never shown as zero.
 
 use crate::{
-    metrics::{Bill, Outcome, Outcomes, Percentiles, RunResult, Verdict},
+    metrics::{Bill, Estimate, Outcome, Outcomes, Percentiles, RunResult, Verdict},
     text::{count, dollars, duration_ms, number, percent},
 };
 
@@ -103,6 +103,13 @@ pub fn by_key(key: &str, value: f64) -> String {
         _ if value.fract() == 0.0 && value >= 0.0 => count(value as u64),
         _ => number(value),
     }
+}
+
+/// A mean in its key's unit, with its interval as a share of it.
+pub fn estimate(key: &str, Estimate { mean, low, high }: Estimate) -> String {
+    let reach = low.zip(high).map(|(low, high)| (high - mean).max(mean - low) / mean);
+    let margin = reach.filter(|reach| reach.is_finite() && *reach >= 0.001);
+    by_key(key, mean) + &margin.map(|reach| format!(" ± {}", percent(reach))).unwrap_or_default()
 }
 
 /// What a threshold was judged on, in its unit. A miss also has all its digits, in case it was narrow.

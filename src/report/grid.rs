@@ -158,12 +158,7 @@ pub fn metric_keys(study: &StudyResult) -> IndexSet<&str> {
 }
 
 fn estimate(key: &str, estimate: Option<Estimate>) -> Cell {
-    let Some(Estimate { mean, low, high }) = estimate else { return UNKNOWN.into() };
-    let reach = low.zip(high).map(|(low, high)| (high - mean).max(mean - low) / mean);
-    let margin =
-        reach.filter(|reach| reach.is_finite() && *reach >= 0.001).map(|reach| format!(" ± {}", percent(reach)));
-    let margin = margin.unwrap_or_default();
-    Cell::figure(figures::by_key(key, mean) + &margin, Some(mean))
+    estimate.map_or(UNKNOWN.into(), |found| Cell::figure(figures::estimate(key, found), Some(found.mean)))
 }
 
 pub fn variants(study: &StudyResult, most: usize) -> Grid {

@@ -13,7 +13,6 @@ pub mod junit;
 pub mod markdown;
 mod overview;
 mod plot;
-pub mod prometheus;
 mod saved;
 pub mod study;
 mod table;

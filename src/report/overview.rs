@@ -60,7 +60,7 @@ pub fn facts(result: &RunResult) -> Vec<String> {
 }
 
 /// Such as `merged from 4 shards and 1 part`.
-pub fn merged_from(result: &RunResult) -> Option<String> {
+fn merged_from(result: &RunResult) -> Option<String> {
     let merged = result.merged.as_ref()?;
     let shards = u64::from(merged.shards).saturating_sub(merged.missing_shards.len() as u64);
     let some = [(shards, "shard"), (merged.parts as u64, "part")].into_iter().filter(|(number, _)| *number > 0);

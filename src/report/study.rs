@@ -4,12 +4,12 @@ use console::style;
 
 use super::{
     csv::{document, known},
-    figures::{UNKNOWN, setting},
+    figures::{self, UNKNOWN, setting},
     table,
 };
 use crate::{
-    metrics::{Estimate, Mode, StudyKind, StudyResult, Variant},
-    text::{counted, dollars, duration_ms, number, percent, printable},
+    metrics::{Mode, StudyKind, StudyResult, Variant},
+    text::{counted, number, printable},
 };
 
 fn heading(key: &str) -> &str {
@@ -22,22 +22,6 @@ fn heading(key: &str) -> &str {
         "multipliers.cost" => "cost ×",
         key => key,
     }
-}
-
-/// A mean in its key's unit, with its interval as a share of it.
-fn figure(key: &str, estimate: Estimate) -> String {
-    let mean = match key {
-        _ if key.ends_with("_rate") || key.ends_with("utilization") => percent(estimate.mean),
-        _ if key.contains("_ms") => duration_ms(estimate.mean),
-        _ if key.contains("usd") => dollars(estimate.mean),
-        _ if key.ends_with("_per_s") => format!("{}/s", number(estimate.mean)),
-        _ => number(estimate.mean),
-    };
-    let reach = estimate
-        .high
-        .map(|high| (high / estimate.mean - 1.0) * 100.0)
-        .filter(|reach| reach.is_finite() && *reach >= 0.05);
-    reach.map_or(mean.clone(), |reach| format!("{mean} ±{reach:.*}%", usize::from(reach < 9.95)))
 }
 
 fn verdict(variant: &Variant) -> &'static str {
@@ -88,7 +72,7 @@ pub fn summary(study: &StudyResult, title: &str) -> String {
     let header: Vec<_> = names.chain(judges.then_some("")).map(printable).collect();
     let row = |variant: &Variant| {
         let cell = |key: &&String| {
-            variant.metrics.get(*key).copied().flatten().map_or("–".to_owned(), |found| figure(key, found))
+            variant.metrics.get(*key).copied().flatten().map_or("–".to_owned(), |found| figures::estimate(key, found))
         };
         let verdict =
             (judges && (variant.unstable || !study.thresholds.is_empty())).then(|| verdict(variant).to_owned());

@@ -14,7 +14,11 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
 }
 
 impl Grid {
+    /// Nothing if it has no rows.
     pub fn text(&self) -> String {
+        if self.rows.is_empty() {
+            return String::new();
+        }
         let header: Vec<_> = self.header.iter().map(String::as_str).collect();
         aligned(&header, self.words, self.rows.iter().map(|row| row.iter().map(|cell| cell.text.clone()).collect()))
     }

@@ -4,10 +4,10 @@ use console::style;
 
 use super::{
     figures::{self, or_unknown, per_second, share, time, times},
-    overview, table,
+    grid, overview, table,
 };
 use crate::{
-    metrics::{AgentRow, Causes, DepthRow, Mode, Percentiles, RunResult, Verdict},
+    metrics::{Causes, Percentiles, RunResult, Verdict},
     text::{count, counted, dollars, duration_ms, percent, printable, shorten},
 };
 
@@ -21,7 +21,7 @@ pub fn summary(result: &RunResult, title: &str) -> String {
         headlines(result),
         depths(result),
         agents(result),
-        tools(result),
+        grid::tools(result, MOST_ROWS).text(),
         channels(result),
         lineage(result),
         causes("Errors", &result.errors),
@@ -33,19 +33,7 @@ pub fn summary(result: &RunResult, title: &str) -> String {
 }
 
 fn heading(result: &RunResult, title: &str) -> String {
-    let mocks: u64 = result.agents.values().filter(|agent| !agent.real).map(|agent| u64::from(agent.replicas)).sum();
-    let real = result.agents.values().filter(|agent| agent.real).count() as u64;
-    let elapsed = duration_ms(result.elapsed_s * 1e3);
-    let mut facts =
-        vec![if result.mode == Mode::Sim { format!("{elapsed} simulated") } else { format!("{elapsed} live") }];
-    facts.extend(
-        [(mocks, "mock agent"), (real, "real agent")]
-            .into_iter()
-            .filter(|(number, _)| *number > 0)
-            .map(|(number, noun)| counted(number, noun)),
-    );
-    facts.extend(overview::merged_from(result));
-    facts.push(format!("seed {}", result.seed));
+    let facts = overview::facts(result);
     format!("{}  {}\n", style(printable(title)).bold(), style(facts.join(" · ")).dim())
 }
 
@@ -202,84 +190,21 @@ fn depths(result: &RunResult) -> String {
     if result.depths.len() < 2 {
         return String::new();
     }
-    let bill = &result.cost.bill;
-    let cell = |multiplier: Option<f64>, partial| {
-        multiplier.map_or("–".to_owned(), |_| times(multiplier, partial).replace("at least ", "≥"))
-    };
-    let row = |depth: &DepthRow| {
-        let DepthRow { row, .. } = depth;
-        vec![
-            depth.depth.map_or(figures::UNKNOWN.to_owned(), |depth| depth.to_string()),
-            count(row.tasks),
-            share(row.outcomes.completed, row.tasks),
-            time(row.latency_ms.p50),
-            time(row.latency_ms.p99),
-            figures::usd(row.bill.usd, &row.bill),
-            cell(depth.calls_multiplier, false),
-            cell(depth.cost_multiplier, bill.usd_partial),
-        ]
-    };
-    let mut rows: Vec<_> = result.depths.iter().map(row).collect();
-    if rows.len() > MOST_ROWS {
-        rows.splice(MOST_ROWS - 3..rows.len() - 2, [vec!["…".to_owned()]]);
+    let mut depths = grid::depths(result, usize::MAX);
+    if depths.rows.len() > MOST_ROWS {
+        depths.rows.splice(MOST_ROWS - 3..depths.rows.len() - 2, [vec!["…".into()]]);
     }
-    table(&["Depth", "tasks", "completed", "p50", "p99", "cost", "calls so far", "cost so far"], rows)
+    depths.text()
 }
 
 fn agents(result: &RunResult) -> String {
-    let mut agents: Vec<_> = result.agents.iter().collect();
-    if agents.is_empty()
-        || agents.len() == 1 && agents[0].1.utilization.is_none() && result.tasks == result.requests.offered
-    {
+    let is_lone = result.agents.len() == 1 && result.tasks == result.requests.offered;
+    if is_lone && result.agents[0].utilization.is_none() {
         return String::new();
     }
-    let hidden = agents.len().saturating_sub(MOST_ROWS);
-    if hidden > 0 {
-        // The ones that a reader would look for: the fullest, the dearest, the most failing, the busiest.
-        let ranks: [fn(&AgentRow) -> f64; 4] = [
-            |agent| agent.utilization.unwrap_or(0.0),
-            |agent| agent.row.bill.usd.unwrap_or(0.0),
-            |agent| (agent.row.tasks - agent.row.outcomes.completed) as f64,
-            |agent| agent.row.tasks as f64,
-        ];
-        let tops = ranks.map(|rank| agents.iter().map(|(_, agent)| rank(agent)).fold(f64::MIN_POSITIVE, f64::max));
-        let score = |agent| ranks.iter().zip(tops).map(|(rank, top)| rank(agent) / top).sum::<f64>();
-        agents.sort_by(|a, b| score(b.1).total_cmp(&score(a.1)));
-    }
-    let row = |(name, agent): &(&String, &AgentRow)| {
-        let AgentRow { row, .. } = agent;
-        vec![
-            if agent.real { format!("{name} (real)") } else { (*name).clone() },
-            count(agent.replicas.into()),
-            count(row.tasks),
-            share(row.outcomes.completed, row.tasks),
-            time(row.latency_ms.p50),
-            time(row.latency_ms.p99),
-            time(agent.queue_ms.p99.filter(|_| agent.utilization.is_some())),
-            agent.utilization.map_or("–".to_owned(), percent),
-            figures::usd(row.bill.usd, &row.bill),
-        ]
-    };
-    let rows = table(
-        &["Agent", "replicas", "tasks", "completed", "p50", "p99", "queue p99", "slots used", "cost"],
-        agents.iter().take(MOST_ROWS).map(row),
-    );
+    let rows = grid::agents(result, MOST_ROWS).text();
+    let hidden = result.agents.len().saturating_sub(MOST_ROWS);
     if hidden > 0 { format!("{rows}… and {} more; --json has them all\n", count(hidden as u64)) } else { rows }
-}
-
-fn tools(result: &RunResult) -> String {
-    let mut tools: Vec<_> = result.tools.iter().collect();
-    tools.sort_by(|a, b| b.1.usd.total_cmp(&a.1.usd));
-    let rows = tools.iter().take(MOST_ROWS).map(|(name, tool)| {
-        vec![
-            (*name).clone(),
-            count(tool.calls),
-            time(tool.latency_ms.p50),
-            time(tool.latency_ms.p99),
-            dollars(tool.usd),
-        ]
-    });
-    if tools.is_empty() { String::new() } else { table(&["Tool", "calls", "p50", "p99", "cost"], rows) }
 }
 
 fn channels(result: &RunResult) -> String {
@@ -296,7 +221,7 @@ fn channels(result: &RunResult) -> String {
             or_unknown(delay.p99, duration_ms),
         ]
     });
-    table(&["Channel", "tasks", "requests a task", "added delay, mean", "p99"], rows)
+    table(&["Channel", "Tasks", "Requests a task", "Added delay, mean", "p99"], rows)
 }
 
 fn lineage(result: &RunResult) -> String {
@@ -311,7 +236,7 @@ fn lineage(result: &RunResult) -> String {
     if rows.is_empty() {
         String::new()
     } else {
-        table(&["Called from outside", "traced", "untraced", "retries", "duplicates", "orphans"], rows)
+        table(&["Called from outside", "Traced", "Untraced", "Retries", "Duplicates", "Orphans"], rows)
     }
 }
 

@@ -29,11 +29,18 @@ pub fn simulate(plan: &Plan) -> RunResult {
 pub struct Simulation<'p> {
     plan: &'p Plan,
     engine: Engine<Wire<'p>>,
+    with_histograms: bool,
 }
 
 impl<'p> Simulation<'p> {
     pub fn new(plan: &'p Plan) -> Self {
-        Self { plan, engine: Engine::new(plan, Wire::default()) }
+        Self { plan, engine: Engine::new(plan, Wire::default()), with_histograms: true }
+    }
+
+    /// Leaves the histograms out of the result. Packing them is most of a short run.
+    #[must_use]
+    pub fn figures_only(self) -> Self {
+        Self { with_histograms: false, ..self }
     }
 
     /// Follows some requests whole.
@@ -82,7 +89,7 @@ impl<'p> Simulation<'p> {
                 engine.halt(Stop::new(StopCause::Interrupted, "Interrupted."));
             }
         }
-        let mut result = engine.finish(now);
+        let mut result = engine.finish(now, self.with_histograms);
         result.judge(&self.plan.thresholds);
         result
     }

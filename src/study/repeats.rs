@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     Plan, Problems, RunResult,
-    metrics::{Estimate, StopCause, Threshold, Variant, lookup},
+    metrics::{Estimate, StopCause, Threshold, Variant, lookup, mean_and_deviation},
     scenario::{AgentId, Analysis, Budget, Load, Shape},
     sim::Simulation,
 };
@@ -126,6 +126,7 @@ impl Effort<'_> {
             // Simulated money is no limit, and a run that it cut short would look healthy.
             plan.load.iter_mut().for_each(|load| load.budget = Budget::default());
             let result = Simulation::new(&plan)
+                .figures_only()
                 .run(|_| if self.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
             (self.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, count * repeats);
             Ok((!self.is_interrupted()).then(|| (job, Reading::new(result, &plan, extra))))
@@ -156,9 +157,8 @@ impl Effort<'_> {
 /// The mean of independent runs, with Student's 95% interval.
 pub fn estimate(values: &[f64]) -> Estimate {
     let count = values.len() as f64;
-    let mean =
-        if values.windows(2).all(|pair| pair[0] == pair[1]) { values[0] } else { values.iter().sum::<f64>() / count };
-    let error = (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count * (count - 1.0))).sqrt();
+    let (mean, deviation) = mean_and_deviation(values);
+    let error = deviation / count.sqrt();
     let reach = (values.len() > 1).then(|| student_975(values.len() - 1) * error);
     Estimate { mean, low: reach.map(|reach| mean - reach), high: reach.map(|reach| mean + reach) }
 }

@@ -234,7 +234,7 @@ impl Meter {
 
     /// Returns whether the message has usage on it, new or not.
     fn see_message(&mut self, message: &Message, key: Option<&UsageKey>) -> bool {
-        let Some(reading) = read(message.metadata.as_ref(), key).filter(|_| message.role() != Role::User) else {
+        let Some(reading) = read(message.metadata.as_ref().filter(|_| message.role() != Role::User), key) else {
             return false;
         };
         let tokens = match reading {

@@ -12,7 +12,7 @@ use crate::{
     engine::Pulse,
     live::Fetcher,
     metrics::{Arrivals, ShardLabel},
-    scenario::{Auth, Flaw, Remote},
+    scenario::{Flaw, Remote},
     shard::Shard,
     text::shorten,
     units::Nanos,
@@ -68,16 +68,7 @@ pub struct Door {
 
 impl Door {
     pub fn new(url: &Url) -> Self {
-        let remote = Remote {
-            url: url.clone(),
-            headers: Vec::new(),
-            auth: Auth::default(),
-            ca: None,
-            card_keys: Vec::new(),
-            trust_card: false,
-            usage: None,
-        };
-        Self { url: url.clone(), fetcher: Fetcher::new(Arc::new(remote)) }
+        Self { url: url.clone(), fetcher: Fetcher::new(Arc::new(Remote::at(url.clone()))) }
     }
 
     pub fn name(&self) -> String {

@@ -29,7 +29,7 @@ use crate::{
         parts::{self, FLEET_PATH},
         worker::Worker,
     },
-    report::prometheus,
+    metrics::prometheus,
     scenario::{Agent, AgentId, WireChoice},
 };
 

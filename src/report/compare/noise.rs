@@ -4,7 +4,7 @@
 //! also cut into batches, whose spread includes that dependence, and the wider of the two intervals is used.
 
 use crate::{
-    metrics::{IntervalRow, Latencies, RunResult},
+    metrics::{IntervalRow, Latencies, RunResult, mean_and_deviation},
     report::plot::run::merged,
 };
 
@@ -56,11 +56,6 @@ fn batches(result: &RunResult) -> Vec<&[IntervalRow]> {
     let mut rest = &rows[..];
     let batches = numbers.chunk_by(u64::eq).filter_map(|same| rest.split_off(..same.len()));
     batches.filter(|rows| total(rows, ended) > 0.0).collect()
-}
-
-fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
-    let (count, mean) = (values.len() as f64, values.iter().sum::<f64>() / values.len() as f64);
-    (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt())
 }
 
 /// For the mean of this many values. Past the table, t falls to z as Fisher's expansion has it.

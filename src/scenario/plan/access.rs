@@ -55,6 +55,14 @@ pub struct Remote {
     pub usage: Option<UsageKey>,
 }
 
+impl Remote {
+    /// Just an address, with no credentials.
+    pub fn at(url: Url) -> Self {
+        let (headers, auth, ca, card_keys, trust_card, usage) = Default::default();
+        Self { url, headers, auth, ca, card_keys, trust_card, usage }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Auth {
     pub api_key: Option<Secret>,

@@ -6,10 +6,8 @@ use prometheus::{
     proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType, Quantile, Summary},
 };
 
-use crate::{
-    metrics::{AgentRow, Outcome, Outcomes, Percentiles, RunResult},
-    text::printable,
-};
+use super::{AgentRow, Outcome, Outcomes, Percentiles, RunResult};
+use crate::text::printable;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
