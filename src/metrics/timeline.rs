@@ -100,7 +100,7 @@ mod tests {
 
     fn of(times: impl Iterator<Item = Nanos>) -> Timeline {
         let mut timeline = Timeline::default();
-        times.for_each(|time| timeline.end(time, Outcome::Completed, time / 7));
+        times.for_each(|time| timeline.end(time, Outcome::Completed, time % SECOND));
         timeline
     }
 
