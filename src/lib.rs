@@ -22,18 +22,11 @@
 //! # Ok::<(), hopmeter::Problems>(())
 //! ```
 //!
-//! A test can start mock agents for the code under test to call:
+//! A test can start mock agents for the code under test to call, and then ask what they saw. They run on
+//! threads of their own, so the test may be async or not.
 //!
 //! ```
-//! use hopmeter::{Fleet, Options, Source};
-//!
-//! let mocks = Source::parse("mocks", r#"agents.search.steps = [{ work = "5ms" }, { reply = "42" }]"#)?;
-//! let fleet = Fleet::serve(mocks.compile()?, &Options::default())?;
-//! let url = fleet.agent_url("search").expect("the scenario has it");
-//! // Point the code under test at `url` here.
-//! assert!(url.ends_with("/agents/search"));
-//! assert_eq!(fleet.stop().agents["search"].row.tasks, 0);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+#![doc = include_str!("../examples/mock_fleet.rs")]
 //! ```
 
 // These are public for the binary, the tests and the benchmarks. Only what is re-exported below is stable.
@@ -47,6 +40,9 @@ mod export;
 mod limits;
 #[doc(hidden)]
 pub mod live;
+#[doc(hidden)]
+pub mod memory;
+#[doc(hidden)]
 pub mod metrics;
 #[doc(hidden)]
 pub mod random;
@@ -68,3 +64,12 @@ pub use self::{
     scenario::{Plan, Problems, Source},
     sim::simulate,
 };
+
+/// The parts of a [`RunResult`]. Their fields are the keys of the JSON result, which `docs/result.md` explains.
+pub mod result {
+    #[doc(inline)]
+    pub use crate::metrics::{
+        AgentRow, Attempts, Bill, ChannelRow, Cost, DepthRow, Mode, Multipliers, Outcome, Outcomes, Percentiles,
+        Requests, Stop, StopCause, TaskRow, ToolRow, Verdict,
+    };
+}

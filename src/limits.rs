@@ -3,8 +3,9 @@
 pub const MEGABYTE: usize = 1 << 20;
 
 pub const SCENARIO_BYTES: usize = 16 * MEGABYTE;
-/// Traces, prompts, samples, attachments and saved results.
+/// Traces, prompts, samples and spans.
 pub const DATA_FILE_BYTES: usize = 256 * MEGABYTE;
+pub const DATA_FILE_LINES: usize = 20_000_000;
 /// One request, reply or stream event.
 pub const MESSAGE_BYTES: usize = 64 * MEGABYTE;
 /// What a scenario may put in one message or chunk; base64 and JSON must still fit [`MESSAGE_BYTES`].
@@ -21,9 +22,15 @@ pub const TOKENS: u64 = 1_000_000_000;
 pub const RATE_PER_S: f64 = 1e8;
 pub const USD: f64 = 1e6;
 
-/// Tasks or calls at one time in `sim`. Under 2 GB in all.
+/// Tasks or calls at one time in `sim`.
 pub const SIM_IN_FLIGHT: usize = 4_000_000;
 /// Tasks or calls at one time on sockets.
 pub const LIVE_IN_FLIGHT: usize = 250_000;
+/// What they may take, which keeps the process under 2 GB.
+pub const IN_FLIGHT_BYTES: usize = 1300 * MEGABYTE;
+/// About half a day's work.
+pub const SIM_REQUESTS: u64 = 100_000_000_000;
+/// On average, and at all depths together.
+pub const STEPS_OF_A_REQUEST: u64 = 100_000_000;
 /// Steps that may run with no time passing before the scenario is taken for an endless loop.
 pub const STEPS_AT_ONE_INSTANT: u64 = 30_000_000;

@@ -1,5 +1,8 @@
+use hopmeter::memory::ExitWhenFull;
+use mimalloc::MiMalloc;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: ExitWhenFull<MiMalloc> = ExitWhenFull(MiMalloc);
 
 fn main() -> std::process::ExitCode {
     hopmeter::cli::main()

@@ -41,14 +41,14 @@ impl<T> Default for Arena<T> {
 impl<T> Arena<T> {
     #[inline]
     pub fn insert(&mut self, value: T) -> Id {
-        if self.slab.len() == LARGE {
+        if self.slab.len() == LARGE && crate::memory::cap().is_none() {
             self.reserve_for_good();
         }
         self.serial = self.serial.checked_add(1).unwrap_or(NonZeroU32::MIN);
         Id { index: self.slab.insert((self.serial, value)) as u32, serial: self.serial }
     }
 
-    /// Growing by doubling would hold the old and the new copy at once. Untouched pages cost nothing.
+    /// Growing by doubling would hold the old and the new copy at once. Untouched pages cost nothing, unless address space is capped.
     #[cold]
     fn reserve_for_good(&mut self) {
         self.slab.reserve_exact(crate::limits::SIM_IN_FLIGHT);
@@ -86,6 +86,10 @@ impl<T> Arena<T> {
     #[inline]
     pub fn len(&self) -> usize {
         self.slab.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.len() * size_of::<(NonZeroU32, T)>()
     }
 
     #[inline]

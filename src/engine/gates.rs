@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Ending, Engine, Id, Remarks, Sink, Terms,
     provider::Provider,
+    runaway::table_bytes,
     task::Phase,
     timer::{Alarm, Kind},
 };
@@ -76,6 +77,15 @@ impl Gates {
         self.providers.iter().map(Provider::waiting).sum()
     }
 
+    pub fn bytes(&self) -> usize {
+        table_bytes(&self.extras) + self.remembered_bytes()
+    }
+
+    /// What deduplication takes.
+    pub fn remembered_bytes(&self) -> usize {
+        table_bytes(&self.messages) + self.forget.len() * size_of::<(Nanos, (AgentId, Key))>()
+    }
+
     pub fn new(plan: &Plan) -> Self {
         Self {
             extras: FxHashMap::default(),
@@ -91,7 +101,6 @@ impl Gates {
                 .collect(),
             buckets: vec![Bucket::default(); plan.agents.len()],
             providers: vec![Default::default(); plan.models.len()],
-
             warmth: FxHashMap::default(),
             messages: FxHashMap::default(),
             forget: VecDeque::new(),

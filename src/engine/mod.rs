@@ -27,6 +27,7 @@ mod provider;
 mod queue;
 mod remote;
 mod resilience;
+mod runaway;
 mod schedule;
 mod slots;
 mod steps;
@@ -50,14 +51,13 @@ pub use self::{
     network::network_delay,
     queue::TimerQueue,
     remote::{Clue, Sponsor},
+    runaway::table_bytes,
     timer::Timer,
 };
 use crate::{
-    limits,
-    metrics::{Ledger, Mode, Stop, StopCause},
+    metrics::{Ledger, Mode, Stop},
     random::Key,
     scenario::{Plan, Question},
-    text::count,
     units::Nanos,
 };
 
@@ -74,6 +74,11 @@ pub trait Sink {
     fn set_timer(&mut self, timer: Timer);
     fn send(&mut self, order: Order<Self::Handle>);
     fn update(&mut self, now: Nanos, task: Reporter<'_, Self::Ticket>, update: Update<'_>);
+
+    /// The memory taken by what it has yet to deliver.
+    fn held_bytes(&self) -> usize {
+        0
+    }
 }
 
 pub struct Engine<S: Sink> {
@@ -110,6 +115,8 @@ pub struct Engine<S: Sink> {
     /// The longest poll interval plus round trip seen, beyond which polling can turn up nothing new.
     poll_cycle: Nanos,
     steps_this_instant: u64,
+    /// Steps, tasks, calls and delayed messages so far.
+    moves: u64,
     stop: Option<Stop>,
     halted: bool,
     /// A task has broken under `via = "push"`, so its caller will never hear of it.
@@ -143,6 +150,7 @@ impl<S: Sink> Engine<S> {
             progressed: 0,
             poll_cycle: 0,
             steps_this_instant: 0,
+            moves: 0,
             stop: None,
             halted: false,
             lost_webhook: false,
@@ -226,60 +234,18 @@ impl<S: Sink> Engine<S> {
         self.clock.is_running() || !self.transits.is_empty() || awaits_reply()
     }
 
+    pub fn has_load(&self) -> bool {
+        self.load.is_started()
+    }
+
+    /// The tasks that hang or wait for an answer, as opposed to a slot or a call, with when each arrived.
+    pub fn waiting_for_good(&self) -> impl Iterator<Item = (&S::Ticket, Nanos)> {
+        let waits = |task: &&task::Task<_>| matches!(task.phase, task::Phase::Hung) || task.turn == task::Turn::Paused;
+        self.tasks.values().filter(waits).map(|task| (&task.ticket, task.arrived))
+    }
+
     /// Whether the load is over and every request and mock task has ended.
     pub fn is_done(&self) -> bool {
         self.load.is_over() && self.tasks.is_empty() && self.transits.is_empty()
-    }
-
-    /// Counts a step, and halts a scenario that loops while no time passes.
-    #[inline]
-    fn may_step(&mut self) -> bool {
-        self.steps_this_instant += 1;
-        if self.steps_this_instant > limits::STEPS_AT_ONE_INSTANT {
-            self.halt_endless();
-        }
-        !self.halted
-    }
-
-    #[cold]
-    fn halt_endless(&mut self) {
-        let ended = self.ledger.requests;
-        let cause = if ended.total() - ended.completed > limits::COUNT {
-            "The load's users are refused at once and try again at once: give [load] a `think`, or the agent a `network` delay"
-        } else {
-            "A closed loop, a cycle or a `repeat` takes no time: give it `work` or `think`, or end the load by `requests`"
-        };
-        let message = format!("{} steps ran while no time passed. {cause}.", count(limits::STEPS_AT_ONE_INSTANT));
-        self.halt(Stop::new(StopCause::Limit, message));
-    }
-
-    /// Halts a scenario that has more in flight than memory should hold.
-    #[inline]
-    fn check_size(&mut self) {
-        let limit = if S::MODE == Mode::Sim { limits::SIM_IN_FLIGHT } else { limits::LIVE_IN_FLIGHT };
-        if self.tasks.len().max(self.calls.len()).max(self.transits.len()) > limit && !self.halted {
-            self.halt_oversized(limit);
-        }
-    }
-
-    #[cold]
-    fn halt_oversized(&mut self, limit: usize) {
-        let longest = self.pools.iter().zip(&self.plan.agents).max_by_key(|(pool, _)| pool.waiting);
-        let cause = match longest {
-            Some((pool, agent)) if pool.waiting > limit / 10 => {
-                format!(
-                    "`{}` is overloaded and its queue keeps growing: give it more `slots` or a `queue` limit, or lower the rate",
-                    agent.name
-                )
-            }
-            _ if self.calls.len() > 100 * self.requests.len() => {
-                "calls multiply down the chain: lower `fanout`, `layers` or `max_hops`".to_owned()
-            }
-            _ => "tasks arrive faster than they end: lower the rate, or set a `timeout` with `cancel`".to_owned(),
-        };
-        self.halt(Stop::new(
-            StopCause::Limit,
-            format!("More than {} tasks were in flight; {cause}.", count(limit as u64)),
-        ));
     }
 }

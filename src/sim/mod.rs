@@ -54,6 +54,7 @@ impl<'p> Simulation<'p> {
                 let deadline = engine.drain_deadline().unwrap_or(Nanos::MAX);
                 let Some(timer) = engine.sink.timers.pop_due(deadline) else {
                     now = if engine.is_waiting() { deadline } else { now };
+                    engine.check_span();
                     break;
                 };
                 if !engine.sink.timers.upcoming.is_empty() {

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     engine::{
-        Arrival, Ending, Engine, Id, Order, OrderKind, Report, Reporter, Sink, State, Status, Timer, TimerQueue, Update,
+        Arrival, Ending, Engine, Id, Order, OrderKind, Report, Reporter, Sink, State, Status, Timer, TimerQueue,
+        Update, table_bytes,
     },
     metrics::Mode,
     scenario::{Plan, Program, Via},
@@ -50,6 +51,11 @@ impl<'p> Sink for Wire<'p> {
     #[inline]
     fn send(&mut self, order: Order<Id>) {
         self.mail.push_back(Mail::Order(order));
+    }
+
+    fn held_bytes(&self) -> usize {
+        // The queue grows by doubling.
+        2 * self.mail.len() * size_of::<Mail>() + table_bytes(&self.polled)
     }
 
     #[inline(always)]

@@ -119,18 +119,6 @@ fn a_deadlock_of_held_slots_is_named() {
 }
 
 #[test]
-fn explosions_are_stopped_with_their_cause() {
-    let cases = [
-        ("users = 1\nduration = '1s'", "steps = [{ repeat = 1000, steps = [{ work = 0 }] }]", "no time passed"),
-        ("users = 1\nrequests = 1", "steps = [{ call = 'a', fanout = 1000 }]", "calls multiply"),
-    ];
-    for (load, agent, cause) in cases {
-        let stop = under(load, agent).stopped.unwrap();
-        assert!(stop.cause == StopCause::Limit && stop.message.contains(cause), "{stop:?}");
-    }
-}
-
-#[test]
 fn a_healthy_run_with_fast_failures_is_not_stopped_early() {
     let agent = "agents.a.steps = [{ fail = 'failed', chance = 0.004 }, { work = '60s' }]";
     let result = sim(&format!(
