@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use toml::{Spanned, de::DeTable, de::DeValue};
 
 use super::{
-    files::read_text,
+    files::{read_text, unfenced},
     problem::{Flaw, Origin, Problem, Problems},
 };
 use crate::limits;
@@ -44,7 +44,7 @@ impl Source {
         let name = path.display().to_string();
         let text = read_text(path, limits::SCENARIO_BYTES).map_err(|flaw| Problems::one(&name, "", flaw))?;
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
-        Ok(Self { folder, ..Self::parse(&name, &text)? })
+        Ok(Self { folder, ..Self::parse(&name, &unfenced(text))? })
     }
 
     /// Parses scenario text. `name` stands for the file in problems.
@@ -56,11 +56,18 @@ impl Source {
         syntax.sort_by(|a, b| a.0.cmp(&b.0));
         syntax.dedup_by(|a, b| a.0 == b.0);
         if !syntax.is_empty() {
-            let hint = r#"this is TOML: times and names need straight quotes, as in work = "200ms""#;
+            let hint = |error: &toml::de::Error| {
+                let rest = error.span().and_then(|span| text.get(span.start..)).unwrap_or_default();
+                if rest.lines().next().is_some_and(|line| line.contains('\u{a0}')) {
+                    "the line has a no-break space: type it again as a plain one"
+                } else {
+                    r#"this is TOML: times and names need straight quotes, as in work = "200ms""#
+                }
+            };
             let problem = |(origin, error): (Origin, &toml::de::Error)| Problem {
                 place: origin.place(name),
                 key: String::new(),
-                flaw: Flaw::new(error.message(), hint),
+                flaw: Flaw::new(error.message(), hint(error)),
             };
             return Err(Problems(syntax.into_iter().map(problem).collect()));
         }

@@ -36,6 +36,9 @@ fn every_spelling_of_a_trace_reads_the_same() {
         "Traffic, January\n\nTime (s);Input tokens;Output tokens\n10,25;1.200;5\n;;\n11,75;40;6\n",
         "time\ttokens_in\ttokens_out\n31.01.2027 23:59:59.5\t1,200\t5\n01.02.2027 00:00:01\t40\t6",
         "time,tokens_in,tokens_out\n1/31/2027 11:59:59.5 PM,1200.0,5\n2/1/2027 12:00:01 AM,40.0,6",
+        "time,tokens_in,tokens_out\n23:59:59.5,1200,5\n00:00:01,40,6",
+        "```csv\ntime,tokens_in,tokens_out\nms,-,-\n0,1200,5\n1500,40,6\nTotal,1240,11\n```\n",
+        "# January\n{\"time_s\": 0, \"tokens_in\": 1200, \"tokens_out\": 5}\n{\"time_s\": 1.5, \"tokens_in\": 40, \"tokens_out\": 6}",
         "tokens_out,tokens_in,timestamp\n6,40,1801439999500\n5,1200,1801439998000",
         "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5}\n\n{\"timestamp\": 1500, \"input_length\": 40, \"output_length\": 6}\n",
         "[{\"at\": \"2027-01-31T23:59:59.500Z\", \"tokens_in\": 1200, \"tokens_out\": 5}, {\"at\": \"2027-02-01T00:00:01Z\", \"tokens_in\": 40, \"tokens_out\": 6}]",
@@ -54,6 +57,8 @@ fn what_is_ambiguous_in_a_trace_is_named_with_its_line() {
         ("time\n0\n15", "t:3: the time 15 has no unit"),
         ("time_s;x\n1,234;1\n2,345;1", "t:2: `1,234` is ambiguous"),
         ("time_s,tokens_in\n1,5\n\n2,many", "t:4: `many`"),
+        ("time_s,note\n1,\"open\n2,b\n3,c", "t:2: a quote is never closed"),
+        ("[\n{\"time_s\": 1},\n{\"time_s\": \"soon\"}\n]", "t:3: `soon`"),
         ("when,what\n1,2", "no column of arrival times"),
     ];
     for (contents, cause) in cases {
@@ -77,6 +82,9 @@ fn every_spelling_of_samples_reads_the_same() {
     for contents in [
         "250ms\n1.5 s\n",
         "latency_ms\r\n250\r\n\r\n1500\r\n",
+        "```\n250ms\n1.5 s\n```",
+        "id,latency\n,ms\n1,250\n2,\n3,1500\n\nTotal,1750\nAverage:,875\n",
+        "kind,latency_ms\nsum,250\nsum,1500\n",
         "Measured on Monday\nid;Duration (s)\n1;0,25\n2;1,5",
         "{\"latency_ms\": 250}\n{\"latency_ms\": 1500}",
     ] {
@@ -96,6 +104,7 @@ fn every_spelling_of_samples_reads_the_same() {
 fn every_form_of_prompts_reads_the_same() {
     let forms = [
         ("p.txt", "\u{feff}Hello, you\r\n\r\nBye; now\r\n"),
+        ("p.txt", "```text\nHello, you\nBye; now\n```\n"),
         ("p.csv", "id,Prompt\n1,\"Hello, you\"\n2,Bye; now\n"),
         ("p.csv", "My prompts\nprompt\nHello, you\nBye; now\n"),
         ("p.jsonl", "{\"text\": \"Hello, you\"}\n{\"text\": \"Bye; now\"}\n"),

@@ -58,6 +58,7 @@ steps = [
 #[test]
 fn bad_syntax_names_its_line() {
     assert!(problems("[agents.a]\nsteps = [{ work = 200ms }]")[0].starts_with("s.toml:2: "));
+    assert!(problems("[agents.a]\nslots =\u{a0}4")[0].contains("no-break space"));
 }
 
 #[test]
@@ -111,7 +112,7 @@ fn set_reaches_any_key_and_is_blamed_for_its_own_problems() {
 #[test]
 fn letter_case_and_spacing_do_not_matter() {
     let tidy = "[load]\ntarget = 'a'\nrate = 40\nduration = '2s'\n[agents.a]\nbalance = 'least-loaded'\nsteps = [{ work = '1.5s' }, { fail = 'failed', chance = 0.05 }]";
-    let typed = "[Load]\r\nTarget = 'a'\r\nrate = '2400 / MIN'\r\nduration = '2 s'\r\n[AGENTS.a]\r\nbalance = 'Least Loaded'\r\nSteps = [{ Work = '1500 MS' }, { fail = 'FAILED', chance = '5%' }]";
+    let typed = "[Load]\r\nTarget = 'A'\r\nrate = '2400,0 / MIN'\r\nduration = '2000 MS'\r\n[AGENTS.a]\r\nbalance = 'Least Loaded'\r\nSteps = [{ Work = '1,5 S' }, { fail = 'FAILED', chance = '5%' }]";
     let [tidy, typed] =
         [tidy, typed].map(|text| hopmeter::RunResult { scenario: ().into(), ..hopmeter::simulate(&plan(text)) });
     assert_eq!(tidy, typed);

@@ -9,7 +9,11 @@ use jiff::{
 };
 
 use super::sheet::{Column, flaw_at};
-use crate::{scenario::problem::Flaw, text::shorten};
+use crate::{
+    scenario::problem::Flaw,
+    text::shorten,
+    units::{DAY, MINUTE},
+};
 
 const DATES: [&str; 14] = [
     "%Y-%m-%d",
@@ -60,16 +64,31 @@ fn spelled(format: &str, cell: &str) -> Option<i128> {
     Some(since_epoch(date.to_datetime(time)))
 }
 
+/// In a log of times of day that is otherwise in order, a step back of over twelve hours starts the next day.
+fn cross_midnights(stamps: &mut [i128]) {
+    let (day, jitter) = (i128::from(DAY), 10 * i128::from(MINUTE));
+    if stamps.windows(2).any(|pair| (jitter..=day / 2).contains(&(pair[0] - pair[1]))) {
+        return;
+    }
+    for index in 1..stamps.len() {
+        stamps[index] += (stamps[index - 1] - stamps[index] + day / 2).div_euclid(day).max(0) * day;
+    }
+}
+
 /// Nanoseconds since the earliest cell.
 pub fn offsets(path: &Path, column: &Column) -> Result<Vec<u64>, Flaw> {
     let mut furthest = column.cells().next().unwrap_or_default();
-    let mut read_all = |read: &dyn Fn(&str) -> Option<i128>| {
+    let mut read_all = |read: &dyn Fn(&str) -> Option<i128>, has_date: bool| {
         let stamps = column.cells().map(|cell| read(cell.0).ok_or(cell)).collect::<Result<Vec<_>, _>>();
-        let stamps = stamps.map_err(|failed| furthest = std::cmp::max_by_key(furthest, failed, |cell| cell.1)).ok()?;
+        let mut stamps =
+            stamps.map_err(|failed| furthest = std::cmp::max_by_key(furthest, failed, |cell| cell.1)).ok()?;
+        if !has_date {
+            cross_midnights(&mut stamps);
+        }
         let first = *stamps.iter().min()?;
         Some(stamps.into_iter().map(|stamp| u64::try_from(stamp - first).unwrap_or(u64::MAX)).collect::<Vec<_>>())
     };
-    if let Some(offsets) = read_all(&standard) {
+    if let Some(offsets) = read_all(&standard, true) {
         return Ok(offsets);
     }
     let joined = |date: &'static str| {
@@ -79,7 +98,8 @@ pub fn offsets(path: &Path, column: &Column) -> Result<Vec<u64>, Flaw> {
     let year_leads =
         column.cells().next().is_some_and(|(cell, _)| cell.bytes().take_while(u8::is_ascii_digit).count() == 4);
     let formats = DATES.into_iter().filter(|date| date.starts_with("%Y") == year_leads).flat_map(joined);
-    let mut readings: Vec<_> = formats.filter_map(|format| read_all(&|cell| spelled(&format, cell))).collect();
+    let mut readings: Vec<_> =
+        formats.filter_map(|format| read_all(&|cell| spelled(&format, cell), format.contains("%Y"))).collect();
     readings.dedup();
     let hint = "write times as in 2027-01-31 09:15:00.250";
     let (cell, line) = furthest;

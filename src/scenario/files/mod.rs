@@ -9,12 +9,16 @@ mod trace;
 
 use std::{fs::File, io::Read, path::Path};
 
+pub(super) use numbers::could_group;
 pub use prompts::read_prompts;
 pub use samples::read_samples;
 pub use trace::{TraceLayout, read_trace};
 
 use super::problem::Flaw;
-use crate::limits::MEGABYTE;
+use crate::{
+    limits::{DATA_FILE_BYTES, DATA_FILE_LINES, MEGABYTE},
+    text::count,
+};
 
 pub fn read_bytes(path: &Path, limit: usize) -> Result<Vec<u8>, Flaw> {
     let mut bytes = Vec::new();
@@ -40,4 +44,27 @@ pub fn read_text(path: &Path, limit: usize) -> Result<String, Flaw> {
         return Err(Flaw::new(format!("{}:{line} is not UTF-8 text", path.display()), "save the file as UTF-8"));
     }
     Ok(text.into_owned())
+}
+
+/// Empties the lines of a Markdown fence around the whole text, as when it was copied from a page.
+pub fn unfenced(mut text: String) -> String {
+    const FENCE: &str = "```";
+    let (start, end) = (text.len() - text.trim_start().len(), text.trim_end().len());
+    let inside = text[start..].trim_end().strip_prefix(FENCE).and_then(|rest| rest.strip_suffix(FENCE));
+    if let Some(label) =
+        inside.filter(|inside| inside.ends_with(['\n', '\r'])).and_then(|inside| inside.find(['\n', '\r']))
+    {
+        text.truncate(end - FENCE.len());
+        text.replace_range(start..start + FENCE.len() + label, "");
+    }
+    text
+}
+
+fn read_data(path: &Path) -> Result<String, Flaw> {
+    let text = read_text(path, DATA_FILE_BYTES)?;
+    if memchr::memchr_iter(b'\n', text.as_bytes()).count() > DATA_FILE_LINES {
+        let what = format!("{} has more than {} lines", path.display(), count(DATA_FILE_LINES as u64));
+        return Err(Flaw::new(what, "use a part of it"));
+    }
+    Ok(unfenced(text))
 }

@@ -29,7 +29,7 @@ pub fn header_unit(header: &str) -> Option<f64> {
 }
 
 /// Whether `mark` could be a thousands separator here, as in 1,234,567.
-fn could_group(digits: &str, mark: char) -> bool {
+pub fn could_group(digits: &str, mark: char) -> bool {
     let mut groups = digits.split(mark);
     let first = groups.next().unwrap_or_default();
     (1..=3).contains(&first.len()) && !first.starts_with('0') && groups.all(|group| group.len() == 3)
@@ -116,6 +116,6 @@ pub fn time(path: &Path, line: usize, (amount, unit): Quantity<'_>, column_unit:
                 as f64,
         ),
     };
-    let hint = "add unit = \"ms\" or \"s\" beside the file's name, or end the column's header with _ms or _s";
+    let hint = "add unit = \"ms\", \"s\" or, for a spreadsheet's serial dates, \"d\" beside the file's name; or end the column's header with _ms or _s";
     scale.map(|scale| amount * scale).ok_or_else(|| flaw_at(path, line, format!("the time {amount} has no unit"), hint))
 }

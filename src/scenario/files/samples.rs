@@ -3,15 +3,12 @@
 use std::path::Path;
 
 use super::{
-    numbers, read_text,
-    sheet::{self, Column, flaw_at, named, plain},
+    numbers, read_data,
+    sheet::{self, Column, Holds, flaw_at, named, plain},
 };
-use crate::{
-    limits,
-    scenario::{
-        problem::Flaw,
-        read::units::{parse_size, split_unit},
-    },
+use crate::scenario::{
+    problem::Flaw,
+    read::units::{parse_size, split_unit},
 };
 
 const TIME_NAMES: [&str; 5] = ["latency", "duration", "elapsed", "responsetime", "work"];
@@ -19,7 +16,7 @@ const COUNT_NAMES: [&str; 6] = ["tokens", "count", "bytes", "size", "value", "sa
 
 /// Times come back in nanoseconds. `unit` is that of bare numbers.
 pub fn read_samples(path: &Path, chosen: Option<&str>, unit: Option<f64>, are_times: bool) -> Result<Vec<f64>, Flaw> {
-    let text = read_text(path, limits::DATA_FILE_BYTES)?;
+    let text = read_data(path)?;
     let names: &[&str] = if are_times { &TIME_NAMES } else { &COUNT_NAMES };
     let exact = named(chosen, &[]);
     // A title may start with a column's name too, but runs on.
@@ -29,7 +26,10 @@ pub fn read_samples(path: &Path, chosen: Option<&str>, unit: Option<f64>, are_ti
         })
     };
     let wanted = |header: &str| if chosen.is_some() { exact(header) } else { likely(header) };
-    let column = match (sheet::columns(path, &text, &[&wanted])?.and_then(|mut found| found.remove(0)), chosen) {
+    let column = match (
+        sheet::columns(path, &text, &[&wanted], Holds::Figures)?.and_then(|mut found| found.remove(0)),
+        chosen,
+    ) {
         (Some(column), _) => column,
         (None, Some(name)) => {
             return Err(flaw_at(path, 1, format!("there is no column `{name}`"), "check its spelling"));

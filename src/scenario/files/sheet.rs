@@ -2,13 +2,24 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
+use super::numbers::header_unit;
 use crate::{scenario::problem::Flaw, text::shorten};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may be.
 const HEADER_SEARCH_ROWS: usize = 30;
+/// What a spreadsheet's closing rows are labelled.
+const SUMMARIES: [&str; 12] =
+    ["total", "totals", "grandtotal", "subtotal", "sum", "average", "avg", "mean", "median", "min", "max", "count"];
+
+/// A table of figures may have a row of units below its header, and summaries at its foot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holds {
+    Figures,
+    Words,
+}
 
 /// One column's cells, end to end in one string so that a million rows stay small.
 #[derive(Default)]
@@ -23,6 +34,10 @@ impl Column {
     pub fn push(&mut self, cell: &str, line: usize) {
         self.text.push_str(cell.trim());
         self.ends.push((self.text.len() as u32, line as u32));
+    }
+
+    fn drop_last(&mut self, cells: usize) {
+        self.ends.truncate(self.ends.len() - cells);
     }
 
     /// Each cell with its line.
@@ -52,14 +67,25 @@ pub fn flaw_at(path: &Path, line: usize, what: impl AsRef<str>, hint: impl Into<
     Flaw::new(format!("{}:{line}: {}", path.display(), what.as_ref()), hint)
 }
 
+/// What follows any comment lines at the top.
+fn below_comments(text: &str) -> &str {
+    let is_comment = |line: &&str| line.trim().is_empty() || line.starts_with('#') || line.starts_with("//");
+    &text[text.split_inclusive('\n').take_while(is_comment).map(str::len).sum::<usize>()..]
+}
+
 pub fn is_json(text: &str) -> bool {
-    let mut start = text.chars().filter(|c| !c.is_whitespace());
+    let mut start = below_comments(text).chars().filter(|c| !c.is_whitespace());
     matches!((start.next(), start.next()), (Some('{'), Some('"')) | (Some('['), Some('{' | '"' | '0'..='9')))
 }
 
 /// The wanted columns, in order. `None` if no row is a header with the first of them.
-pub fn columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option<Vec<Option<Column>>>, Flaw> {
-    if is_json(text) { json_columns(path, text, wanted) } else { csv_columns(path, text, wanted) }
+pub fn columns(
+    path: &Path,
+    text: &str,
+    wanted: &[Matcher<'_>],
+    holds: Holds,
+) -> Result<Option<Vec<Option<Column>>>, Flaw> {
+    if is_json(text) { json_columns(path, text, wanted) } else { csv_columns(path, text, wanted, holds) }
 }
 
 fn best<'a>(matcher: Matcher<'_>, headers: impl Iterator<Item = &'a str>) -> Option<(usize, &'a str)> {
@@ -71,7 +97,24 @@ fn rows(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
 }
 
-fn csv_columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option<Vec<Option<Column>>>, Flaw> {
+fn is_units(record: &csv::StringRecord, first: usize) -> bool {
+    let is_unit = |cell: &str| header_unit(cell).is_some() || ["", "tokens", "bytes", "utc"].contains(&&*plain(cell));
+    !record.as_slice().contains(|c: char| c.is_ascii_digit()) && record.get(first).is_some_and(is_unit)
+}
+
+/// Which of [`SUMMARIES`] a row's first word is, as a bit.
+fn summary_label(record: &csv::StringRecord) -> Option<u16> {
+    let label = record.iter().map(str::trim).find(|cell| !cell.is_empty())?;
+    let label = label.starts_with(char::is_alphabetic).then(|| plain(label))?;
+    SUMMARIES.iter().position(|name| *name == label).map(|place| 1 << place)
+}
+
+fn csv_columns(
+    path: &Path,
+    text: &str,
+    wanted: &[Matcher<'_>],
+    holds: Holds,
+) -> Result<Option<Vec<Option<Column>>>, Flaw> {
     let header_under = |separator: u8| {
         let records = rows(text, separator).into_records().take(HEADER_SEARCH_ROWS).map_while(Result::ok).enumerate();
         let headers = records.filter(|(_, record)| best(wanted[0], record.iter()).is_some());
@@ -100,11 +143,18 @@ fn csv_columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option
     let mut reader = rows(text, if lone { 0 } else { separator });
     let mut record = csv::StringRecord::new();
     let mut lines = LineCounter::default();
+    // A label that comes twice names a kind of row, and no summary.
+    let (mut taken, mut closing, mut labels, mut labels_repeat) = (0, 0, 0, false);
     for index in 0.. {
         let more = reader.read_record(&mut record);
-        let line = lines.at(text, record.position().map_or(0, |position| position.byte() as usize));
+        let start = record.position().map_or(0, |position| position.byte() as usize);
+        let line = lines.at(text, start);
         if !more.map_err(|error| flaw_at(path, line, error.to_string(), "save it as CSV again"))? {
             break;
+        }
+        let raw = &text.as_bytes()[start..reader.position().byte() as usize];
+        if record.as_slice().contains('\n') && memchr::memchr_iter(b'"', raw).count() % 2 == 1 {
+            return Err(flaw_at(path, line, "a quote is never closed", "close it, or remove it"));
         }
         if index <= row || record.iter().all(|cell| cell.trim().is_empty()) || record == header {
             continue;
@@ -118,10 +168,27 @@ fn csv_columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option
                 format!("put quotes around a value that holds `{}`", char::from(separator)),
             ));
         }
+        if holds == Holds::Figures {
+            if taken == 0 && picked[0].as_ref().is_some_and(|(first, _)| is_units(&record, *first)) {
+                for (index, column) in picked.iter_mut().flatten() {
+                    let unit = record.get(*index).filter(|cell| header_unit(cell).is_some());
+                    column.header.extend(unit.map(|unit| format!(" ({})", unit.trim())));
+                }
+                continue;
+            }
+            let label = summary_label(&record).unwrap_or(0);
+            closing = if label == 0 { 0 } else { closing + 1 };
+            labels_repeat |= labels & label != 0;
+            labels |= label;
+        }
+        taken += 1;
         picked
             .iter_mut()
             .flatten()
             .for_each(|(index, column)| column.push(record.get(*index).unwrap_or_default(), line));
+    }
+    if closing < taken && !labels_repeat {
+        picked.iter_mut().flatten().for_each(|(_, column)| column.drop_last(closing));
     }
     Ok(Some(picked.into_iter().map(|found| found.map(|(_, column)| column)).collect()))
 }
@@ -145,15 +212,22 @@ impl LineCounter {
 
 fn json_columns(path: &Path, text: &str, wanted: &[Matcher<'_>]) -> Result<Option<Vec<Option<Column>>>, Flaw> {
     let mut columns: Vec<Column> = wanted.iter().map(|_| Column::default()).collect();
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let body = below_comments(text);
     let mut lines = LineCounter::default();
-    loop {
-        let line = lines.at(text, stream.byte_offset());
-        let Some(value) = stream.next() else { break };
-        let value = value.map_err(|error| {
-            flaw_at(path, error.line(), shorten(&error.to_string(), 100), "write one JSON object on each line")
-        })?;
-        for row in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+    let above = lines.at(text, text.len() - body.len()) - 1;
+    let bad_json = |line: usize, error: &serde_json::Error| {
+        let reason = error.to_string();
+        let reason = reason.split(" at line ").next().unwrap_or_default();
+        flaw_at(path, line, format!("this is not JSON: {}", shorten(reason, 100)), "write one JSON object on each line")
+    };
+    // Rows are parsed one at a time: a whole list of them would take ten times the file's size.
+    for value in serde_json::Deserializer::from_str(body).into_iter::<&RawValue>() {
+        let value = value.map_err(|error| bad_json(above + error.line(), &error))?;
+        let list =
+            value.get().starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(value.get()).ok()).flatten();
+        for row in list.as_deref().unwrap_or(&[value]) {
+            let line = lines.at(text, row.get().as_ptr().addr() - text.as_ptr().addr());
+            let row: &Value = &serde_json::from_str(row.get()).map_err(|error| bad_json(line, &error))?;
             for (place, (column, matcher)) in columns.iter_mut().zip(wanted).enumerate() {
                 let cell = match row.as_object() {
                     Some(object) => object.get(&column.header).or_else(|| {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::{
-    dates, numbers, read_text,
-    sheet::{self, Column, flaw_at, named, plain},
+    dates, numbers, read_data,
+    sheet::{self, Column, Holds, flaw_at, named, plain},
 };
 use crate::{
     limits,
@@ -51,7 +51,7 @@ pub struct TraceLayout<'a> {
 
 /// The rows in order of time, the first at zero.
 pub fn read_trace(path: &Path, layout: &TraceLayout<'_>) -> Result<Vec<TraceRow>, Flaw> {
-    let text = read_text(path, limits::DATA_FILE_BYTES)?;
+    let text = read_data(path)?;
     let exact = named(layout.time, &TIME_NAMES);
     let with_unit = |header: &str| {
         numbers::header_unit(header).filter(|_| layout.time.is_none())?;
@@ -60,7 +60,7 @@ pub fn read_trace(path: &Path, layout: &TraceLayout<'_>) -> Result<Vec<TraceRow>
     let time = |header: &str| exact(header).or_else(|| with_unit(header));
     let wanted: [sheet::Matcher<'_>; 3] =
         [&time, &named(layout.tokens_in, &INPUT_NAMES), &named(layout.tokens_out, &OUTPUT_NAMES)];
-    let columns = sheet::columns(path, &text, &wanted)?.unwrap_or_default();
+    let columns = sheet::columns(path, &text, &wanted, Holds::Figures)?.unwrap_or_default();
     let [Some(time), tokens_in, tokens_out] = &columns[..] else {
         let hint = "head it `timestamp`, or write trace = { file = \"…\", time = \"COLUMN\" }";
         return Err(flaw_at(path, 1, "there is no column of arrival times", hint));

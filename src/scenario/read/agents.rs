@@ -27,7 +27,11 @@ impl Names {
             let hint = suggest(name, self.0.keys().map(String::as_str));
             field.refuse(format!("there is no agent `{}`", shorten(name, 60)), hint)
         };
-        self.0.get(name).copied().or_else(unknown)
+        let in_another_case = || {
+            let mut alike = self.0.iter().filter(|(known, _)| known.eq_ignore_ascii_case(name));
+            alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| id)
+        };
+        self.0.get(name).or_else(in_another_case).copied().or_else(unknown)
     }
 
     fn add(&mut self, name: String, id: AgentId, field: &Field<'_>) {

@@ -9,6 +9,7 @@ use super::units;
 use crate::{
     scenario::{
         Problem, Problems, Source,
+        files::could_group,
         problem::{Flaw, Origin},
         tree::{Node, Value, find},
     },
@@ -225,7 +226,8 @@ impl<'a> Field<'a> {
     pub fn whole<T: TryFrom<u64>>(&self, range: RangeInclusive<u64>) -> Option<T> {
         self.record(|| Ask::Whole(range.clone()));
         let spelling = self.spelled("a whole number", "3")?;
-        let exact = spelling.parse::<u64>().ok();
+        let exact =
+            if could_group(&spelling, ',') { spelling.replace(',', "").parse() } else { spelling.parse::<u64>() }.ok();
         let number =
             exact.or_else(|| spelling.parse::<f64>().ok().filter(|n| n.fract() == 0.0 && *n >= 0.0).map(|n| n as u64));
         let hint = format!("use a whole number from {} to {}", count(*range.start()), count(*range.end()));

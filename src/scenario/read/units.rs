@@ -2,24 +2,37 @@
 
 use crate::{
     limits,
-    scenario::problem::Flaw,
+    scenario::{files::could_group, problem::Flaw},
     text::shorten,
     units::{Nanos, YEAR, nanos, seconds},
 };
 
 fn not_a(kind: &str, text: &str, hint: &str) -> Flaw {
-    let hint = if text.contains(',') { "use a decimal point and no thousands separator, as in 1500.5" } else { hint };
+    let hint = if text.contains(',') {
+        "a comma could mark decimals or thousands: use a decimal point and no thousands separator, as in 1500.5"
+    } else {
+        hint
+    };
     Flaw::new(format!("`{}` is not {kind}", shorten(text, 60)), hint)
 }
 
+/// Turns a decimal comma into a point, unless it could mark thousands.
+fn with_point(text: &str) -> String {
+    if could_group(split_unit(text).0.trim_start_matches('-'), ',') {
+        text.to_owned()
+    } else {
+        text.replacen(',', ".", 1)
+    }
+}
+
 pub fn parse_number(text: &str) -> Result<f64, Flaw> {
-    let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite());
+    let number = with_point(text.trim()).parse().ok().filter(|number: &f64| number.is_finite());
     number.ok_or_else(|| not_a("a finite number", text, "write it as in 2.5"))
 }
 
 /// Reads `250ms`, `1.5 s`, `2min` and the like. Only zero needs no unit.
 pub fn parse_time(text: &str) -> Result<Nanos, Flaw> {
-    let text = text.trim();
+    let text = &*with_point(text.trim());
     let negative = || Flaw::new(format!("{text} is out of range"), "a time can't be negative");
     match text.parse::<f64>() {
         Ok(0.0) => return Ok(0),
@@ -107,8 +120,17 @@ mod tests {
 
     #[test]
     fn times_read_as_people_type_them() {
-        for text in ["1.5s", "1.5 s", "1500MS", "1s 500ms", "0.025min", "1500000µs", " 1.5 seconds", "1.5000000000001s"]
-        {
+        for text in [
+            "1.5s",
+            "1.5 s",
+            "1,5 s",
+            "1500MS",
+            "1s 500ms",
+            "0.025min",
+            "1500000µs",
+            " 1.5 seconds",
+            "1.5000000000001s",
+        ] {
             assert_eq!(parse_time(text), Ok(SECOND + 500 * MILLISECOND), "{text}");
         }
     }
@@ -118,7 +140,7 @@ mod tests {
         for (text, cause) in [
             ("200", "no unit"),
             ("-1s", "negative"),
-            ("1,5s", "decimal point"),
+            ("1,500s", "decimal point"),
             ("9999y", "365"),
             ("NaN", "not a time"),
         ] {
