@@ -153,3 +153,25 @@ fn mocks_listen_on_loopback_and_post_no_private_webhook_unless_allowed() {
     send(&open, &receiver.url);
     eventually("the webhooks came", || receiver.posts().len() == 3);
 }
+
+#[test]
+fn a_self_signed_authority_is_trusted_only_if_given_current_and_for_that_name() {
+    let completes = |name: &str, last_year: i32, given: &str| {
+        let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+        (params.is_ca, params.not_after) =
+            (rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained), rcgen::date_time_ymd(last_year, 1, 1));
+        let [own, other] = [(); 2].map(|()| {
+            let key = rcgen::KeyPair::generate().unwrap();
+            params.self_signed(&key).unwrap().pem() + &key.serialize_pem()
+        });
+        let folder = folder_with(&[("own", &own), ("other", &other)]);
+        let path = |name| folder.path().join(name).display().to_string();
+        let server = plan(&format!("server.cert = '{}'\nagents.a.tls = true", path("own")));
+        let fleet = Fleet::serve(server, &Options::default()).unwrap();
+        load(&fleet.url(), &["--ca", &path(given)]).code == 0
+    };
+    assert!(completes("127.0.0.1", 4000, "own"));
+    assert!(!completes("127.0.0.1", 4000, "other"));
+    assert!(!completes("127.0.0.1", 2001, "own"));
+    assert!(!completes("elsewhere.example", 4000, "own"));
+}

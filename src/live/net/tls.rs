@@ -4,10 +4,16 @@ use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
 use tokio_rustls::rustls::{
-    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme, WantsVerifier,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_name,
+    },
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::{ParsedCertificate, WebPkiClientVerifier},
 };
 
 use crate::scenario::Identity;
@@ -75,11 +81,64 @@ fn roots(certificates: Vec<CertificateDer<'static>>) -> anyhow::Result<RootCertS
     Ok(roots)
 }
 
+/// `openssl req -x509` marks a self-signed certificate as an authority, and rustls refuses such a one from a
+/// server. Like curl, this takes it if the user gave that very certificate.
+#[derive(Debug)]
+struct Verifier {
+    usual: Arc<WebPkiServerVerifier>,
+    given: Vec<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.usual.verify_server_cert(own, chain, name, ocsp, now) {
+            // Its dates are checked before that mark, and have errors of their own.
+            Err(Error::InvalidCertificate(CertificateError::Other(_))) if self.given.contains(own) => {
+                verify_server_name(&ParsedCertificate::try_from(own)?, name).map(|()| ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls12_signature(message, own, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls13_signature(message, own, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
+}
+
 /// Trusts the system's roots, and those in `ca`.
 pub fn client(ca: Option<&Path>, identity: Option<&Identity>) -> anyhow::Result<ClientConfig> {
-    let mut roots = roots(ca.map(certificates).transpose()?.unwrap_or_default())?;
+    let given = ca.map(certificates).transpose()?.unwrap_or_default();
+    let mut roots = roots(given.clone())?;
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = client_builder()?.with_root_certificates(roots);
+    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
+        .build()
+        .context("this system trusts no certificate authority; install its ca-certificates, or give one with --ca")?;
+    let builder = client_builder()?.dangerous().with_custom_certificate_verifier(Arc::new(Verifier { usual, given }));
     match identity.map(Certified::read).transpose()? {
         Some(Certified(chain, key)) => {
             builder.with_client_auth_cert(chain, key).context("the client's certificate and key don't go together")
