@@ -4,7 +4,8 @@
     scripts/soak.py HOPMETER SECONDS
 
 It exits 1 if a process's memory or open files are higher in the last third of the run than in the second,
-or if a request is unaccounted for. It reads /proc, so it needs Linux. Give it two minutes or more.
+or if a request is unaccounted for. It reads /proc, so it needs Linux. Give it twenty minutes: a load
+listens to the tasks that it gave up for five.
 """
 
 import argparse
@@ -22,13 +23,14 @@ from typing import Any, NamedTuple
 
 FLEET = """
 server.keep_for = "10s"
-agents.asks.steps = [{ work = "5ms" }, { interrupt = "input" }]
+agents.asks.steps = [{ call = "asker" }]
+agents.asker.steps = [{ work = "5ms" }, { interrupt = "input" }]
 agents.cuts.steps = [{ emit = 2, every = "20ms" }, { fail = "drop", chance = 0.5 }, { emit = 2, every = "20ms" }]
 agents.slow.steps = [{ emit = 3, every = { exp = "100ms" } }]
 agents.refused.steps = [{ work = "5ms" }]
 agents.ignored.steps = [{ work = "5ms" }]
-agents.hangs.steps = [{ fail = "hang", chance = 0.1 }, { call = "inner", via = "poll", poll_every = "20ms" }]
-agents.inner.steps = [{ work = "5ms" }]
+agents.hangs.steps = [{ fail = "hang", chance = 0.1 }, { call = "inner" }]
+agents.inner.steps = [{ work = "5ms" }, { fail = "hang", chance = 0.1 }]
 """
 RATE = 40
 # The allocator takes memory in steps, and connections come and go.

@@ -423,3 +423,47 @@ fn outside_callers_feel_the_network_delay_once_each_way() {
         );
     }
 }
+
+#[test]
+fn a_served_chain_gives_up_its_unanswered_tasks_at_every_depth_and_no_others() {
+    let fleet = serve(
+        "server.keep_for = '200ms'
+         agents.asks.steps = [{ call = 'asker' }]
+         agents.asker.steps = [{ interrupt = 'input' }]
+         agents.waits.steps = [{ call = 'slow' }]
+         agents.slow.steps = [{ work = '1500ms' }]",
+    );
+    let send = |agent| rpc(&fleet.agent_url(agent).unwrap(), "SendMessage", &saying("hi"), &[]).json();
+    send("asks");
+    assert_eq!(send("waits")["result"]["task"]["status"]["state"], "TASK_STATE_COMPLETED");
+    eventually("the inner task was given up", || {
+        get(&format!("{}/metrics", fleet.url())).body.contains("hopmeter_tasks_in_flight{agent=\"asker\"} 0")
+    });
+    assert_eq!(fleet.stop().agents["asker"].row.outcomes.canceled, 1);
+}
+
+#[test]
+fn a_page_of_tasks_ends_before_its_artifacts_outgrow_a_message() {
+    let fleet = serve("agents.a.steps = [{ emit = 2, bytes = '17MB' }]");
+    let quietly = with(saying("hi"), "configuration", json!({ "returnImmediately": true }));
+    (0..2).for_each(|_| _ = rpc(&fleet.url(), "SendMessage", &quietly, &[]));
+    let page = rpc(&fleet.url(), "ListTasks", &json!({ "includeArtifacts": true }), &[]).json()["result"].take();
+    assert_eq!((page["tasks"].as_array().unwrap().len(), page["totalSize"].as_u64()), (1, Some(2)));
+    assert_ne!(page["nextPageToken"], "");
+}
+
+#[test]
+fn a_deleted_webhook_is_not_tried_again() {
+    let fleet = serve("agents.a.steps = [{ interrupt = 'input' }]");
+    let url = fleet.url();
+    let receiver = Stub::server(move |exchange| {
+        let task = exchange.heard.json()["task"]["id"].clone();
+        rpc(&url, "DeleteTaskPushNotificationConfig", &json!({ "taskId": task, "id": "hook" }), &[]);
+        exchange.respond(503, "", "");
+    });
+    let push = json!({ "taskPushNotificationConfig": { "id": "hook", "url": receiver.url } });
+    rpc(&fleet.url(), "SendMessage", &with(saying("hi"), "configuration", push), &[]);
+    eventually("the webhook came", || !receiver.posts().is_empty());
+    thread::sleep(std::time::Duration::from_millis(750));
+    assert_eq!(receiver.posts().len(), 1);
+}

@@ -75,7 +75,7 @@ async fn sweep(worker: Rc<Worker>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let now = worker.hub.now();
-        if worker.hub.engine.lock().sink.store.has_expired(now) {
+        if worker.hub.engine.lock().sink.store.has_expired(now, worker.hub.has_load) {
             worker.engine(super::store::evict);
         }
         worker.hub.taps.sweep(now, worker.hub.plan.server.keep_for);

@@ -219,7 +219,15 @@ fn list_tasks(call: &Call, list: &ListTasksRequest) -> Result<TaskPage, Error> {
     let total_size = Some(found.len() as i32);
     found.retain(|(place, _)| *place < after);
     found.sort_unstable_by_key(|(place, _)| std::cmp::Reverse(*place));
-    let (page, rest) = found.split_at(found.len().min(size as usize));
+    // A page may be shorter than was asked for, and must fit in one message.
+    let mut filled = 0.0;
+    let fits = |(_, record): &&(_, Arc<Record>)| {
+        let log = record.log();
+        filled += if list.include_artifacts { Renderer::share_of_message(&log, log.entries.len()) } else { 0.0 };
+        filled < 1.0
+    };
+    let length = found.iter().take(size as usize).take_while(fits).count().max(1);
+    let (page, rest) = found.split_at(length.min(found.len()));
     let render = |(_, record): &(_, Arc<Record>)| {
         let log = record.log();
         let view = View {

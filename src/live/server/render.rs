@@ -46,10 +46,14 @@ impl Renderer<'_> {
 
     /// Whether the first `end` entries fit in one message.
     pub fn fits(log: &Log, end: usize) -> bool {
+        Self::share_of_message(log, end) < 1.0
+    }
+
+    pub fn share_of_message(log: &Log, end: usize) -> f64 {
         const PART_OVERHEAD: usize = 32;
         let size =
             |entry: &Entry| if let Entry::Chunk { bytes, .. } = entry { *bytes as usize + PART_OVERHEAD } else { 0 };
-        log.entries[..end].iter().map(size).sum::<usize>() < limits::MESSAGE_BYTES - limits::MEGABYTE
+        log.entries[..end].iter().map(size).sum::<usize>() as f64 / (limits::MESSAGE_BYTES - limits::MEGABYTE) as f64
     }
 
     /// The task as it stood after its first `end` entries, or the lone message that it came to.

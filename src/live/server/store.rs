@@ -109,7 +109,7 @@ impl Store {
     }
 
     /// Forgets ended tasks that are too old, and says whether open ones are due to be looked at.
-    pub fn has_expired(&mut self, now: Nanos) -> bool {
+    pub fn has_expired(&mut self, now: Nanos, has_load: bool) -> bool {
         self.forget_ended(now);
         while let Some(&(at, number)) = self.unpolled.front()
             && (!self.records.contains_key(&number) || now - at > self.keep_for)
@@ -117,23 +117,31 @@ impl Store {
             self.unpolled.pop_front();
             self.records.remove(&number);
         }
-        self.open > 0 && now >= self.review_at_time
+        (self.open > 0 || !has_load) && now >= self.review_at_time
     }
 }
 
-/// Cancels outside callers' tasks that nothing is moving: those too old, and the oldest if there are too many.
+/// Cancels the tasks that have hung or gone unanswered for too long and, if outside callers have too many open,
+/// the oldest of theirs that nothing is moving.
 pub fn evict(engine: &mut Engine<Effects>, now: Nanos) {
     let store = &engine.sink.store;
-    let stuck = |record: &Arc<Record>| {
-        let log = record.log();
-        log.task.filter(|&task| engine.is_stuck(task)).map(|task| (log.updated, task))
-    };
-    let mut stuck: Vec<_> = store.all().filter(|record| record.own_via.is_none()).filter_map(stuck).collect();
-    stuck.sort_unstable_by_key(|(updated, _)| *updated);
-    // A tenth goes at once, so that this search is rare.
-    let excess = if store.open > store.keep_tasks { store.open - store.keep_tasks + store.keep_tasks / 10 } else { 0 };
-    let too_old = stuck.partition_point(|(updated, _)| now - updated > store.keep_for);
-    stuck.into_iter().take(excess.max(too_old)).for_each(|(_, task)| engine.cancel(now, task));
+    let aged = |record: &Arc<Record>| Some(record.log()).and_then(|log| Some((log.updated, log.task?)));
+    // Under a load the fleet's own are left as `sim` leaves them. A server would collect them without end.
+    let left = engine.waiting_for_good().filter(|(record, _)| record.own_via.is_none() || !engine.has_load());
+    let mut doomed: Vec<_> = left
+        .filter_map(|(record, arrived)| {
+            aged(record).filter(|&(updated, _)| now - updated.max(arrived) > store.keep_for)
+        })
+        .collect();
+    if store.open > store.keep_tasks {
+        let outside = store.all().filter(|record| record.own_via.is_none());
+        let mut stuck: Vec<_> = outside.filter_map(aged).filter(|&(_, task)| engine.is_stuck(task)).collect();
+        stuck.sort_unstable_by_key(|(updated, _)| *updated);
+        // A tenth goes at once, so that this search is rare.
+        stuck.truncate(store.open - store.keep_tasks + store.keep_tasks / 10);
+        doomed.append(&mut stuck);
+    }
+    doomed.into_iter().for_each(|(_, task)| engine.cancel(now, task));
     let store = &mut engine.sink.store;
     store.review_at_count = store.keep_tasks.max(store.open + store.open / 10);
     store.review_at_time = now + REVIEW_EVERY.min(store.keep_for / 2);

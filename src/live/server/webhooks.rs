@@ -174,7 +174,7 @@ async fn deliver(
     let renderer = Renderer { hub: &worker.hub, record: &record };
     for index in from.. {
         let body_of = |log: &Log| match log.entries.get(index) {
-            _ if !log.push_configs.iter().any(|(other, _)| *other == serial) => Some(None),
+            _ if !is_registered(log, serial) => Some(None),
             None => log.has_ended().then_some(None),
             // A task that ends before it is shown is answered directly, and one that breaks tells nobody.
             Some(entry) if index == 0 && entry.ends_turn() || matches!(entry, Entry::Broken { .. }) => Some(None),
@@ -189,7 +189,7 @@ async fn deliver(
             }
         };
         let Some(body) = record.wait(body_of).await else { return };
-        if let Err(fault) = Box::pin(post_with_retries(&worker, &record, &webhook, body.into())).await {
+        if let Err(fault) = Box::pin(post_with_retries(&worker, &record, &webhook, serial, body.into())).await {
             let agent = &worker.hub.plan.agent(record.agent).name;
             return worker
                 .observed
@@ -200,9 +200,19 @@ async fn deliver(
     }
 }
 
-async fn post_with_retries(worker: &Rc<Worker>, record: &Record, webhook: &Webhook, body: Bytes) -> Result<(), Fault> {
+fn is_registered(log: &Log, serial: u64) -> bool {
+    log.push_configs.iter().any(|(other, _)| *other == serial)
+}
+
+async fn post_with_retries(
+    worker: &Rc<Worker>,
+    record: &Record,
+    webhook: &Webhook,
+    serial: u64,
+    body: Bytes,
+) -> Result<(), Fault> {
     let mut waits = BACKOFF.into_iter();
-    loop {
+    while is_registered(&record.log(), serial) {
         let attempt = tokio::time::timeout(TIMEOUT, post(worker, record, webhook, body.clone())).await;
         let (fault, may_mend) = match attempt {
             Ok(Ok(status)) if status.is_success() => return Ok(()),
@@ -214,6 +224,7 @@ async fn post_with_retries(worker: &Rc<Worker>, record: &Record, webhook: &Webho
         };
         tokio::time::sleep(waits.next().filter(|_| may_mend).ok_or(fault)?).await;
     }
+    Ok(())
 }
 
 async fn post(
