@@ -16,8 +16,8 @@ mod terms;
 mod worker;
 
 pub(crate) use client::Fetcher;
-pub use client::{Inspection, Probe};
+pub use client::{Inspection, Meter, Probe};
 pub use fleet::{Fleet, Options};
 pub(crate) use net::block_on;
-pub use stamp::TraceIds;
+pub use stamp::{Stamp, TraceIds};
 pub use system::raise_file_limit;

@@ -77,6 +77,7 @@ fn get(metadata: Option<&Struct>) -> Option<&str> {
 }
 
 impl Stamp {
+    #[expect(clippy::new_without_default, reason = "no two are alike")]
     pub fn new() -> Self {
         let trace_ids = TraceIds::random();
         Self { trace_ids, prefix: format!("{:016x}", trace_ids.nonce) }

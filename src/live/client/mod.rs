@@ -24,4 +24,5 @@ pub use link::Link;
 pub use order::{suffer_faults, wire_part};
 pub use probe::{Inspection, Probe};
 pub use real::{RealAgent, discover_all};
+pub use usage::Meter;
 pub use watch::Source;

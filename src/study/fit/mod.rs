@@ -37,5 +37,8 @@ pub fn fit(files: &[PathBuf], slots: &Slots) -> Result<(String, Vec<String>), Fl
     let mut draft = Draft::default();
     let tasks = tasks::from_spans(all, &mut draft.gaps);
     from_tasks::fill(&mut draft, &tasks);
+    if draft.agents.is_empty() {
+        return Err(Flaw::new("no span is a whole task of an agent", "export whole traces, with their root spans"));
+    }
     draft.finish(slots)
 }

@@ -191,5 +191,8 @@ pub fn read(text: &str) -> Result<Vec<Span>, Flaw> {
         .map_err(|error| Flaw::new(error.to_string(), hint))?
         .into_iter()
         .for_each(|document| document.collect("agent", &mut spans));
+    if let Some(span) = spans.iter().find(|span| span.end - span.start > crate::units::YEAR) {
+        return Err(Flaw::new(format!("span `{}` lasts over a year", span.id), "give it a start time, or remove it"));
+    }
     if spans.is_empty() { Err(Flaw::new("it holds no spans", hint)) } else { Ok(spans) }
 }
