@@ -19,11 +19,11 @@ mod terms;
 mod worker;
 
 pub(crate) use client::Fetcher;
-pub use client::{Inspection, Probe};
+pub use client::{Inspection, Meter, Probe};
 pub use fleet::{Fleet, Options};
 pub(crate) use net::{block_on, retry_after};
 pub use parts::TOKEN_VARIABLE;
 pub use split::Split;
-pub use stamp::TraceIds;
+pub use stamp::{Stamp, TraceIds};
 pub use stopwatch::Stopwatch;
 pub use system::{raise_file_limit, thread_cpu_time};
