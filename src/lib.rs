@@ -43,9 +43,9 @@ mod kube;
 mod limits;
 #[doc(hidden)]
 pub mod live;
-mod merge;
 #[doc(hidden)]
 pub mod memory;
+mod merge;
 #[doc(hidden)]
 pub mod metrics;
 #[doc(hidden)]

@@ -28,12 +28,17 @@ const BAR_STEPS: f64 = 1000.0;
 const REDRAW: Duration = Duration::from_millis(250);
 const PLAIN_LINES: Duration = Duration::from_secs(2);
 
-/// Set by the first Ctrl-C or SIGTERM. A second ends the process at once.
+/// Set by Ctrl-C, SIGTERM or the closing of the terminal. A second of the first two ends the process at once.
 pub fn interruption() -> std::io::Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         flag::register_conditional_shutdown(signal, Exit::Interrupted as i32, interrupted.clone())?;
         flag::register(signal, interrupted.clone())?;
+    }
+    // A terminal that closes may send it twice. `nohup` leaves no terminal, and its wish to ignore it stands.
+    #[cfg(unix)]
+    if std::io::stderr().is_terminal() || std::io::stdout().is_terminal() {
+        flag::register(signal_hook::consts::SIGHUP, interrupted.clone())?;
     }
     Ok(interrupted)
 }

@@ -245,10 +245,6 @@ impl<S: Sink> Engine<S> {
         self.has_timers() || !self.outside.parts.are_still && awaits_reply()
     }
 
-    pub fn has_load(&self) -> bool {
-        self.load.is_started()
-    }
-
     /// The tasks that hang or wait for an answer, as opposed to a slot or a call, with when each arrived.
     pub fn waiting_for_good(&self) -> impl Iterator<Item = (&S::Ticket, Nanos)> {
         let waits = |task: &&task::Task<_>| matches!(task.phase, task::Phase::Hung) || task.turn == task::Turn::Paused;

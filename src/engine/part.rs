@@ -49,7 +49,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Whether a load runs, here or in the shards that call this part.
-    pub(super) fn has_load(&self) -> bool {
+    pub fn has_load(&self) -> bool {
         self.load.is_started() || self.outside.parts.serves_load
     }
 

@@ -8,9 +8,12 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::a2a::{
-    ErrorKind, Event, Fault,
-    operation::{Source, Target},
+use crate::{
+    a2a::{
+        ErrorKind, Event, Fault,
+        operation::{Source, Target},
+    },
+    limits,
 };
 
 pub struct JsonSource<'a>(pub &'a str);
@@ -35,7 +38,11 @@ impl Target for JsonTarget<'_> {
 
 #[inline]
 pub fn write(out: &mut Vec<u8>, value: &impl Serialize) {
-    sonic_rs::to_writer(out, value).expect("the model has only string keys, and memory takes any write");
+    sonic_rs::to_writer(&mut *out, value).expect("the model has only string keys, and memory takes any write");
+    // The writer reserves six times a string's length, in case all of it needs escapes.
+    if out.capacity() - out.len() > 8 * limits::MEGABYTE {
+        out.shrink_to(out.len() + 64);
+    }
 }
 
 /// Checking the whole body once is faster than serde's check of each string.

@@ -1,13 +1,13 @@
 //! Where results and notes go.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+mod paths;
+mod streams;
+mod subject;
 
-use anyhow::Context;
+use std::path::{Path, PathBuf};
 
+use self::subject::{Format, Subject};
+pub use self::{paths::*, streams::*};
 use super::{
     Exit,
     tracing::{Exporting, Exports, Following},
@@ -15,9 +15,8 @@ use super::{
 pub use crate::export::write_file;
 use crate::{
     Plan, RunResult, Source,
-    export::Draft,
     metrics::{BenchResult, Mode, StopCause, StudyResult, Tracing},
-    report::{Saved, bench, csv, html, junit, markdown, terminal},
+    report::{Saved, bench, terminal},
     scenario::Flaw,
     text::printable,
 };
@@ -25,135 +24,10 @@ use crate::{
 const RESULT_FILE: &str = "result.json";
 const PAGE_FILE: &str = "report.html";
 
-/// A line for the person at the terminal. If nobody is there to read it, the run goes on.
-pub fn note(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-pub fn print(text: &str) -> anyhow::Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        // A reader such as `head` has had all that it wants.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("can't write to standard output"),
-    }
-}
-
-pub fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("results have only string keys") + "\n"
-}
-
-/// A result's file, given that or its folder.
-pub fn result_path(path: &Path) -> PathBuf {
-    if path.is_dir() { path.join(RESULT_FILE) } else { path.to_owned() }
-}
-
-pub fn is_standard_output(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let whole = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    whole(a) == whole(b)
-}
-
-pub fn save(path: &Path, text: &str) -> anyhow::Result<()> {
-    if is_standard_output(path) { print(text) } else { write_file(path, text.as_bytes()) }
-}
-
-pub fn draft(path: &Path) -> Result<Draft, Flaw> {
-    let flaw = |reason: &dyn Display| {
-        Flaw::new(format!("can't write {}: {reason}", path.display()), "name a file in a folder that you can write to")
-    };
-    if is_standard_output(path) {
-        Err(flaw(&"this output is only written to a file"))
-    } else {
-        Draft::new(path).map_err(|error| flaw(&error))
-    }
-}
-
-/// Refuses a file that can't be written, or that is one of `taken`.
-pub fn check_file(path: &Path, taken: &[PathBuf]) -> Result<(), Flaw> {
-    if is_standard_output(path) {
-        return Ok(());
-    } else if taken.iter().any(|other| is_same_file(path, other)) {
-        return Err(Flaw::new(
-            format!("{} would be overwritten", path.display()),
-            "give each output a file of its own",
-        ));
-    }
-    // Opening a pipe to try it would end its reader's input.
-    if path.exists() && !path.is_file() && !path.is_dir() { Ok(()) } else { draft(path).map(drop) }
-}
-
-/// Makes a folder, or says why it can't take files.
-pub fn check_folder(folder: &Path) -> Result<(), Flaw> {
-    let usable = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-    usable.map(drop).map_err(|error| {
-        Flaw::new(
-            format!("can't write into {}: {error}", folder.display()),
-            "give --out a folder that you can write to",
-        )
-    })
-}
-
-pub fn check_one_printed(printed: usize) -> Result<(), Flaw> {
-    if printed > 1 {
-        Err(Flaw::new("two outputs go to standard output", "write one of them to a file"))
-    } else {
-        Ok(())
-    }
-}
-
-/// A result of any kind.
-#[derive(Clone, Copy)]
-enum Subject<'a> {
-    Run(&'a RunResult),
-    Study(&'a StudyResult),
-    Bench(&'a BenchResult),
-}
-
-#[derive(Clone, Copy)]
-enum Format {
-    Json,
-    Html,
-    Markdown,
-    Junit,
-    Csv,
-}
-
-impl Subject<'_> {
-    fn render(self, format: Format, title: &str) -> String {
-        match (self, format) {
-            (Self::Run(result), Format::Json) => json(result),
-            (Self::Run(result), Format::Html) => html::run(result, title),
-            (Self::Run(result), Format::Markdown) => markdown::run(result, title),
-            (Self::Run(result), Format::Junit) => junit::run(result, title),
-            (Self::Run(result), Format::Csv) => csv::run(result),
-            (Self::Study(study), Format::Json) => json(study),
-            (Self::Study(study), Format::Html) => html::study(study, title),
-            (Self::Study(study), Format::Markdown) => markdown::study(study, title),
-            (Self::Study(study), Format::Junit) => junit::study(study, title),
-            (Self::Study(study), Format::Csv) => crate::report::study::csv(study),
-            (Self::Bench(result), Format::Json) => json(result),
-            (Self::Bench(result), Format::Html) => html::bench(result, title),
-            (Self::Bench(result), Format::Markdown) => markdown::bench(result, title),
-            (Self::Bench(_), Format::Junit) => unreachable!("it was refused"),
-            (Self::Bench(result), Format::Csv) => bench::csv(result),
-        }
-    }
-
-    /// Each is tried even if another fails, so that the run isn't lost.
-    fn write(self, files: &[(Format, PathBuf)], title: &str) -> anyhow::Result<()> {
-        let write = |(format, path): &(Format, PathBuf)| {
-            save(path, &self.render(*format, title))?;
-            if matches!(format, Format::Html) {
-                note(format_args!("The report is in {}", printable(&path.to_string_lossy())));
-            }
-            Ok(())
-        };
-        files.iter().map(write).collect::<Vec<_>>().into_iter().collect()
-    }
+/// Goes through all of them, and names every failure.
+fn all_of(attempts: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let failures = attempts.into_iter().filter_map(Result::err);
+    failures.reduce(|first, next| anyhow::anyhow!("{first:#}; {next:#}")).map_or(Ok(()), Err)
 }
 
 /// For a command that works on saved results, and so has no requests to follow.
@@ -263,13 +137,13 @@ impl Output {
     }
 
     pub fn deliver_bench(&self, result: &BenchResult) -> anyhow::Result<()> {
-        let printed = if self.is_piped() { Ok(()) } else { print(&bench::summary(result)) };
+        let printed = if self.is_piped() { Ok(()) } else { print_result(&bench::summary(result)) };
         Subject::Bench(result).write(&self.files(), "bindings and channels").and(printed)
     }
 
     /// Prints a sweep or a capacity search, as JSON or else as `text`, and saves it.
     pub fn deliver_study(&self, study: &StudyResult, text: &str) -> anyhow::Result<()> {
-        let printed = if self.is_piped() { Ok(()) } else { print(text) };
+        let printed = if self.is_piped() { Ok(()) } else { print_result(text) };
         if self.is_piped() && study.partial {
             study.notes.iter().for_each(|line| note(format_args!("Note: {}", printable(line))));
         }
@@ -278,13 +152,14 @@ impl Output {
 
     /// The result doesn't wait for its exports, and isn't lost if they fail.
     pub fn deliver_run(&self, result: &RunResult, title: &str, exporting: Exporting) -> anyhow::Result<Exit> {
-        let delivered = self.deliver(result, title);
-        exporting.finish(result.requests.offered).and(delivered)
+        let mut exit = Exit::CouldNotRun;
+        let delivered = self.deliver(result, title).map(|code| exit = code);
+        all_of([delivered, exporting.finish(result.requests.offered)]).map(|()| exit)
     }
 
     /// Prints the result and saves it.
     pub fn deliver(&self, result: &RunResult, title: &str) -> anyhow::Result<Exit> {
-        let printed = if self.is_piped() { Ok(()) } else { print(&terminal::summary(result, title)) };
+        let printed = if self.is_piped() { Ok(()) } else { print_result(&terminal::summary(result, title)) };
         let warnings = if self.is_piped() { terminal::warnings(result) } else { String::new() };
         // A pod's log has both streams in one, and a later line could land in the middle of the result.
         let (before, after) = if result.piece.is_some() { (&*warnings, "") } else { ("", &*warnings) };
