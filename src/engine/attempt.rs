@@ -153,7 +153,8 @@ impl<S: Sink> Engine<S> {
 
     #[inline]
     fn stop_polling(&mut self, index: u32) {
-        if self.clock.polls > 0 && self.clock.clear(&mut self.attempts[index].poll_alarm) {
+        if self.clock.polls > 0 && self.attempts[index].poll_alarm.is_set() {
+            self.clock.clear(&mut self.attempts[index].poll_alarm);
             self.clock.polls -= 1;
         }
     }

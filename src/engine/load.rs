@@ -416,7 +416,7 @@ impl<S: Sink> Engine<S> {
             .iter_mut()
             .map(|lane| &mut lane.alarm)
             .chain(self.requests.values_mut().map(|request| &mut request.alarm));
-        waiting.for_each(|alarm| _ = self.clock.clear(alarm));
+        waiting.for_each(|alarm| self.clock.clear(alarm));
         self.end_arrivals(self.now, false);
     }
 

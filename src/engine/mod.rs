@@ -188,7 +188,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Acts on a timer whose time has come, and says whether it was still wanted.
-    #[inline]
+    #[inline(always)]
     pub fn on_timer(&mut self, now: Nanos, timer: Timer) -> bool {
         if !self.is_current(timer) {
             return false;

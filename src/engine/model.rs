@@ -10,6 +10,7 @@ use crate::{
 
 impl Model {
     /// The time to the first token, and from there to the last.
+    #[inline(never)]
     pub(super) fn times(&self, key: Key, tokens_out: u64) -> (Nanos, Nanos) {
         (self.first_token.time(key.to(Purpose::Gap)), (tokens_out as f64 * self.token_time) as Nanos)
     }
@@ -26,6 +27,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Returns all the tokens that a call reads, and what they cost.
+    #[inline(never)]
     pub(super) fn read_prompt(&mut self, index: u32, used: &ModelUse, own_tokens: u64) -> (u64, Picos) {
         let (context, seen_before) = self.context(index, used);
         let (price, tokens) = (self.price_at(index, Some(used)), (context + own_tokens).min(limits::TOKENS));
@@ -48,6 +50,7 @@ impl<S: Sink> Engine<S> {
         (tokens, picos)
     }
 
+    #[inline(never)]
     pub(super) fn keep_output(&mut self, index: u32, used: &ModelUse, tokens: u64) {
         let extra = self.extra(index);
         extra.remarks.answer_tokens = tokens as u32;

@@ -39,6 +39,7 @@ impl Provider {
 
 impl<S: Sink> Engine<S> {
     /// Returns whether a call can be made now. If not, the task waits its turn or has been rejected.
+    #[inline(never)]
     pub(super) fn reserve(&mut self, index: u32, used: &ModelUse, tokens: u64) -> bool {
         let plan = self.plan.clone();
         let model = &plan.models[used.model as usize];
@@ -66,6 +67,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// `turn` is when the task's turn came, if it did. The next counts from there, so that lateness doesn't add up.
+    #[inline(never)]
     pub(super) fn leave_provider(&mut self, index: u32, used: &ModelUse, turn: Option<Nanos>) {
         let ticket = self.extra(index).ticket;
         let provider = &mut self.gates.providers[used.model as usize];

@@ -106,12 +106,10 @@ impl Clock {
         *alarm = self.start(sink, kind, index, at);
     }
 
-    /// Says whether it was set.
+    /// It doesn't return whether it was set: Rust 1.95 miscompiles a comparison that is both counted and branched on.
     #[inline]
-    pub fn clear(&mut self, alarm: &mut Alarm) -> bool {
-        let was_set = std::mem::take(alarm).is_set();
-        self.set -= usize::from(was_set);
-        was_set
+    pub fn clear(&mut self, alarm: &mut Alarm) {
+        self.set -= usize::from(std::mem::take(alarm).is_set());
     }
 
     pub fn is_running(&self) -> bool {

@@ -58,7 +58,7 @@ pub struct StoredLatencies {
 }
 
 impl<const DIGITS: u8> Latencies<DIGITS> {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, time: Nanos) {
         self.count += 1;
         self.min = self.min.min(time);
@@ -80,6 +80,7 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
     }
 
     /// Moves the listed samples into the histogram.
+    #[inline(never)]
     fn absorb(&mut self) -> &mut Histogram<u64> {
         let histogram = self.histogram.get_or_insert_with(|| Box::new(Self::empty()));
         self.listed.drain(..).for_each(|micros| add(histogram, micros, 1));

@@ -58,26 +58,8 @@ impl<'p> Simulation<'p> {
         engine.start_lane(0, 0);
         let (mut now, mut events) = (0, 0_u64);
         let mut next_judgement = 1024;
-        while !engine.is_halted() {
-            if !wire::deliver(engine, self.plan, now) {
-                let deadline = engine.drain_deadline().unwrap_or(Nanos::MAX);
-                let Some(timer) = engine.sink.timers.pop_due(deadline) else {
-                    now = if engine.is_waiting() { deadline } else { now };
-                    engine.check_span();
-                    break;
-                };
-                if !engine.sink.timers.upcoming.is_empty() {
-                    let upcoming = std::mem::take(&mut engine.sink.timers.upcoming);
-                    engine.prefetch(&upcoming, |attempt| *attempt);
-                }
-                if engine.on_timer(timer.at(), timer) {
-                    now = timer.at();
-                }
-            }
-            events += 1;
-            if !events.is_multiple_of(TIDY_EVERY) {
-                continue;
-            }
+        while take_events(engine, self.plan, &mut now) {
+            events += TIDY_EVERY;
             if engine.sink.needs_sweep() {
                 wire::sweep(engine);
             }
@@ -99,4 +81,30 @@ impl<'p> Simulation<'p> {
     pub fn leaks(&self) -> Vec<String> {
         self.engine.leaks()
     }
+}
+
+/// Takes up to [`TIDY_EVERY`] events, and says whether the run goes on.
+#[inline(never)]
+fn take_events(engine: &mut Engine<Wire<'_>>, plan: &Plan, now: &mut Nanos) -> bool {
+    for _ in 0..TIDY_EVERY {
+        if engine.is_halted() {
+            return false;
+        } else if wire::deliver(engine, plan, *now) {
+            continue;
+        }
+        let deadline = engine.drain_deadline().unwrap_or(Nanos::MAX);
+        let Some(timer) = engine.sink.timers.pop_due(deadline) else {
+            *now = if engine.is_waiting() { deadline } else { *now };
+            engine.check_span();
+            return false;
+        };
+        if !engine.sink.timers.upcoming.is_empty() {
+            let upcoming = std::mem::take(&mut engine.sink.timers.upcoming);
+            engine.prefetch(&upcoming, |attempt| *attempt);
+        }
+        if engine.on_timer(timer.at(), timer) {
+            *now = timer.at();
+        }
+    }
+    true
 }

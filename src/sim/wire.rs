@@ -90,7 +90,7 @@ impl<'p> Sink for Wire<'p> {
 }
 
 /// Delivers the next message, and says whether there was one.
-#[inline]
+#[inline(always)]
 pub fn deliver(engine: &mut Engine<Wire<'_>>, plan: &Plan, now: Nanos) -> bool {
     let Order { envelope, kind } = match engine.sink.mail.pop_front() {
         None => return false,

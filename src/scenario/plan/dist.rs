@@ -51,7 +51,7 @@ impl Dist {
     pub fn time(&self, key: Key) -> Nanos {
         match self {
             Self::Constant(time) => *time,
-            _ => (self.sample(key) as Nanos).min(YEAR),
+            _ => self.sample(key).clamp(0.0, YEAR as f64) as i64 as Nanos,
         }
     }
 
