@@ -41,13 +41,14 @@ pub fn time_codecs(
     let (mut cases, mut unfit) = (Vec::new(), Vec::new());
     for &dialect in dialects {
         let codec = Codec::new(&workload.specimen, dialect);
-        // This first round also warms the caches and the allocator.
         let body = codec.encode();
         match codec.decode(&body) {
             Ok(_) => cases.push((dialect, codec, body, Vec::new())),
             Err(fault) => unfit.push((dialect, fault)),
         }
     }
+    // Memory is slow the first time that it is touched, which would fall on whichever binding came first.
+    cases.iter().take(1).for_each(|(_, codec, ..)| drop(codec.decode(&codec.encode())));
     for _ in 0..repeats {
         for (_, codec, body, samples) in &mut cases {
             samples

@@ -11,15 +11,12 @@ use crate::{
     scenario::Source,
 };
 
-/// A task's chunks: as many as a long answer has, unless they would add up to more than this.
-const MOST_CHUNKS: u64 = 100;
-const TASK_BYTES: u64 = 1_000_000;
-/// Delay is measured at this share of the slowest channel's top rate, where nothing queues for long.
-const PACE: f64 = 0.25;
+/// A task's chunks, at full speed and when paced, unless they would add up to more than the bytes.
+const CHUNKS: u64 = 100;
+const PACED_CHUNKS: u64 = 10;
+const TASK_BYTES: u64 = 500_000;
 /// Enough for a p90.
-const FEWEST_PACED: f64 = 50.0;
-/// One paced stream makes at most this many chunks a second.
-const STREAM_RATE: f64 = 1000.0;
+const FEWEST_PACED: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Channel {
@@ -48,14 +45,16 @@ impl Channel {
 }
 
 /// What the channels are compared at.
-pub struct Streams {
+pub struct Streams<'a> {
     pub chunk_bytes: u64,
     pub count: u64,
     pub poll_every: Duration,
     pub threads: usize,
+    /// Asked every few milliseconds.
+    pub go_on: &'a dyn Fn() -> bool,
 }
 
-impl Streams {
+impl Streams<'_> {
     /// `until` ends the load, and `every` is the wait before each chunk.
     fn run(
         &self,
@@ -65,17 +64,17 @@ impl Streams {
         every: &str,
         options: Options,
     ) -> anyhow::Result<RunResult> {
-        let Self { chunk_bytes, count, poll_every, threads } = *self;
+        let Self { chunk_bytes, count, poll_every, threads, go_on } = *self;
         let (keys, poll_every) = (channel.keys(), poll_every.as_nanos());
         let scenario = format!(
             "load = {{ target = 'a', users = {count}, {until}, {keys}, poll_every = '{poll_every}ns' }}
              agents.a.steps = [{{ emit = {chunks}, bytes = {chunk_bytes}, every = {every} }}]"
         );
         let fleet = Fleet::run(Source::parse("bench", &scenario)?.compile()?, &Options { threads, ..options })?;
-        let result = fleet.wait(|_| ControlFlow::Continue(()));
+        let result = fleet.wait(|_| if go_on() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) });
         let cause = result.errors.0.first().map_or("not every task completed", |error| &error.cause);
         ensure!(
-            result.success_rate == Some(1.0) && result.chunks == result.tasks * chunks,
+            result.stopped.is_none() && result.success_rate == Some(1.0) && result.chunks == result.tasks * chunks,
             "{count} streams of {} failed: {cause}; try fewer --streams",
             name_of(&channel)
         );
@@ -83,7 +82,12 @@ impl Streams {
     }
 
     fn most_chunks(&self) -> u64 {
-        (TASK_BYTES / self.chunk_bytes).clamp(1, MOST_CHUNKS)
+        (TASK_BYTES / self.chunk_bytes).clamp(1, CHUNKS)
+    }
+
+    /// Chunks a second, well below what any channel carries. Overhead depends on it, so it isn't left to the machine.
+    fn pace(&self) -> f64 {
+        (25e6 / self.chunk_bytes as f64).clamp(10.0, 2500.0).min(500.0 * self.count as f64)
     }
 
     pub fn bytes_in_flight(&self) -> u64 {
@@ -96,11 +100,11 @@ impl Streams {
         Ok(result.chunks as f64 / result.elapsed_s)
     }
 
-    /// The p50 and p90 of delay, and the overhead, at `rate` chunks a second.
-    fn paced(&self, channel: Channel, rate: f64, time: Duration) -> anyhow::Result<[f64; 3]> {
-        let each = ((rate * time.as_secs_f64()).max(FEWEST_PACED) / self.count as f64).ceil() as u64;
-        let chunks = each.min(self.most_chunks());
-        let until = format!("requests = {}", self.count * (each / chunks));
+    /// The p50 and p90 of delay, and the overhead.
+    fn paced(&self, channel: Channel, time: Duration) -> anyhow::Result<[f64; 3]> {
+        let (rate, chunks) = (self.pace(), self.most_chunks().min(PACED_CHUNKS));
+        let rounds = ((rate * time.as_secs_f64()).max(FEWEST_PACED) / (self.count * chunks) as f64).ceil() as u64;
+        let until = format!("requests = {}", self.count * rounds);
         // Drawn gaps keep the streams out of step with each other and with polls.
         let every = format!("{{ uniform = [0, '{:.0}ns'] }}", 2e9 * self.count as f64 / rate);
         let stopwatch = Arc::new(Stopwatch::default());
@@ -113,37 +117,30 @@ impl Streams {
     }
 }
 
-/// A row for each channel; none if `go_on`, which is asked before each run, breaks.
+/// A row for each channel, or an error if it is told not to go on.
 pub fn time_channels(
-    streams: &Streams,
+    streams: &Streams<'_>,
     channels: &[Channel],
     repeats: u32,
     time: Duration,
-    go_on: &dyn Fn() -> bool,
 ) -> anyhow::Result<Vec<StreamRow>> {
-    let turns = || (0..repeats).flat_map(|_| channels.iter().copied().enumerate()).take_while(|_| go_on());
-    let mut rates = vec![Vec::new(); channels.len()];
-    for (place, channel) in turns() {
-        rates[place].push(streams.top_rate(channel, time)?);
+    let mut samples = vec![Vec::new(); channels.len()];
+    for (place, &channel) in (0..repeats).flat_map(|_| channels.iter().enumerate()) {
+        let (rate, [p50, p90, overhead]) = (streams.top_rate(channel, time)?, streams.paced(channel, time)?);
+        samples[place].push([rate, p50, p90, overhead]);
     }
-    let rates: Vec<_> = rates.into_iter().filter_map(Spread::of).collect();
-    let paced_per_s = rates.iter().map(|top| top.median * PACE).fold(STREAM_RATE * streams.count as f64, f64::min);
-    let mut paced = vec![Vec::new(); channels.len()];
-    for (place, channel) in turns() {
-        paced[place].push(streams.paced(channel, paced_per_s, time)?);
-    }
-    let row = |((channel, events_per_s), paced): ((&Channel, Spread), Vec<[f64; 3]>)| {
-        let spread = |figure: usize| Spread::of(paced.iter().map(|figures| figures[figure]));
+    let row = |(channel, samples): (&Channel, Vec<[f64; 4]>)| {
+        let spread = |figure: usize| Spread::of(samples.iter().map(|figures| figures[figure]));
         Some(StreamRow {
             chunk_bytes: streams.chunk_bytes,
             streams: streams.count,
             channel: name_of(channel),
-            events_per_s,
-            paced_per_s,
-            delay_p50_ms: spread(0)?,
-            delay_p90_ms: spread(1)?,
-            overhead_per_byte: spread(2)?,
+            events_per_s: spread(0)?,
+            paced_per_s: streams.pace(),
+            delay_p50_ms: spread(1)?,
+            delay_p90_ms: spread(2)?,
+            overhead_per_byte: spread(3)?,
         })
     };
-    Ok(channels.iter().zip(rates).zip(paced).filter_map(row).filter(|_| go_on()).collect())
+    Ok(channels.iter().zip(samples).filter_map(row).collect())
 }

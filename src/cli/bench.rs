@@ -77,7 +77,7 @@ struct Streaming {
     /// Channels [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     channel: Vec<Channel>,
-    /// Sizes of chunk [default: 20B,1kB,50kB]
+    /// Sizes of chunk [default: 20B,1kB,10kB]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| size(text, 1))]
     chunk: Vec<u64>,
     /// Numbers of streams open at once [default: 1,50]
@@ -124,6 +124,9 @@ impl Serialization {
                 .map_err(|flaw| Flaw::new(format!("{}: {}", path.display(), flaw.what), flaw.hint))?;
             return Ok(vec![Box::new(|| own)]);
         }
+        if self.message == [Shape::Card] && !(self.size.is_empty() && self.payload.is_empty()) {
+            return Err(Flaw::new("a card has no payload", "drop --payload and --size, or give your own with --file"));
+        }
         let sizes = or(&self.size, &[100, 10_000, 1_000_000, 10_000_000]);
         let payloads = or(&self.payload, Payload::value_variants());
         let contents: Vec<_> = payloads.iter().flat_map(|&kind| sizes.iter().map(move |&size| (kind, size))).collect();
@@ -144,20 +147,20 @@ impl Streaming {
         self.threads.map_or(1, usize::from)
     }
 
-    fn settings(&self) -> Result<Vec<Streams>, Flaw> {
-        let mut settings = Vec::new();
-        for chunk_bytes in or(&self.chunk, &[20, 1000, 50_000]) {
-            let few = [1, 50.min(MOST_IN_FLIGHT / chunk_bytes)];
-            for count in or(&self.streams, &few) {
-                let streams = Streams { chunk_bytes, count, poll_every: self.poll_every(), threads: self.threads() };
-                if streams.bytes_in_flight() > MOST_IN_FLIGHT {
-                    let what = format!("{count} streams of {} chunks would hold too much", bytes(chunk_bytes));
-                    return Err(Flaw::new(what, "use fewer --streams, or a smaller --chunk"));
-                }
-                settings.push(streams);
+    /// A case that would hold too much is refused if both of its sides were asked for, and else left out.
+    fn settings<'a>(&self, go_on: &'a dyn Fn() -> bool) -> Result<Vec<Streams<'a>>, Flaw> {
+        let (poll_every, threads, counts) = (self.poll_every(), self.threads(), or(&self.streams, &[1, 50]));
+        let of_size =
+            |chunk_bytes| counts.iter().map(move |&count| Streams { chunk_bytes, count, poll_every, threads, go_on });
+        let cases = or(&self.chunk, &[20, 1000, 10_000]).into_iter().flat_map(of_size);
+        let (fit, unfit): (Vec<_>, Vec<_>) = cases.partition(|case| case.bytes_in_flight() <= MOST_IN_FLIGHT);
+        match unfit.first().filter(|_| fit.is_empty() || !self.chunk.is_empty() && !self.streams.is_empty()) {
+            Some(Streams { count, chunk_bytes, .. }) => {
+                let what = format!("{count} streams of {} chunks would hold too much", bytes(*chunk_bytes));
+                Err(Flaw::new(what, "use fewer --streams, or a smaller --chunk"))
             }
+            None => Ok(fit),
         }
-        Ok(settings)
     }
 }
 
@@ -178,12 +181,12 @@ impl Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let Args { serialization, streaming, repeats, time, output, .. } = args;
-    let recipes = if args.measures(Part::Serialization)? { serialization.recipes()? } else { Vec::new() };
-    let settings = if args.measures(Part::Streaming)? { streaming.settings()? } else { Vec::new() };
-    output.prepare_bench(serialization.file.as_deref())?;
-    raise_file_limit();
     let interrupted = interruption()?;
     let go_on = || !interrupted.load(Ordering::Relaxed);
+    let recipes = if args.measures(Part::Serialization)? { serialization.recipes()? } else { Vec::new() };
+    let settings = if args.measures(Part::Streaming)? { streaming.settings(&go_on)? } else { Vec::new() };
+    output.prepare_bench(serialization.file.as_deref())?;
+    raise_file_limit();
     let bar = ProgressBar::new((recipes.len() + settings.len()) as u64).with_finish(ProgressFinish::AndClear);
 
     let (threads, poll_every_ms) = (streaming.threads(), millis(nanos(streaming.poll_every())));
@@ -200,7 +203,11 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     }
     let channels = or(&streaming.channel, Channel::value_variants());
     for streams in &settings {
-        result.streaming.extend(time_channels(streams, &channels, *repeats, *time, &go_on)?);
+        let rows = time_channels(streams, &channels, *repeats, *time);
+        if !go_on() {
+            break;
+        }
+        result.streaming.extend(rows?);
         bar.inc(1);
     }
     drop(bar);

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     kube::{Settings, manifests},
+    scenario::Flaw,
     shard::MOST_SHARDS,
     text::printable,
 };
@@ -78,6 +79,9 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut source = args.scenario.source()?;
     args.trust.apply(&mut source)?;
     let plan = source.compile_with_load()?;
+    if args.start_at.elapsed().is_ok_and(|late| late.as_secs() > 0) {
+        return Err(Flaw::new("--start-at has passed", "give a later time, or a delay such as 5min").into());
+    }
     let mut parts: Vec<Vec<_>> = args.part.iter().map(|names| names.split(',').map(str::to_owned).collect()).collect();
     if parts.is_empty() && !args.no_fleet && plan.mock_ids().next().is_some() {
         parts.push(Vec::new());

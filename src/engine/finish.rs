@@ -238,7 +238,7 @@ impl<S: Sink> Engine<S> {
 
     /// Says why tasks never ended.
     fn note_unfinished(&self) -> Option<String> {
-        if self.tasks.is_empty() && self.load.in_flight == 0 || !self.load.is_started() {
+        if self.tasks.is_empty() && self.load.in_flight == 0 || !self.has_load() {
             return None;
         }
         let open = if self.tasks.is_empty() {
@@ -246,7 +246,7 @@ impl<S: Sink> Engine<S> {
         } else {
             counted(self.tasks.len() as u64, "task")
         };
-        if self.outside.parts.are_still {
+        if self.outside.parts.are_still && self.tasks.is_empty() {
             return Some(format!(
                 "{open} never ended: tasks in the fleet hang, or wait for a slot or an answer for good."
             ));

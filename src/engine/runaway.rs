@@ -8,7 +8,9 @@ use super::{Engine, Sink, arena::NONE, task::Phase};
 use crate::{
     limits, memory,
     metrics::{Mode, Stop, StopCause},
+    scenario::Shape,
     text::count,
+    units::seconds,
 };
 
 /// Steps, tasks, calls and messages between two looks at the whole.
@@ -74,10 +76,16 @@ impl<S: Sink> Engine<S> {
         let load = self.plan.load.as_ref().filter(|_| self.load.is_started())?;
         let requests = self.load.issued.max(1);
         let too_deep = self.ledger.depths.get(usize::from(self.plan.max_hops) + 1).map_or(0, |depth| depth.tasks);
-        let by_pace = load.duration.map(|duration| requests as f64 * duration as f64 / self.now as f64);
+        let by_pace = load.duration.map(|duration| match &load.shape {
+            Shape::Rate { stages, .. } => stages
+                .iter()
+                .map(|stage| f64::midpoint(stage.from, stage.to) * seconds(stage.duration.min(duration)))
+                .sum(),
+            _ => requests as f64 * duration as f64 / self.now as f64,
+        });
         let planned = by_pace.into_iter().chain(self.load.total.map(|total| total as f64)).reduce(f64::min);
         let may_end_sooner = load.budget.picos.or(load.budget.tokens).is_some() || self.plan.stop_early;
-        if too_deep > limits::COUNT && too_deep / requests > limits::HOPS {
+        if too_deep / requests > if too_deep > 30 * limits::COUNT { limits::HOPS } else { limits::COUNT } {
             Some(format!(
                 "{} tasks went deeper than `max_hops`; calls multiply around a cycle: lower `max_hops`, `fanout` or `retries`, or give the call a `chance`.",
                 count(too_deep)
@@ -119,12 +127,13 @@ impl<S: Sink> Engine<S> {
         let most_bytes = limits::IN_FLIGHT_BYTES.min(memory::cap().map_or(usize::MAX, usable));
         let in_flight = self.tasks.len().max(self.calls.len()).max(self.transits.len());
         // A server turns callers away instead.
-        let bytes = if self.load.is_started() { self.held_bytes() } else { 0 };
+        let bytes = if self.has_load() { self.held_bytes() } else { 0 };
         let what = if in_flight > most {
             format!("More than {} tasks were in flight", count(most as u64))
         } else if bytes > most_bytes {
             let megabytes = count((most_bytes / limits::MEGABYTE) as u64);
-            format!("What was in flight took more than {megabytes} MB")
+            let why = if most_bytes < limits::IN_FLIGHT_BYTES { ", which is what `ulimit -v` leaves" } else { "" };
+            format!("What was in flight took more than {megabytes} MB{why}")
         } else {
             return None;
         };

@@ -90,6 +90,13 @@ pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<Run
         let stop = member.result.stopped.as_ref()?;
         Some(Stop::new(stop.cause, format!("{}: {}", member.title(), stop.message)))
     });
+    // A shard that was cut short leaves a hole in the load.
+    result.partial = result.stopped.as_ref().is_some_and(|stop| stop.cause == StopCause::Interrupted);
+    let was_capped = result.generator.iter().flat_map(|found| &found.limits).any(|limit| limit == "max_in_flight");
+    if was_capped && merged.shards > 1 {
+        let note = "Each shard dropped requests at its own share of `max_in_flight`, which one process might not have.";
+        result.notes.push(note.to_owned());
+    }
     note_spread(&mut result, merged.start_spread_s);
     mark_missing(&mut result, &merged);
     result.merged = Some(merged);

@@ -78,7 +78,7 @@ pub struct WireCounts {
     pub resumed: u64,
     /// Chunks appended to an artifact that was never started.
     pub stray_appends: u64,
-    /// Sends repeated because the server had just closed an idle connection.
+    /// Sends repeated because the server was closing their connection, or refused their stream unread.
     pub stale_connections: u64,
 }
 

@@ -332,7 +332,7 @@ impl RunResult {
         }
         if counts.stale_connections > 0 {
             self.notes.push(format!(
-                "{} met a connection that the server was closing, and went out again on a new one.",
+                "{} went out again, having met a connection that the server was closing or a stream that it refused.",
                 counted(counts.stale_connections, "send")
             ));
         }

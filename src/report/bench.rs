@@ -16,10 +16,14 @@ use crate::{
 pub const SPREAD: &str = "Each figure is a median, ± how far its farthest repeat lay from it.";
 pub const CODECS: &str = "Wire is the HTTP body. Throughput is of the payload, encoded and then decoded.";
 
+/// A few repeats can miss each other by chance, so a lead must also be this large.
+const MARGIN: f64 = 1.1;
+
 pub fn streams_caption(result: &BenchResult) -> String {
     format!(
         "Events are chunks, sent as fast as they are taken, with both ends on {}. Delay and overhead are at the pace \
-         shown. Overhead is bytes written beyond each byte of payload. Polls are {} apart.",
+         shown. Overhead is bytes written beyond each byte of payload. Polls are {} apart. One fetches a whole task, \
+         so polling is not ranked.",
         counted(result.threads as u64, "thread"),
         duration_ms(result.poll_every_ms)
     )
@@ -83,7 +87,8 @@ fn ranking<'a>(rates: impl IntoIterator<Item = (&'a str, Spread)>) -> Option<Str
     let mut rates: Vec<_> = rates.into_iter().collect();
     rates.sort_by(|a, b| b.1.median.total_cmp(&a.1.median));
     let [(_, best), .., (last, worst)] = rates[..] else { return None };
-    let leaders: Vec<_> = rates.iter().filter(|(_, rate)| rate.high >= best.low).map(|(name, _)| *name).collect();
+    let leaders: Vec<_> =
+        rates.iter().filter(|(_, rate)| rate.high * MARGIN >= best.low).map(|(name, _)| *name).collect();
     let lead = format!("{}× as fast as {last}", number(best.median / worst.median));
     Some(match leaders[..] {
         _ if leaders.contains(&last) => "no clear difference".to_owned(),
@@ -102,7 +107,7 @@ fn findings(result: &BenchResult) -> Vec<String> {
     };
     let of_channels = |rows: Vec<&StreamRow>| {
         let most = rows.iter().max_by_key(|row| row.streams)?;
-        let rivals = rows.iter().filter(|row| row.streams == most.streams);
+        let rivals = rows.iter().filter(|row| row.streams == most.streams && row.channel != "poll");
         let ranking = ranking(rivals.map(|row| (row.channel.as_str(), row.events_per_s)))?;
         Some(format!("For {} of {} chunks, {ranking}.", counted(most.streams, "stream"), bytes(most.chunk_bytes)))
     };

@@ -39,7 +39,7 @@ fn reference(path: &[&str]) -> Option<Reference> {
         | ["server", "cert" | "key" | "client_ca" | "signing_key"] => Some(Reference::Secret),
         // The keys of these are the user's own.
         ["load", "target", ..] => None,
-        ["agents" | "models", _, rest @ ..] | [_, rest @ ..] if rest.contains(&"data") => None,
+        [top, rest @ ..] if rest.iter().skip(usize::from(*top != "load")).any(|key| *key == "data") => None,
         [.., "file" | "samples" | "prompts" | "trace"] => Some(Reference::Data),
         _ => None,
     }
@@ -96,7 +96,7 @@ impl Source {
     pub fn bundle(&self, secrets: &str) -> Result<Bundle, Flaw> {
         if self.redacted() != self.root.to_json() {
             return Err(Flaw::new(
-                "a real agent has a written-out header, or a query in its `url`, and either may be a secret",
+                "a real agent has a written-out header, or a query in an address, and either may be a secret",
                 "write each header as { env = \"NAME\" }, and pass a key with `auth.api_key`",
             ));
         }

@@ -57,6 +57,8 @@ fn what_is_ambiguous_in_a_trace_is_named_with_its_line() {
         ("time\n0\n15", "t:3: the time 15 has no unit"),
         ("time_s;x\n1,234;1\n2,345;1", "t:2: `1,234` is ambiguous"),
         ("time_s,tokens_in\n1,5\n\n2,many", "t:4: `many`"),
+        ("id,time_s\na,1\nb,2\nTotal,9", "t:4: the row is called a total"),
+        ("time_ms\ns\n1", "t:2: the unit is not the one"),
         ("time_s,note\n1,\"open\n2,b\n3,c", "t:2: a quote is never closed"),
         ("[\n{\"time_s\": 1},\n{\"time_s\": \"soon\"}\n]", "t:3: `soon`"),
         ("when,what\n1,2", "no column of arrival times"),
@@ -85,6 +87,9 @@ fn every_spelling_of_samples_reads_the_same() {
         "```\n250ms\n1.5 s\n```",
         "id,latency\n,ms\n1,250\n2,\n3,1500\n\nTotal,1750\nAverage:,875\n",
         "kind,latency_ms\nsum,250\nsum,1500\n",
+        "user,latency_ms\nAnna,250\nMax,1500\n",
+        "id,latency_ms\nTotal (ms),1750\n1,250\n2,1500\nStd dev,884\nExported by Ada,\n",
+        "id,latency_ms\n1,250\nSubtotal,250\n2,1500\nSubtotal,1500\n",
         "Measured on Monday\nid;Duration (s)\n1;0,25\n2;1,5",
         "{\"latency_ms\": 250}\n{\"latency_ms\": 1500}",
     ] {
@@ -115,4 +120,21 @@ fn every_form_of_prompts_reads_the_same() {
         let sent = [0, 1, 2].map(|request| plan.message_text(plan.load.as_ref().unwrap().call, request, Key(0)));
         assert_eq!(sent, ["Hello, you", "Bye; now", "Hello, you"], "{contents}");
     }
+}
+
+#[test]
+fn times_of_day_pass_midnight_only_with_no_long_gap_there() {
+    for (times, seconds) in [
+        ("23:59:59\n00:00:02", 3),
+        ("00:00:02\n00:00:01\n23:59:59", 3),
+        ("07:00\n08:00\n15:00\n20:00\n07:00\n08:00", 13 * 3600),
+    ] {
+        let rows = trace(format!("time\n{times}").as_bytes()).unwrap();
+        assert_eq!(rows.last().unwrap().at, seconds * 1_000_000_000, "{times}");
+    }
+}
+
+#[test]
+fn a_stray_quote_beside_a_cell_of_two_lines_is_no_fault() {
+    assert_eq!(trace(b"time_s,item,note\n1,27\" monitor,\"first\nsecond\"\n2,a,b\n").unwrap().len(), 2);
 }

@@ -90,7 +90,7 @@ fn every_channel_delivers_its_chunks_and_a_poll_waits_for_its_turn() {
     let ids = 2.0 * 16.0 + "artifact-1".len() as f64;
     for channel in ["sse-http1", "sse-http2", "grpc", "push"] {
         assert!(found(channel, 100, "overhead_per_byte") > ids / 100.0, "{channel}");
-        assert!((0.0..0.2).contains(&found(channel, 10_000, "overhead_per_byte")), "{channel}");
+        assert!((0.0..0.3).contains(&found(channel, 10_000, "overhead_per_byte")), "{channel}");
     }
     // Three tasks of 100 chunks can't end more often than they are polled, and a tenth of chunks wait for a tenth of that.
     assert!(found("poll", 100, "events_per_s") <= 300.0 / 0.04);

@@ -346,3 +346,15 @@ fn legal_protojson_that_we_never_write_is_read() {
     } } });
     assert_eq!(json!(decode_webhook(odd.to_string().as_bytes()).unwrap()), plain);
 }
+
+#[test]
+fn empty_values_beside_a_parts_content_never_replace_it() {
+    use hopmeter::a2a::{Content, Part};
+    for json in [
+        r#"{"raw":"QUJD","url":"","data":null}"#,
+        r#"{"data":null,"url":"","text":null,"raw":"QUJD"}"#,
+        r#"{"kind":"file","text":"","file":{"bytes":"QUJD","uri":""}}"#,
+    ] {
+        assert_eq!(serde_json::from_str::<Part>(json).unwrap().content, Some(Content::Raw("ABC".into())), "{json}");
+    }
+}

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::support::{load, stub};
 
-/// Resets the first call for `reason`, and completes the others. Returns its address and its count of calls.
-fn resetting(reason: Reason) -> (String, Arc<AtomicUsize>) {
+/// Resets the `first` calls for `reason`, and completes the others. Returns its address and its count of calls.
+fn resetting(reason: Reason, first: usize) -> (String, Arc<AtomicUsize>) {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let (url, calls) = (format!("http://{}/", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
@@ -25,7 +25,7 @@ fn resetting(reason: Reason) -> (String, Arc<AtomicUsize>) {
                 while let Some(Ok((request, mut respond))) = connection.accept().await {
                     let body = if request.method() == "GET" {
                         card.clone()
-                    } else if calls.fetch_add(1, SeqCst) == 0 {
+                    } else if calls.fetch_add(1, SeqCst) < first {
                         respond.send_reset(reason);
                         continue;
                     } else {
@@ -43,8 +43,10 @@ fn resetting(reason: Reason) -> (String, Arc<AtomicUsize>) {
 
 #[test]
 fn only_a_request_that_the_server_never_looked_at_is_sent_again() {
-    for (reason, sends, completed) in [(Reason::REFUSED_STREAM, 2, 1), (Reason::INTERNAL_ERROR, 1, 0)] {
-        let (url, calls) = resetting(reason);
+    let cases =
+        [(Reason::REFUSED_STREAM, 1, 2, 1), (Reason::REFUSED_STREAM, 9, 2, 0), (Reason::INTERNAL_ERROR, 1, 1, 0)];
+    for (reason, resets, sends, completed) in cases {
+        let (url, calls) = resetting(reason, resets);
         let result = load(&url, "http = '2'");
         assert_eq!((calls.load(SeqCst), result.requests.outcomes.completed), (sends, completed), "{reason}");
     }

@@ -38,6 +38,30 @@ enum Member {
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// Takes only an object, where serde's derive would take a list too.
+struct SendReader<'r>(&'r mut Option<SendRequest>);
+
+impl<'a> de::DeserializeSeed<'a> for SendReader<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'a> Visitor<'a> for SendReader<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    #[inline]
+    fn visit_map<A: MapAccess<'a>>(self, members: A) -> Result<(), A::Error> {
+        SendRequest::deserialize(de::value::MapAccessDeserializer::new(members)).map(|send| *self.0 = Some(send))
+    }
+}
+
 struct CallReader<'r, 'a> {
     call: &'r mut Call<'a>,
     reads_send: bool,
@@ -59,7 +83,9 @@ impl<'a> Visitor<'a> for CallReader<'_, 'a> {
                 Member::Id => call.id = members.next_value()?,
                 Member::Method if !call.method.is_empty() => return Err(de::Error::duplicate_field("method")),
                 Member::Method => call.method = members.next_value::<Text<'_>>()?.0,
-                Member::Params if self.reads_send && is_send(&call.method) => call.send = members.next_value()?,
+                Member::Params if self.reads_send && is_send(&call.method) => {
+                    members.next_value_seed(SendReader(&mut call.send))?
+                }
                 Member::Params => call.params = members.next_value()?,
                 Member::Other => _ = members.next_value::<IgnoredAny>()?,
             }

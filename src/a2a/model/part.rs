@@ -68,16 +68,17 @@ impl Serialize for Part {
 }
 
 /// The keys of a part in either version. 0.3 nests a file's under `file`, with other names.
-#[derive(Deserialize)]
+/// Some peers write empty values beside the real content, so of several the one that is first here wins.
+#[derive(Clone, Copy, Deserialize, PartialEq, PartialOrd)]
 #[serde(field_identifier, rename_all = "camelCase")]
 enum Member {
+    File,
     Text,
     #[serde(alias = "bytes")]
     Raw,
     #[serde(alias = "uri")]
     Url,
     Data,
-    File,
     Metadata,
     #[serde(alias = "name")]
     Filename,
@@ -105,14 +106,13 @@ impl<'de> Visitor<'de> for PartReader<'_> {
 
     #[inline]
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let part = self.0;
+        let (part, mut best) = (self.0, Member::Other);
         while let Some(member) = members.next_key()? {
             let content = match member {
                 Member::Text => members.next_value::<Option<_>>()?.map(Content::Text),
                 Member::Raw => members.next_value::<Option<raw::Base64>>()?.map(|raw| Content::Raw(raw.0)),
                 Member::Url => members.next_value::<Option<_>>()?.map(Content::Url),
-                // `null` is a value here, but some SDKs also write it beside the real content.
-                Member::Data => members.next_value::<Data>()?.0.map(Content::Data).filter(|_| part.content.is_none()),
+                Member::Data => members.next_value::<Data>()?.0.map(Content::Data),
                 Member::File => members.next_value::<Option<Box<Part>>>()?.and_then(|file| {
                     (part.filename, part.media_type) = (file.filename, file.media_type);
                     file.content
@@ -129,8 +129,8 @@ impl<'de> Visitor<'de> for PartReader<'_> {
                 }
                 Member::Other => members.next_value::<IgnoredAny>().map(|_| None)?,
             };
-            if content.is_some() && part.as_text().is_none() {
-                part.content = content;
+            if content.is_some() && member < best {
+                (part.content, best) = (content, member);
             }
         }
         Ok(())

@@ -260,12 +260,19 @@ async fn handshake(
     Ok(Sender::Two(sender))
 }
 
-/// Whether an HTTP/2 server said that it never looked at the request, as proxies do when they retire a connection.
-fn was_refused(error: &hyper::Error) -> bool {
-    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
-    cause.is_some_and(|cause| {
-        cause.is_remote() && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
-    })
+/// How an HTTP/2 server says that it never looked at a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Refusal {
+    /// It is retiring the connection, as proxies do.
+    Connection,
+    /// This may be its way to shed load, so the request is repeated only once.
+    Stream,
+}
+
+fn refusal(error: &hyper::Error) -> Option<Refusal> {
+    let cause = std::error::Error::source(error)?.downcast_ref::<h2::Error>().filter(|cause| cause.is_remote())?;
+    let of_stream = (cause.reason() == Some(h2::Reason::REFUSED_STREAM)).then_some(Refusal::Stream);
+    if cause.is_go_away() { Some(Refusal::Connection) } else { of_stream }
 }
 
 impl Lease {
@@ -322,10 +329,11 @@ impl Lease {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
+            let refusal = refusal(error.error());
             let raced = |sent: &Instant| may_race && sent.elapsed() < CLOSE_RACE + 2 * self.pool.round_trip.get();
-            let copy = copy.filter(|(_, sent)| raced(sent) || was_refused(error.error()));
+            let copy = copy.filter(|(_, sent)| raced(sent) || refusal.is_some());
             request = error.take_message().or(copy.map(|(copy, _)| *copy));
-            repeats += 1;
+            repeats += if refusal == Some(Refusal::Stream) { MOST_REPEATS } else { 1 };
             if request.is_none() || repeats > MOST_REPEATS {
                 return Err(SendError::Exchange(error.into_error()));
             }

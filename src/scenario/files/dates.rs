@@ -64,14 +64,17 @@ fn spelled(format: &str, cell: &str) -> Option<i128> {
     Some(since_epoch(date.to_datetime(time)))
 }
 
-/// In a log of times of day that is otherwise in order, a step back of over twelve hours starts the next day.
+/// Times of day pass midnight if they are in order, either way, and the gap there is like the others or short.
+/// Otherwise they are all of one day, as in several hosts' logs end to end.
 fn cross_midnights(stamps: &mut [i128]) {
-    let (day, jitter) = (i128::from(DAY), 10 * i128::from(MINUTE));
-    if stamps.windows(2).any(|pair| (jitter..=day / 2).contains(&(pair[0] - pair[1]))) {
-        return;
-    }
-    for index in 1..stamps.len() {
-        stamps[index] += (stamps[index - 1] - stamps[index] + day / 2).div_euclid(day).max(0) * day;
+    let [day, hour, jitter] = [DAY, 60 * MINUTE, 10 * MINUTE].map(i128::from);
+    let shortest = |step: i128| (step + day / 2).rem_euclid(day) - day / 2;
+    let steps = || stamps.windows(2).map(|pair| pair[1] - pair[0]);
+    let longest = steps().map(i128::abs).filter(|&gap| gap <= day / 2).fold(hour, i128::max);
+    let fits = |way: i128| steps().all(|step| (-jitter..=longest).contains(&(way * shortest(step))));
+    if fits(1) || fits(-1) {
+        (1..stamps.len())
+            .for_each(|index| stamps[index] = stamps[index - 1] + shortest(stamps[index] - stamps[index - 1]));
     }
 }
 

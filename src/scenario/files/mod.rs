@@ -5,6 +5,7 @@ mod numbers;
 mod prompts;
 mod samples;
 mod sheet;
+mod summaries;
 mod trace;
 
 use std::{fs::File, io::Read, path::Path};

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use serde_json::{Value, value::RawValue};
 
-use super::numbers::header_unit;
+use super::{
+    numbers::header_unit,
+    summaries::{Label, are_summaries},
+};
 use crate::{scenario::problem::Flaw, text::shorten};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may be.
 const HEADER_SEARCH_ROWS: usize = 30;
-/// What a spreadsheet's closing rows are labelled.
-const SUMMARIES: [&str; 12] =
-    ["total", "totals", "grandtotal", "subtotal", "sum", "average", "avg", "mean", "median", "min", "max", "count"];
 
-/// A table of figures may have a row of units below its header, and summaries at its foot.
+/// A table of figures may have a row of units below its header, and rows that sum it up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Holds {
     Figures,
@@ -36,8 +36,12 @@ impl Column {
         self.ends.push((self.text.len() as u32, line as u32));
     }
 
-    fn drop_last(&mut self, cells: usize) {
-        self.ends.truncate(self.ends.len() - cells);
+    /// `places` are in order.
+    fn remove(&mut self, places: impl Iterator<Item = usize>) {
+        let (mut kept, mut places) = (Self::default(), places.peekable());
+        let cells = self.cells().enumerate().filter(|(place, _)| places.next_if_eq(place).is_none());
+        cells.for_each(|(_, (cell, line))| kept.push(cell, line));
+        (self.text, self.ends) = (kept.text, kept.ends);
     }
 
     /// Each cell with its line.
@@ -102,13 +106,6 @@ fn is_units(record: &csv::StringRecord, first: usize) -> bool {
     !record.as_slice().contains(|c: char| c.is_ascii_digit()) && record.get(first).is_some_and(is_unit)
 }
 
-/// Which of [`SUMMARIES`] a row's first word is, as a bit.
-fn summary_label(record: &csv::StringRecord) -> Option<u16> {
-    let label = record.iter().map(str::trim).find(|cell| !cell.is_empty())?;
-    let label = label.starts_with(char::is_alphabetic).then(|| plain(label))?;
-    SUMMARIES.iter().position(|name| *name == label).map(|place| 1 << place)
-}
-
 fn csv_columns(
     path: &Path,
     text: &str,
@@ -143,8 +140,7 @@ fn csv_columns(
     let mut reader = rows(text, if lone { 0 } else { separator });
     let mut record = csv::StringRecord::new();
     let mut lines = LineCounter::default();
-    // A label that comes twice names a kind of row, and no summary.
-    let (mut taken, mut closing, mut labels, mut labels_repeat) = (0, 0, 0, false);
+    let (mut taken, mut labelled) = (0, Vec::new());
     for index in 0.. {
         let more = reader.read_record(&mut record);
         let start = record.position().map_or(0, |position| position.byte() as usize);
@@ -152,8 +148,8 @@ fn csv_columns(
         if !more.map_err(|error| flaw_at(path, line, error.to_string(), "save it as CSV again"))? {
             break;
         }
-        let raw = &text.as_bytes()[start..reader.position().byte() as usize];
-        if record.as_slice().contains('\n') && memchr::memchr_iter(b'"', raw).count() % 2 == 1 {
+        let runs_to_the_end = reader.position().byte() as usize == text.len() && !text.trim_end().ends_with('"');
+        if runs_to_the_end && record.iter().next_back().is_some_and(|cell| cell.contains('\n')) {
             return Err(flaw_at(path, line, "a quote is never closed", "close it, or remove it"));
         }
         if index <= row || record.iter().all(|cell| cell.trim().is_empty()) || record == header {
@@ -172,14 +168,16 @@ fn csv_columns(
             if taken == 0 && picked[0].as_ref().is_some_and(|(first, _)| is_units(&record, *first)) {
                 for (index, column) in picked.iter_mut().flatten() {
                     let unit = record.get(*index).filter(|cell| header_unit(cell).is_some());
+                    if unit.and_then(header_unit).zip(header_unit(&column.header)).is_some_and(|(a, b)| a != b) {
+                        let what = format!("the unit is not the one in the header `{}`", column.header);
+                        return Err(flaw_at(path, line, what, "keep one of the two"));
+                    }
                     column.header.extend(unit.map(|unit| format!(" ({})", unit.trim())));
                 }
                 continue;
             }
-            let label = summary_label(&record).unwrap_or(0);
-            closing = if label == 0 { 0 } else { closing + 1 };
-            labels_repeat |= labels & label != 0;
-            labels |= label;
+            let first = record.iter().map(str::trim).find(|cell| !cell.is_empty());
+            labelled.extend(first.and_then(Label::of).map(|label| (taken, label)));
         }
         taken += 1;
         picked
@@ -187,8 +185,10 @@ fn csv_columns(
             .flatten()
             .for_each(|(index, column)| column.push(record.get(*index).unwrap_or_default(), line));
     }
-    if closing < taken && !labels_repeat {
-        picked.iter_mut().flatten().for_each(|(_, column)| column.drop_last(closing));
+    if let Some((_, first)) = &picked[0]
+        && are_summaries(path, first, &labelled)?
+    {
+        picked.iter_mut().flatten().for_each(|(_, column)| column.remove(labelled.iter().map(|(place, _)| *place)));
     }
     Ok(Some(picked.into_iter().map(|found| found.map(|(_, column)| column)).collect()))
 }

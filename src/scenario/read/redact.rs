@@ -10,13 +10,17 @@ pub fn without_secrets(mut scenario: Value) -> Value {
     for agent in agents {
         let headers = entries(agent, "headers").filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
         headers.filter(|value| !value.is_object()).for_each(|value| *value = REDACTED.into());
-        for url in entries(agent, "url") {
-            if let Some((address, _query)) = url.as_str().and_then(|url| url.split_once('?')) {
-                *url = format!("{address}?{REDACTED}").into();
-            }
-        }
+        entries(agent, "url").for_each(hide_query);
+        let oauth = entries(agent, "auth").flat_map(|auth| entries(auth, "oauth"));
+        oauth.flat_map(|oauth| entries(oauth, "token_url")).for_each(hide_query);
     }
     scenario
+}
+
+fn hide_query(url: &mut Value) {
+    if let Some((address, _query)) = url.as_str().and_then(|url| url.split_once('?')) {
+        *url = format!("{address}?{REDACTED}").into();
+    }
 }
 
 fn entries<'a>(table: &'a mut Value, key: &'a str) -> impl Iterator<Item = &'a mut Value> {
