@@ -1,6 +1,6 @@
 #![no_main]
 
-use hopmeter::report::{Saved, compare::Comparison, csv, html, junit, markdown, study, terminal};
+use hopmeter::report::{Saved, bench, compare::Comparison, csv, html, junit, markdown, study, terminal};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match Saved::open(hopmeter_fuzz::file_with(bytes).path()) {
@@ -16,6 +16,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 render(&variants, "title");
             }
             study::csv(&variants);
+        }
+        Ok(Saved::Bench(result)) => {
+            drop([
+                html::bench(&result, ""),
+                markdown::bench(&result, ""),
+                bench::summary(&result),
+                bench::csv(&result),
+            ]);
         }
         Err(_) => {}
     }

@@ -132,6 +132,7 @@ def jobs(folder: Folder) -> dict[str, Callable[[int], Command]]:
             *one,
         ],
         "`check`, 10,000 distinct agents": lambda n: ["check", file(distinct(1000 * n, 1))],
+        "`kube`, 1,000 distinct agents": lambda n: ["kube", file(distinct(100 * n, 1)), "--shards", 8],
         "`sweep`, 100 variants": lambda n: ["sweep", file(chain(1000)), "--vary", f"load.rate=1..{10 * n}", *one],
         "`capacity`, 10 seeds for each rate": lambda n: ["capacity", file(gate + slotted), "--repeats", n, *one],
         "`explain`, 100,000 requests": lambda n: ["explain", file(chain(10_000 * n)), *one],
@@ -161,10 +162,13 @@ def routes(folder: Folder) -> dict[str, dict[str, float]]:
 
     def tapped(binding: str) -> float:
         mock = folder.write(f"[agents.a]\nprotocols = ['1.0', '0.3']\n{SMALL}")
-        with serving([HOPMETER, "serve", mock, "--threads", 1]) as agent:
-            with serving([HOPMETER, "serve", folder.write(f"agents.a.url = '{agent.url}'"), "--threads", 1]) as tap:
-                load = f"load = {{ target = 'a', users = 64, requests = 10000, {binding} }}\nagents.a.url = '{tap.url}'"
-                return 10_000 / (hopmeter("run", folder.write(load))[1].cpu_s + tap.cpu_s() + agent.cpu_s())
+        serve: Command = [HOPMETER, "serve", "--threads", 1]
+        with (
+            serving([*serve, mock]) as agent,
+            serving([*serve, folder.write(f"agents.a.url = '{agent.url}'")]) as tap,
+        ):
+            load = f"load = {{ target = 'a', users = 64, requests = 10000, {binding} }}\nagents.a.url = '{tap.url}'"
+            return 10_000 / (hopmeter("run", folder.write(load))[1].cpu_s + tap.cpu_s() + agent.cpu_s())
 
     return {
         name: {
