@@ -1,35 +1,12 @@
-//! Reads the state of a run: its progress while it goes, and its result.
+//! Closes the ledger, and makes a run's result of it.
 
-use super::{
-    Engine, Sink,
-    arena::NONE,
-    task::{Phase, Turn},
-};
+use super::{Engine, Sink};
 use crate::{
-    metrics::{
-        AgentLabel, FaultRow, Generator, Heading, Ledger, Mode, Outcomes, RunResult, Stop, StopCause, Threshold,
-        UNSTABLE, Verdict,
-    },
+    metrics::{AgentLabel, FaultRow, Generator, Heading, Ledger, Mode, RunResult, UNSTABLE},
     scenario::{Agent, Fault, Harm},
-    text::{count, counted, duration, percent},
-    units::{Nanos, seconds, usd},
+    text::{counted, percent},
+    units::{Nanos, seconds},
 };
-
-/// A run so far.
-#[derive(Clone, Debug, Default)]
-pub struct Progress {
-    pub now: Nanos,
-    /// How much of the load has been sent, from 0 to 1.
-    pub share: f64,
-    pub ended: Outcomes,
-    pub in_flight: u64,
-    /// Of completed requests, once there are any.
-    pub p50_p99_ms: Option<(f64, f64)>,
-    /// These three count the warm-up too.
-    pub issued: u64,
-    pub usd: f64,
-    pub tokens: u64,
-}
 
 fn fault_row(agent: &Agent, fault: &Fault) -> FaultRow {
     let harm = match fault.harm {
@@ -52,62 +29,6 @@ fn fault_row(agent: &Agent, fault: &Fault) -> FaultRow {
 }
 
 impl<S: Sink> Engine<S> {
-    pub fn progress(&self, now: Nanos) -> Progress {
-        let by_time =
-            self.plan.load.as_ref().and_then(|load| load.duration).map_or(0.0, |duration| now as f64 / duration as f64);
-        let by_count =
-            self.load.total.map_or(0.0, |total| (self.load.issued - self.load.in_flight) as f64 / total as f64);
-        let quantiles = self.ledger.latency().quantiles_ms(&[0.5, 0.99]);
-        Progress {
-            now,
-            share: by_time.max(by_count).min(1.0),
-            ended: self.ledger.requests,
-            in_flight: self.load.in_flight,
-            p50_p99_ms: quantiles.first().copied().zip(quantiles.get(1).copied()),
-            issued: self.load.issued,
-            usd: usd(self.load.spend.picos),
-            tokens: self.load.spend.tokens_in + self.load.spend.tokens_out,
-        }
-    }
-
-    /// Stops the load if a threshold has failed on enough requests to be believed.
-    pub fn stop_if_failing(&mut self, now: Nanos) {
-        const ENOUGH: u64 = 100;
-        if !self.plan.stop_early || self.load.ended.is_some() || self.ledger.requests.total() < ENOUGH {
-            return;
-        }
-        let mut so_far = self.snapshot(now);
-        // The best case: open requests all complete, and the failures so far were three deviations of bad luck.
-        let least = |failures: u64| (failures as f64 - 3.0 * (failures as f64).sqrt()).max(0.0);
-        let ended = self.ledger.requests;
-        so_far.success_rate = Some(1.0 - least(ended.total() - ended.completed) / self.ledger.offered as f64);
-        so_far.judge(&self.plan.thresholds);
-        let has_failed = |(threshold, verdict): &(&Threshold, &Verdict)| {
-            let (key, Some(value)) = (threshold.key(), verdict.value.filter(|_| !verdict.passed)) else { return false };
-            // A percentile needs ten samples beyond it, and a clear margin.
-            let needed = [("p999", 10_000), ("p99", 1000), ("p95", 200)]
-                .iter()
-                .find(|(name, _)| key.ends_with(name))
-                .map_or(0, |(_, count)| *count);
-            match key {
-                "success_rate" => !threshold.is_upper_limit(),
-                // Going on can meet a lower limit, and open requests distort these.
-                _ if !threshold.is_upper_limit()
-                    || ["per_completed", "wasted", "unfinished", "backlog"].iter().any(|part| key.contains(part)) =>
-                {
-                    false
-                }
-                _ if key.starts_with("requests.") || key.starts_with("cost.") || key.ends_with(".max") => {
-                    !threshold.holds(value)
-                }
-                _ => ended.completed >= needed && !threshold.holds(value / 1.2),
-            }
-        };
-        if let Some((_, failed)) = self.plan.thresholds.iter().zip(&so_far.thresholds).find(has_failed) {
-            self.stop_load(Stop::new(StopCause::Threshold, format!("The threshold `{}` failed.", failed.threshold)));
-        }
-    }
-
     /// The result as of `now`, with whatever is still open counted as unfinished. Thresholds aren't judged.
     pub fn finish(&mut self, now: Nanos, with_histograms: bool) -> RunResult {
         let (ledger, heading) = self.close_ledger(now, true);
@@ -221,96 +142,5 @@ impl<S: Sink> Engine<S> {
             with_histograms: is_final,
         };
         (ledger, heading)
-    }
-
-    fn note_real_tasks(&self, result: &RunResult) -> impl Iterator<Item = String> + use<S> {
-        let unseen: u64 =
-            result.agents.values().filter(|agent| agent.real).map(|agent| agent.row.outcomes.unfinished).sum();
-        let unseen = (unseen > 0 && !self.halted).then(|| {
-            format!("The end of {} was never seen, so the cost may be higher: given up, still running, or told by a webhook that bypassed the tap.", counted(unseen, "real task"))
-        });
-        let totals = self
-            .outside
-            .saw_totals
-            .then(|| "An agent reported only a total of its tokens, which is shown as input.".to_owned());
-        unseen.into_iter().chain(totals)
-    }
-
-    /// Says why tasks never ended.
-    fn note_unfinished(&self) -> Option<String> {
-        if self.tasks.is_empty() && self.load.in_flight == 0 || !self.has_load() {
-            return None;
-        }
-        let open = if self.tasks.is_empty() {
-            counted(self.load.in_flight, "request")
-        } else {
-            counted(self.tasks.len() as u64, "task")
-        };
-        if self.outside.parts.are_still && self.tasks.is_empty() {
-            return Some(format!(
-                "{open} never ended: tasks in the fleet hang, or wait for a slot or an answer for good."
-            ));
-        } else if self.tasks.is_empty() && !self.is_waiting() {
-            return Some(format!("{open} never ended: a task that breaks sends no webhook. Set a `timeout`."));
-        } else if self.is_waiting() {
-            let drain = self.drain_deadline()? - self.load.ended?.at;
-            return Some(format!(
-                "{open} had not ended {} after the last arrival (`drain`), so the figures leave out the slowest.",
-                duration(drain)
-            ));
-        }
-        let hung = self.tasks.values().filter(|task| matches!(task.phase, Phase::Hung)).count() as u64;
-        let paused = self.tasks.values().filter(|task| task.turn == Turn::Paused).count() as u64;
-        let queued = self.tasks.values().find(|task| task.waiter != NONE).map(|task| &self.plan.agent(task.agent).name);
-        Some(match queued {
-            Some(agent) if hung == 0 => format!(
-                "Deadlock: {open} never ended, because every slot of `{agent}` is held by a task that waits on a call which needs one. Set `hold_slot = false`, more `slots`, or a `timeout`."
-            ),
-            Some(agent) => format!(
-                "{open} never ended: {} hang and keep their slots, and others queue behind them at `{agent}`.",
-                count(hung)
-            ),
-            None => format!(
-                "{open} never ended: {} hang, and {} wait for an answer that nobody will send.",
-                count(hung),
-                count(paused)
-            ),
-        })
-    }
-
-    /// What the engine still holds beyond its open tasks and requests. Tests assert that there is none.
-    pub fn leaks(&self) -> Vec<String> {
-        let with_slot = self.tasks.values().filter(|task| task.has_slot).count();
-        let queued = self.tasks.values().filter(|task| task.waiter != NONE).count();
-        let mut books = vec![
-            ("slots", self.pools.iter().map(|pool| pool.busy).sum(), with_slot),
-            (
-                "replica loads",
-                self.pools.iter().flat_map(|pool| &pool.replicas).map(|replica| replica.load() as usize).sum(),
-                with_slot + queued,
-            ),
-            ("places in queues", self.waiters.len(), queued),
-        ];
-        if self.is_done() {
-            let held = [
-                ("calls", self.calls.len()),
-                ("attempts", self.attempts.len()),
-                ("loops", self.rounds.len()),
-                ("questions", self.questions.len()),
-            ];
-            books.extend(held.map(|(name, count)| (name, count, 0)));
-            let aside = [
-                ("owed cancels", self.owed_cancels.len()),
-                ("extras", self.gates.extras.len()),
-                ("deadlines", self.resilience.deadlines.len()),
-                ("throttled tasks", self.gates.throttled()),
-            ];
-            books.extend(aside.map(|(name, count)| (name, count, 0)));
-        }
-        books
-            .into_iter()
-            .filter(|(_, held, owned)| held != owned)
-            .map(|(name, held, owned)| format!("{held} {name} for {owned}"))
-            .collect()
     }
 }

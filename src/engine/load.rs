@@ -8,12 +8,11 @@ use super::{
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::{Mode, Outcome, Queues, Spend, Stop, StopCause},
+    metrics::{Mode, Outcome, Queues, Spend, Stop},
     random::Purpose,
     scenario::{Budget, Load, Shape},
     shard::Shard,
-    text::{counted, dollars},
-    units::{DAY, MINUTE, Nanos, Picos, usd},
+    units::{DAY, MINUTE, Nanos, Picos},
 };
 
 pub struct LoadState {
@@ -23,7 +22,7 @@ pub struct LoadState {
     measured: (Nanos, Nanos),
     /// This shard's share of the conversations, and of the limits.
     pub portion: Portion,
-    budget: Budget,
+    pub budget: Budget,
     max_in_flight: Option<u64>,
     /// How many conversations a closed loop has opened.
     conversations: u64,
@@ -418,31 +417,5 @@ impl<S: Sink> Engine<S> {
             .chain(self.requests.values_mut().map(|request| &mut request.alarm));
         waiting.for_each(|alarm| self.clock.clear(alarm));
         self.end_arrivals(self.now, false);
-    }
-
-    /// Once it is, no retry, hedge or fallback starts.
-    pub(super) fn is_over_budget(&self) -> bool {
-        self.stop.as_ref().is_some_and(|stop| stop.cause == StopCause::Budget)
-    }
-
-    #[inline]
-    pub(super) fn spend_budget(&mut self, spend: Spend) {
-        self.load.spend += spend;
-        if self.stop.is_some() {
-            return;
-        }
-        let (budget, Spend { picos, tokens_in, tokens_out, .. }) = (self.load.budget, self.load.spend);
-        let spent = budget.picos.filter(|&limit| picos >= limit.into()).map(|limit| dollars(usd(limit.into())));
-        if let Some(limit) = spent.or_else(|| {
-            budget.tokens.filter(|&limit| tokens_in + tokens_out >= limit).map(|limit| counted(limit, "token"))
-        }) {
-            let reached = if self.load.portion.shard.is_only() {
-                format!("The budget of {limit}")
-            } else {
-                format!("This shard's share of the budget, {limit},")
-            };
-            let message = format!("{reached} was reached. Requests in flight were left to end.");
-            self.stop_load(Stop::new(StopCause::Budget, message));
-        }
     }
 }

@@ -11,8 +11,10 @@
 
 mod arena;
 mod attempt;
+mod audit;
 mod balance;
 mod books;
+mod budget;
 mod call;
 mod critical_path;
 mod finish;
@@ -25,6 +27,7 @@ mod network;
 mod part;
 mod portion;
 mod prefetch;
+mod progress;
 mod provider;
 mod queue;
 mod remote;
@@ -36,6 +39,7 @@ mod steps;
 mod task;
 mod timer;
 mod trace;
+mod unfinished;
 mod work;
 
 use std::{collections::VecDeque, ops::Deref};
@@ -44,10 +48,10 @@ use rustc_hash::FxHashMap;
 
 pub use self::{
     arena::Id,
-    finish::Progress,
     messages::*,
     network::network_delay,
     part::Pulse,
+    progress::Progress,
     queue::TimerQueue,
     remote::{Clue, Sponsor},
     runaway::table_bytes,

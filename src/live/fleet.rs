@@ -1,7 +1,7 @@
 //! Starts a run's threads, decides when it is over, and gathers its result.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
+    net::{SocketAddr, TcpListener},
     ops::ControlFlow,
     rc::Rc,
     sync::{Arc, OnceLock, atomic::Ordering},
@@ -11,12 +11,12 @@ use std::{
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use url::Url;
 
 use super::{
     client::{self, Calls, Inbox},
     hub::{Effects, Hub},
     net,
+    options::Options,
     parts::{self, Parts},
     server::{self, Site, Store, Taps},
     split::Split,
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     engine::{Engine, Progress},
-    metrics::{Books, CpuUse, Observed, Outcome, RunResult, Stop, StopCause, Tracing},
+    metrics::{Books, CpuUse, Observed, Outcome, RunResult, Stop, StopCause},
     scenario::Plan,
     units::{Nanos, SECOND},
 };
@@ -37,42 +37,6 @@ const TICK: Duration = Duration::from_millis(5);
 const IDLE_TICKS: u32 = 80;
 /// How long a real agent's abandoned attempts are waited for, after the last request.
 const ORPHAN_WAIT: Nanos = 2 * SECOND;
-
-/// Where and how a fleet runs.
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub threads: usize,
-    pub host: IpAddr,
-    /// `None` takes any free port.
-    pub port: Option<u16>,
-    /// The address that cards give, from behind a proxy.
-    pub public_url: Option<Url>,
-    /// The address at which real agents reach the webhook receiver.
-    pub webhook_url: Option<Url>,
-    /// Private hosts to which mocks may post webhooks.
-    pub allow_webhooks: Vec<String>,
-    pub tracing: Tracing,
-    #[doc(hidden)]
-    pub stopwatch: Option<Arc<super::Stopwatch>>,
-    pub split: Split,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        let threads = thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            threads,
-            host: Ipv4Addr::LOCALHOST.into(),
-            port: None,
-            public_url: None,
-            webhook_url: None,
-            allow_webhooks: Vec::new(),
-            tracing: Tracing::default(),
-            stopwatch: None,
-            split: Split::default(),
-        }
-    }
-}
 
 /// A plan's mock agents, served on a port, and perhaps its load. Dropping it stops them.
 pub struct Fleet {

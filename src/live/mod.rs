@@ -9,6 +9,7 @@ mod client;
 mod fleet;
 mod hub;
 mod net;
+mod options;
 mod parts;
 mod server;
 mod split;
@@ -20,8 +21,9 @@ mod worker;
 
 pub(crate) use client::Fetcher;
 pub use client::{Inspection, Meter, Probe};
-pub use fleet::{Fleet, Options};
+pub use fleet::Fleet;
 pub(crate) use net::{block_on, retry_after};
+pub use options::Options;
 pub use parts::TOKEN_VARIABLE;
 pub use split::Split;
 pub use stamp::{Stamp, TraceIds};

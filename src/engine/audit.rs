@@ -1,0 +1,41 @@
+//! Checks the engine's own books.
+
+use super::{Engine, Sink, arena::NONE};
+
+impl<S: Sink> Engine<S> {
+    /// What the engine still holds beyond its open tasks and requests. Tests assert that there is none.
+    pub fn leaks(&self) -> Vec<String> {
+        let with_slot = self.tasks.values().filter(|task| task.has_slot).count();
+        let queued = self.tasks.values().filter(|task| task.waiter != NONE).count();
+        let mut books = vec![
+            ("slots", self.pools.iter().map(|pool| pool.busy).sum(), with_slot),
+            (
+                "replica loads",
+                self.pools.iter().flat_map(|pool| &pool.replicas).map(|replica| replica.load() as usize).sum(),
+                with_slot + queued,
+            ),
+            ("places in queues", self.waiters.len(), queued),
+        ];
+        if self.is_done() {
+            let held = [
+                ("calls", self.calls.len()),
+                ("attempts", self.attempts.len()),
+                ("loops", self.rounds.len()),
+                ("questions", self.questions.len()),
+            ];
+            books.extend(held.map(|(name, count)| (name, count, 0)));
+            let aside = [
+                ("owed cancels", self.owed_cancels.len()),
+                ("extras", self.gates.extras.len()),
+                ("deadlines", self.resilience.deadlines.len()),
+                ("throttled tasks", self.gates.throttled()),
+            ];
+            books.extend(aside.map(|(name, count)| (name, count, 0)));
+        }
+        books
+            .into_iter()
+            .filter(|(_, held, owned)| held != owned)
+            .map(|(name, held, owned)| format!("{held} {name} for {owned}"))
+            .collect()
+    }
+}

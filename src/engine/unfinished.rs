@@ -1,0 +1,67 @@
+//! Says why a run's tasks never ended.
+
+use super::{
+    Engine, Sink,
+    arena::NONE,
+    task::{Phase, Turn},
+};
+use crate::{
+    metrics::RunResult,
+    text::{count, counted, duration},
+};
+
+impl<S: Sink> Engine<S> {
+    pub(super) fn note_real_tasks(&self, result: &RunResult) -> impl Iterator<Item = String> + use<S> {
+        let unseen: u64 =
+            result.agents.values().filter(|agent| agent.real).map(|agent| agent.row.outcomes.unfinished).sum();
+        let unseen = (unseen > 0 && !self.halted).then(|| {
+            format!("The end of {} was never seen, so the cost may be higher: given up, still running, or told by a webhook that bypassed the tap.", counted(unseen, "real task"))
+        });
+        let totals = self
+            .outside
+            .saw_totals
+            .then(|| "An agent reported only a total of its tokens, which is shown as input.".to_owned());
+        unseen.into_iter().chain(totals)
+    }
+
+    pub(super) fn note_unfinished(&self) -> Option<String> {
+        if self.tasks.is_empty() && self.load.in_flight == 0 || !self.has_load() {
+            return None;
+        }
+        let open = if self.tasks.is_empty() {
+            counted(self.load.in_flight, "request")
+        } else {
+            counted(self.tasks.len() as u64, "task")
+        };
+        if self.outside.parts.are_still && self.tasks.is_empty() {
+            return Some(format!(
+                "{open} never ended: tasks in the fleet hang, or wait for a slot or an answer for good."
+            ));
+        } else if self.tasks.is_empty() && !self.is_waiting() {
+            return Some(format!("{open} never ended: a task that breaks sends no webhook. Set a `timeout`."));
+        } else if self.is_waiting() {
+            let drain = self.drain_deadline()? - self.load.ended?.at;
+            return Some(format!(
+                "{open} had not ended {} after the last arrival (`drain`), so the figures leave out the slowest.",
+                duration(drain)
+            ));
+        }
+        let hung = self.tasks.values().filter(|task| matches!(task.phase, Phase::Hung)).count() as u64;
+        let paused = self.tasks.values().filter(|task| task.turn == Turn::Paused).count() as u64;
+        let queued = self.tasks.values().find(|task| task.waiter != NONE).map(|task| &self.plan.agent(task.agent).name);
+        Some(match queued {
+            Some(agent) if hung == 0 => format!(
+                "Deadlock: {open} never ended, because every slot of `{agent}` is held by a task that waits on a call which needs one. Set `hold_slot = false`, more `slots`, or a `timeout`."
+            ),
+            Some(agent) => format!(
+                "{open} never ended: {} hang and keep their slots, and others queue behind them at `{agent}`.",
+                count(hung)
+            ),
+            None => format!(
+                "{open} never ended: {} hang, and {} wait for an answer that nobody will send.",
+                count(hung),
+                count(paused)
+            ),
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! The settings of a run that are no part of its scenario.
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+    thread,
+};
+
+use url::Url;
+
+use super::{Split, Stopwatch};
+use crate::metrics::Tracing;
+
+/// Where and how a fleet runs.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub threads: usize,
+    pub host: IpAddr,
+    /// `None` takes any free port.
+    pub port: Option<u16>,
+    /// The address that cards give, from behind a proxy.
+    pub public_url: Option<Url>,
+    /// The address at which real agents reach the webhook receiver.
+    pub webhook_url: Option<Url>,
+    /// Private hosts to which mocks may post webhooks.
+    pub allow_webhooks: Vec<String>,
+    pub tracing: Tracing,
+    #[doc(hidden)]
+    pub stopwatch: Option<Arc<Stopwatch>>,
+    pub split: Split,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            threads,
+            host: Ipv4Addr::LOCALHOST.into(),
+            port: None,
+            public_url: None,
+            webhook_url: None,
+            allow_webhooks: Vec::new(),
+            tracing: Tracing::default(),
+            stopwatch: None,
+            split: Split::default(),
+        }
+    }
+}

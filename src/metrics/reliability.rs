@@ -1,0 +1,128 @@
+//! Adds what only a run on sockets sees to its result, and says how far that result can be trusted.
+
+use super::{
+    Checks, CpuUse, Generator, Observed, RunResult, Streaming,
+    summarize::{Shelf, ratio},
+};
+use crate::{
+    text::{counted, duration_ms, number, percent},
+    units::seconds,
+};
+
+/// The causes under which the generator files its own failures to send.
+pub const GENERATOR_LIMITS: [(&str, &str); 2] =
+    [("files", "generator: out of files"), ("ports", "generator: out of ports")];
+
+impl RunResult {
+    /// Adds what a run on sockets saw.
+    pub fn add_observed(&mut self, observed: &Observed, cpu: CpuUse, has_load: bool) {
+        let mut shelf = Shelf(Some(std::mem::take(&mut self.histograms)));
+        self.errors = observed.errors.clone();
+        self.refused = observed.refused.clone();
+        self.lineage.clone_from(&observed.lineage);
+        self.streaming = Some(Streaming {
+            counts: observed.counts,
+            first_event_ms: shelf.put("streaming.first_event_ms", &observed.first_event),
+            chunk_gap_ms: shelf.put("streaming.chunk_gap_ms", &observed.chunk_gap),
+            submitted_ms: shelf.put("streaming.submitted_ms", &observed.submitted),
+            working_ms: shelf.put("streaming.working_ms", &observed.working),
+        });
+        self.checks = (!observed.checks.is_empty()).then(|| {
+            let (passed, failed) =
+                observed.checks.values().fold((0, 0), |sum, count| (sum.0 + count.passed, sum.1 + count.failed));
+            Checks {
+                passed,
+                failed,
+                pass_rate: ratio(passed as f64, (passed + failed) as f64),
+                each: observed.checks.clone(),
+            }
+        });
+        let generator = Generator {
+            arrival_lag_ms: shelf.put("generator.arrival_lag_ms", &observed.arrival_lag),
+            timer_lag_ms: shelf.put("generator.timer_lag_ms", &observed.timer_lag),
+            threads: cpu.threads,
+            cpu_s: seconds(cpu.total),
+            busiest_thread: cpu.busiest_share,
+            ..self.generator.take().unwrap_or_default()
+        };
+        self.histograms = shelf.0.unwrap_or_default();
+        self.generator = Some(self.judge_generator(generator));
+        self.note_wire(observed, has_load);
+    }
+
+    fn judge_generator(&mut self, mut generator: Generator) -> Generator {
+        const SATURATED: f64 = 0.9;
+        const NOTICEABLE_LAG_MS: f64 = 5.0;
+        const NOTICEABLE_SHARE: f64 = 0.05;
+        let hit = |cause: &str| self.errors.0.iter().any(|error| error.cause == cause);
+        generator
+            .limits
+            .extend(GENERATOR_LIMITS.iter().filter(|(_, cause)| hit(cause)).map(|(limit, _)| (*limit).to_owned()));
+        let dropped = self.requests.outcomes.dropped;
+        if dropped > 0 && generator.limits.is_empty() {
+            generator.limits.push("max_in_flight".to_owned());
+        }
+        if !generator.limits.is_empty() {
+            let [asked, sent] = [generator.asked_per_s, generator.sent_per_s].map(|rate| number(rate.unwrap_or(0.0)));
+            let remedy = match generator.limits[0].as_str() {
+                "files" => "Raise `ulimit -n`",
+                "ports" => "Use HTTP/2 or more machines",
+                _ => "Raise `max_in_flight`",
+            };
+            self.notes.push(format!(
+                "Unreliable: the generator hit its own limit ({}) and dropped {}: {asked}/s asked, {sent}/s sent. {remedy}.",
+                generator.limits.join(", "),
+                counted(dropped, "request"),
+            ));
+        }
+        let lag = generator.arrival_lag_ms.p99.into_iter().chain(generator.timer_lag_ms.p99).fold(0.0, f64::max);
+        let lagged = lag > NOTICEABLE_LAG_MS && lag > NOTICEABLE_SHARE * self.latency_all_ms.p99.unwrap_or(0.0);
+        if lagged || generator.busiest_thread > SATURATED {
+            generator.limits.push("cpu".to_owned());
+            self.notes.push(format!(
+                "Unreliable: hopmeter itself was short of CPU (busiest thread {}, timers {} late at p99), and the latencies include that wait.",
+                percent(generator.busiest_thread.min(1.0)),
+                duration_ms(lag),
+            ));
+        }
+        generator.reliable = generator.limits.is_empty();
+        generator
+    }
+
+    fn note_wire(&mut self, observed: &Observed, has_load: bool) {
+        let counts = observed.counts;
+        if counts.buffered * 2 > counts.streams {
+            self.notes.push(
+                "Most streams delivered all their events at once, at the end: a proxy seems to buffer them.".to_owned(),
+            );
+        }
+        if counts.broken > 0 {
+            let (broken, resumed) = (counted(counts.broken, "broken stream"), counts.resumed);
+            self.notes.push(format!("{broken} ended before the task did; {resumed} resumed by task id."));
+        }
+        if counts.stale_connections > 0 {
+            self.notes.push(format!(
+                "{} went out again, having met a connection that the server was closing or a stream that it refused.",
+                counted(counts.stale_connections, "send")
+            ));
+        }
+        if counts.stray_appends > 0 {
+            let chunks = counted(counts.stray_appends, "chunk");
+            self.notes.push(format!(
+                "Protocol violation: {chunks} appended to an artifact that was never started. The text was kept."
+            ));
+        }
+        let untraced: Vec<_> = observed.lineage.iter().filter(|(_, count)| count.untraced > 0).collect();
+        if has_load && !untraced.is_empty() {
+            let places: Vec<_> = untraced
+                .iter()
+                .take(5)
+                .map(|(agent, count)| format!("{agent} ({})", counted(count.untraced, "task")))
+                .collect();
+            self.notes.push(format!(
+                "Trace context was dropped on the way to {}. Their depth is unknown and their cost unattributed; have the caller forward `traceparent`.",
+                places.join(", ")
+            ));
+        }
+    }
+}
