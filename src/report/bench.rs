@@ -93,7 +93,10 @@ fn ranking<'a>(rates: impl IntoIterator<Item = (&'a str, Spread)>) -> Option<Str
     Some(match leaders[..] {
         _ if leaders.contains(&last) => "no clear difference".to_owned(),
         [only] => format!("{only} leads: {lead}"),
-        _ => format!("{} share the lead: up to {lead}", leaders.join(" and ")),
+        _ => {
+            let (final_one, others) = leaders.split_last()?;
+            format!("{} and {final_one} share the lead: up to {lead}", others.join(", "))
+        }
     })
 }
 

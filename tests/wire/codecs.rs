@@ -358,3 +358,13 @@ fn empty_values_beside_a_parts_content_never_replace_it() {
         assert_eq!(serde_json::from_str::<Part>(json).unwrap().content, Some(Content::Raw("ABC".into())), "{json}");
     }
 }
+
+#[test]
+fn a_broken_event_reads_the_same_however_it_was_split() {
+    use hopmeter::a2a::{Dialect, EventReader};
+    let fault = |piece: usize| {
+        let mut reader = EventReader::new(Dialect::JsonRpc);
+        b"data: {\"task\": \n\n".chunks(piece).find_map(|mut input| reader.next(&mut input).err()).unwrap()
+    };
+    assert_eq!(fault(1), fault(100));
+}

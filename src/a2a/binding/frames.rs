@@ -22,7 +22,7 @@ fn one_line_event(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let value = input.strip_prefix(DATA)?;
     let (data, rest) = value.split_at(memchr::memchr2(b'\n', b'\r', value)?);
     let rest = rest.strip_prefix(b"\n\n").or_else(|| rest.strip_prefix(b"\r\n\r\n"))?;
-    Some((data.trim_ascii_start(), rest)).filter(|(data, _)| (1..=limits::MESSAGE_BYTES).contains(&data.len()))
+    Some((data.trim_ascii(), rest)).filter(|(data, _)| (1..=limits::MESSAGE_BYTES).contains(&data.len()))
 }
 
 impl SseFrames {
