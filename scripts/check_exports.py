@@ -9,7 +9,6 @@ import json
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from google.protobuf import json_format
 from jsonschema import Draft7Validator
+from local_cluster import free_port
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -40,8 +40,7 @@ DIRECT = build_opener(ProxyHandler({}))
 
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 def fetch(url: str, body: Any = None) -> bytes:

@@ -1,4 +1,4 @@
-"""What the checks of Kubernetes and Slurm share: processes that end with the check, and waiting for them."""
+"""What the scripts share: free ports, processes that end with the check, and waiting for them."""
 
 import contextlib
 import json

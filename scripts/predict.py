@@ -9,13 +9,14 @@ one event loop is taken for one slot. For the fleet, it exits 1 if p50 or p99 is
 
 import argparse
 import json
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
+
+from local_cluster import free_port
 
 ROOT = Path(__file__).resolve().parent.parent
 FLEET = """
@@ -30,8 +31,7 @@ def main() -> int:
     parser.add_argument("hopmeter", type=lambda path: Path(path).resolve())
     parser.add_argument("--python-agent", action="store_true")
     args = parser.parse_args()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
 
     with tempfile.TemporaryDirectory() as folder:

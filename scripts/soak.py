@@ -21,6 +21,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from local_cluster import free_port
+
 FLEET = """
 server.keep_for = "10s"
 agents.asks.steps = [{ call = "asker" }]
@@ -104,8 +106,7 @@ def main() -> int:
         refusing = stack.enter_context(socket.socket())
         refusing.bind(("127.0.0.1", 0))
         silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
 
         (folder / "fleet.toml").write_text(FLEET)
         start("serve", f"serve fleet.toml --port {port} --allow-webhook 127.0.0.1")

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from local_cluster import free_port
+
 ROOT = Path(__file__).resolve().parents[2]
 HOPMETER = Path(os.environ.get("HOPMETER", ROOT / "target/release/hopmeter")).resolve()
 CLIENT_CORE, SERVER_CORE = sorted(os.sched_getaffinity(0))[:2]
@@ -65,8 +67,7 @@ class Server:
 
 @contextmanager
 def serving(command: Command) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     process = start([*command, "--port", port], SERVER_CORE, subprocess.DEVNULL, subprocess.DEVNULL)
     try:
         for _ in range(200):
