@@ -61,6 +61,7 @@ pub mod sim;
 pub mod study;
 mod text;
 mod units;
+mod usage;
 
 #[doc(inline)]
 pub use self::{
