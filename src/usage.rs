@@ -77,6 +77,20 @@ impl AddAssign for Usage {
     }
 }
 
+/// Why what a task is billed may be less than it spent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shortfall {
+    LastCallOnly,
+    MissedEvents,
+    Canceled,
+    /// Input and output were not told apart.
+    TotalOnly,
+    NoInputPrice,
+    NoOutputPrice,
+    NoCachedPrice,
+    NoCacheWritePrice,
+}
+
 /// Protobuf turns every number in metadata into a float.
 pub fn token_count(number: f64) -> Option<u64> {
     (0.0..=limits::TOKENS as f64).contains(&number).then(|| number.round() as u64)

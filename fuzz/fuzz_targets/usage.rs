@@ -8,7 +8,7 @@ use hopmeter::{
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let events: Vec<_> = text.lines().filter_map(|line| decode_webhook(line.as_bytes()).ok()).collect();
-    let own = UsageKey { input: "a.b.in".to_owned(), output: Some("a.out".to_owned()), running_total: false };
+    let own = UsageKey { input: "a.b.in".to_owned(), output: Some("a.out".to_owned()), ..UsageKey::default() };
     for key in [None, Some(&own)] {
         let mut meter = Meter::default();
         for event in &events {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::text::shorten;
 
 pub(super) const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
+const MALFORMED: &str = "malformed reply";
 pub(super) const DOMAIN: &str = "a2a-protocol.org";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,7 +159,11 @@ impl Fault {
     }
 
     pub fn malformed(detail: impl fmt::Display) -> Self {
-        Self::new("malformed reply", detail)
+        Self::new(MALFORMED, detail)
+    }
+
+    pub fn is_malformed(&self) -> bool {
+        self.cause == MALFORMED
     }
 
     pub fn oversized() -> Self {

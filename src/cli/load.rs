@@ -1,6 +1,7 @@
 //! `hopmeter load`: builds a scenario from flags, and takes `run`'s path.
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{
     Exit,
@@ -107,6 +108,22 @@ struct Texts {
     /// Check that each completed reply contains this
     #[arg(long, value_name = "TEXT")]
     expect: Vec<String>,
+    /// Put this in each message's metadata: KEY=TEXT, or a JSON object
+    #[arg(long, value_name = "KEY=TEXT", value_parser = metadata)]
+    metadata: Vec<Map<String, Value>>,
+    /// Put this in the metadata of the request around each message
+    #[arg(long, value_name = "KEY=TEXT", value_parser = metadata)]
+    request_metadata: Vec<Map<String, Value>>,
+}
+
+/// A TOML table is taken too, as `--parts` takes TOML.
+fn metadata(text: &str) -> Result<Map<String, Value>, String> {
+    if text.trim_start().starts_with('{') {
+        let as_toml = || Map::deserialize(toml::de::ValueDeserializer::parse(text.trim()).ok()?).ok();
+        return serde_json::from_str(text).or_else(|error| as_toml().ok_or_else(|| error.to_string()));
+    }
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=TEXT, or as a JSON object")?;
+    Ok(Map::from_iter([(key.trim().to_owned(), value.into())]))
 }
 
 #[derive(clap::Args)]
@@ -121,6 +138,12 @@ struct Prices {
     /// US dollars for a million output tokens
     #[arg(long, value_name = "USD")]
     price_output: Option<String>,
+    /// US dollars for a million input tokens that were read from a cache
+    #[arg(long, value_name = "USD")]
+    price_cached: Option<String>,
+    /// US dollars for a million input tokens that were written to a cache
+    #[arg(long, value_name = "USD")]
+    price_cache_write: Option<String>,
     /// The metadata key under which the agent reports tokens, if it is not a usual one
     #[arg(long, value_name = "KEY")]
     usage_key: Option<String>,
@@ -160,11 +183,13 @@ pub struct Calls {
 impl Calls {
     pub fn source(&self, url: &str) -> Result<Source, Problems> {
         let mut source = self.apply_to(self.target.source(url)?)?;
-        let Prices { price_task, price_input, price_output, usage_key } = &self.prices;
+        let Prices { price_task, price_input, price_output, price_cached, price_cache_write, usage_key } = &self.prices;
         let keys = [
             ("--price-task", "price.task", price_task),
             ("--price-input", "price.input", price_input),
             ("--price-output", "price.output", price_output),
+            ("--price-cached", "price.cached", price_cached),
+            ("--price-cache-write", "price.cache_write", price_cache_write),
             ("--usage-key", "usage", usage_key),
         ];
         for (flag, key, value) in keys {
@@ -182,6 +207,11 @@ impl Calls {
             texts
                 .iter()
                 .try_for_each(|text| source.append(&format!("--{key}"), &["load", key], &Value::from(text.as_str())))?;
+        }
+        for (key, tables) in [("metadata", &self.texts.metadata), ("request_metadata", &self.texts.request_metadata)] {
+            for (name, value) in tables.iter().flatten() {
+                source.set_json(&format!("--{}", key.replace('_', "-")), &["load", key, name], value)?;
+            }
         }
         Ok(source)
     }

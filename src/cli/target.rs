@@ -54,6 +54,12 @@ pub struct Target {
     /// An OAuth scope to ask for [default: those that the card requires]
     #[arg(long, requires = "client_id")]
     scope: Vec<String>,
+    /// The `audience` to ask the OAuth server for, as Auth0 and Okta want
+    #[arg(long, requires = "client_id")]
+    audience: Option<String>,
+    /// A `resource` to ask the OAuth server for (RFC 8707)
+    #[arg(long, value_name = "URI", requires = "client_id")]
+    resource: Vec<String>,
     /// Trust the authorities in this PEM file, beside the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<String>,
@@ -91,6 +97,8 @@ impl Target {
             ("--client-secret-env", vec!["auth", "oauth", "client_secret"], from_env(&self.client_secret_env)),
             ("--token-url", vec!["auth", "oauth", "token_url"], text(&self.token_url)),
             ("--scope", vec!["auth", "oauth", "scopes"], list(&self.scope)),
+            ("--audience", vec!["auth", "oauth", "audience"], text(&self.audience)),
+            ("--resource", vec!["auth", "oauth", "resource"], list(&self.resource)),
             ("--cert", vec!["auth", "cert"], text(&self.cert)),
             ("--key", vec!["auth", "key"], text(&self.key)),
             ("--ca", vec!["ca"], text(&self.ca)),

@@ -32,9 +32,9 @@ pub struct Following {
     /// Write OpenTelemetry traces to this file, as lines of OTLP JSON
     #[arg(long, value_name = "FILE")]
     traces: Option<PathBuf>,
-    /// Send OpenTelemetry traces to this OTLP/HTTP endpoint, as in http://127.0.0.1:4318
+    /// Send OpenTelemetry traces to this OTLP/HTTP endpoint, as in http://127.0.0.1:4318 [default: OTEL_EXPORTER_OTLP_ENDPOINT]
     #[arg(long, value_name = "URL", value_parser = web_address)]
-    otlp: Option<Url>,
+    otlp: Option<Option<Url>>,
     /// The share of requests to trace, as in 0.01 or 1% [default: about 10,000 requests]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     sample: Option<f64>,

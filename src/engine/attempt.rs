@@ -177,9 +177,10 @@ impl<S: Sink> Engine<S> {
         if let (Some(since), true) = (status.since, call.measured && status.state != State::Running) {
             self.ledger.channels[via as usize].delay.record(self.now.saturating_sub(since));
         }
-        if let (Owner::Request(request), true) = (call.owner, status.chunks > attempt.chunks) {
-            let fresh = status.chunks - std::mem::replace(&mut attempt.chunks, status.chunks);
-            self.see_chunks(request, fresh);
+        if let (Owner::Request(request), true) = (call.owner, status.has_spoken || status.chunks > 0) {
+            let fresh = status.chunks.saturating_sub(attempt.chunks);
+            attempt.chunks += fresh;
+            self.see_answer(request, fresh, status.has_spoken);
         }
         let attempt = &mut self.attempts[index];
         match status.state {

@@ -65,7 +65,7 @@ pub struct Lane {
 /// A request or, between two of them, the user or conversation that will make the next.
 pub struct Request<H> {
     pub lineage: Lineage,
-    due: Nanos,
+    pub due: Nanos,
     /// Time spent only on the load's own answers. It wraps while one is awaited.
     pub waited: Nanos,
     /// The conversation's previous task.
@@ -278,11 +278,11 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    pub(super) fn see_chunks(&mut self, index: u32, count: u32) {
+    pub(super) fn see_answer(&mut self, index: u32, new_chunks: u32, has_spoken: bool) {
         let request = &mut self.requests[index];
         if request.lineage.standing.is_measured() {
-            self.ledger.chunks += u64::from(count);
-            if !std::mem::replace(&mut request.saw_chunk, true) {
+            self.ledger.chunks += u64::from(new_chunks);
+            if has_spoken && !std::mem::replace(&mut request.saw_chunk, true) {
                 self.ledger.first_chunk.record(self.now.saturating_sub(request.due));
             }
         }

@@ -122,6 +122,8 @@ pub struct Status {
     pub state: State,
     /// Artifact chunks so far.
     pub chunks: u32,
+    /// The first words have come. A real agent's may come in a status, and its chunks may hold none.
+    pub has_spoken: bool,
     /// What was spent on the result, by the task and by those whose results it used.
     pub spent: Picos,
     /// When the task came to this state, if that is known on our clock.
@@ -138,7 +140,7 @@ pub enum State {
 
 impl Status {
     pub fn of(state: State, chunks: u32) -> Self {
-        Self { state, chunks, spent: 0, since: None, remarks: Remarks::default() }
+        Self { state, chunks, has_spoken: chunks > 0, spent: 0, since: None, remarks: Remarks::default() }
     }
 }
 
@@ -181,6 +183,8 @@ pub enum Update<'a> {
         tokens_in: u64,
         tokens_out: u64,
     },
+    /// This many of the input tokens about to be billed are read from a cache.
+    Cached(u64),
     Paused(Question),
     Resumed,
     Ended {
@@ -217,7 +221,7 @@ impl Update<'_> {
     #[inline]
     pub fn is_event(&self) -> bool {
         match self {
-            Self::Billed { .. } | Self::Ended { ending: Ending::Broken(_), .. } => false,
+            Self::Billed { .. } | Self::Cached(_) | Self::Ended { ending: Ending::Broken(_), .. } => false,
             Self::Reply(reply) => matches!(***reply, Reply::Artifact(_)),
             _ => true,
         }

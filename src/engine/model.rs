@@ -1,6 +1,6 @@
 //! A step's use of a language model: its context, its time and its bill.
 
-use super::{Engine, Sink};
+use super::{Engine, Sink, Update};
 use crate::{
     limits,
     random::{Key, Purpose},
@@ -32,14 +32,15 @@ impl<S: Sink> Engine<S> {
         let (context, seen_before) = self.context(index, used);
         let (price, tokens) = (self.price_at(index, Some(used)), (context + own_tokens).min(limits::TOKENS));
         let model = &self.plan.models[used.model as usize];
-        let cached = model
-            .cached_price
-            .map_or(0, |_| seen_before + (own_tokens as f64 * used.cached).round() as u64)
-            .min(tokens);
+        let seen_before = if price.cached.is_some() { seen_before } else { 0 };
+        let cached = (seen_before + (own_tokens as f64 * used.cached).round() as u64).min(tokens);
         let flat = model.price.map_or(0, |price| price.task);
         let picos = flat
             .saturating_add(price.of_tokens(tokens - cached, 0))
-            .saturating_add(cached.saturating_mul(model.cached_price.unwrap_or(0)));
+            .saturating_add(cached.saturating_mul(price.cached.unwrap_or(price.input)));
+        if cached > 0 {
+            self.tell(index, Update::Cached(cached));
+        }
         if self.tasks[index].lineage.standing.is_measured() {
             self.ledger.tokens_cached += cached;
         }

@@ -3,14 +3,17 @@
 //! A real agent passes no cost up with its result. What is spent behind one is joined to it by the
 //! trace context that it forwards, and counts as useful only if its own result is.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
-use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena, part::Parts, trace::Slot};
+use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena, call::Owner, part::Parts, trace::Slot};
 use crate::{
     metrics::{Outcome, Spend, Stop, StopCause},
     random::{Key, Purpose},
     scenario::{AgentId, Via},
     units::{Nanos, Picos},
+    usage::{Shortfall, Usage},
 };
 
 /// How much silence, before any report of usage, proves that a budget can't be measured: three completed
@@ -28,8 +31,8 @@ pub struct Outside {
     pub parts: Parts,
     /// The shortest time in which a real task has completed.
     pub fastest: Option<Nanos>,
-    /// Some agent reported its tokens only as a total.
-    pub saw_totals: bool,
+    /// Why agents' bills may be short.
+    pub shortfalls: BTreeSet<(AgentId, Shortfall)>,
     /// By agent, until one of its tasks reports usage.
     silent: FxHashMap<AgentId, Option<u32>>,
 }
@@ -45,6 +48,8 @@ struct RealTask {
     reported: bool,
     /// Its spending is known in full, for now.
     settled: bool,
+    /// It has spent tokens that will never be reported.
+    is_short: bool,
     children: u64,
 }
 
@@ -80,6 +85,7 @@ impl<S: Sink> Engine<S> {
         agent: AgentId,
         clue: Clue,
         context: Option<u32>,
+        keeps_key: bool,
     ) -> (Lineage, Sponsor) {
         self.enter(now);
         let number = self.outside.arrivals;
@@ -97,10 +103,14 @@ impl<S: Sink> Engine<S> {
             self.ledger.offer(self.now);
             self.load.first_measured.get_or_insert((0, self.now));
             self.load.in_flight += 1;
-            let lineage = if let Clue::Foreign(sent) = clue {
-                Lineage { key: sent.key, request: sent.request, ..fresh }
-            } else {
-                fresh
+            let lineage = match clue {
+                Clue::Foreign(sent) if keeps_key => Lineage { key: sent.key, request: sent.request, ..fresh },
+                // The name keeps apart the draws of two servers that one agent calls in step.
+                Clue::Foreign(sent) => {
+                    let key = self.plan.agent(agent).name.bytes().fold(key, |key, byte| key.at(byte.into()));
+                    Lineage { key, request: sent.request, ..fresh }
+                }
+                _ => fresh,
             };
             return (lineage, Sponsor::Request);
         }
@@ -239,6 +249,7 @@ impl<S: Sink> Engine<S> {
             started: None,
             reported: false,
             settled: true,
+            is_short: false,
             children: 0,
         };
         let id = self.outside.tasks.insert(task);
@@ -273,36 +284,54 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    /// Tokens that a real task has newly reported. A total stands in `tokens_in`, so its cost is only a least one.
-    pub fn spend_real(&mut self, now: Nanos, id: Id, tokens_in: u64, tokens_out: u64, is_total: bool) {
+    /// Tokens that a real task has newly reported.
+    pub fn spend_real(&mut self, now: Nanos, id: Id, usage: Usage) {
         let Some(&RealTask { agent, lineage, reported, .. }) = self.outside.tasks.get(id) else { return };
         self.enter(now);
         self.outside.tasks[id.index()].reported = true;
         self.outside.silent.insert(agent, None);
-        self.ledger.agents[agent as usize].reporting += u64::from(!reported && lineage.standing.is_measured());
-        self.outside.saw_totals |= is_total;
         let price = self.plan.agent(agent).price.unwrap_or_default();
-        // A price for only one side leaves the other's tokens unpaid for.
-        let unpriced = is_total && price.input != price.output
-            || tokens_out > 0 && price.output == 0 && price.input > 0
-            || tokens_in > 0 && price.input == 0 && price.output > 0;
-        self.charge_real(
-            id.index(),
-            Spend {
-                picos: price.of_tokens(tokens_in, tokens_out).into(),
-                tokens_in,
-                tokens_out,
-                unpriced: unpriced.into(),
-                uncounted: 0,
-            },
-        );
+        let gaps: Vec<_> = price.gaps(&usage).collect();
+        if lineage.standing.is_measured() {
+            self.ledger.agents[agent as usize].reporting += u64::from(!reported);
+            self.ledger.tokens_cached += usage.cached;
+            let totals = usage.is_total.then_some(Shortfall::TotalOnly);
+            self.outside.shortfalls.extend(gaps.iter().copied().chain(totals).map(|gap| (agent, gap)));
+        }
+        let spend = Spend {
+            picos: price.at_least(&usage).into(),
+            tokens_in: usage.input,
+            tokens_out: usage.output,
+            unpriced: gaps.len() as u64,
+            uncounted: 0,
+        };
+        self.charge_real(id.index(), spend);
     }
 
-    /// A real task's spending is known only between its turns, and only if it has reported some.
+    /// A real task's reports can't be the whole of what it spent.
+    pub fn doubt_real(&mut self, id: Id, why: Shortfall) {
+        let Some(&RealTask { agent, lineage, is_short: false, .. }) = self.outside.tasks.get(id) else { return };
+        if lineage.standing.is_measured() {
+            self.outside.shortfalls.insert((agent, why));
+        }
+        self.outside.tasks[id.index()].is_short = true;
+        self.set_real_turn(id, true);
+    }
+
+    /// Takes a wait that was the driver's own, and no caller's, out of a request's latency and its real task's.
+    pub fn discount(&mut self, attempt: Id, task: Option<Id>, wait: Nanos) {
+        if let Some(task) = task.filter(|&task| self.outside.tasks.get(task).is_some()) {
+            self.outside.tasks[task.index()].arrived += wait;
+        }
+        if let Some(Owner::Request(request)) = self.attempts.get(attempt).map(|attempt| self.calls[attempt.call].owner) {
+            self.requests[request].due += wait;
+        }
+    }
+
+    /// A real task's spending is known only between its turns, and only if it has reported all of it.
     pub fn set_real_turn(&mut self, id: Id, running: bool) {
-        let Some(task) = self.outside.tasks.get(id).filter(|task| task.settled != (task.reported && !running)) else {
-            return;
-        };
+        let is_known = |task: &RealTask| task.reported && !task.is_short && !running;
+        let Some(task) = self.outside.tasks.get(id).filter(|task| task.settled != is_known(task)) else { return };
         let change = if task.settled { 1 } else { 0_u64.wrapping_sub(1) };
         let by_tokens = self.plan.agent(task.agent).price.is_some_and(|price| price.counts_tokens());
         self.outside.tasks[id.index()].settled ^= true;
@@ -314,8 +343,10 @@ impl<S: Sink> Engine<S> {
 
     /// Returns what was spent on the task's result. `Unfinished` means that its end will never be seen.
     pub fn end_real(&mut self, now: Nanos, id: Id, outcome: Outcome) -> Picos {
-        if self.outside.tasks.get(id).is_none() {
-            return 0;
+        let Some(task) = self.outside.tasks.get(id) else { return 0 };
+        // The model call that was under way is paid for, and never reported.
+        if outcome == Outcome::Canceled && task.reported && !task.settled {
+            self.doubt_real(id, Shortfall::Canceled);
         }
         self.enter(now);
         if !matches!(outcome, Outcome::Unfinished | Outcome::Errored) {

@@ -1,4 +1,4 @@
-//! Says why a run's tasks never ended.
+//! Says why a run's tasks never ended, and why its bill may be short.
 
 use super::{
     Engine, Sink,
@@ -8,7 +8,31 @@ use super::{
 use crate::{
     metrics::RunResult,
     text::{count, counted, duration},
+    usage::Shortfall,
 };
+
+fn note_shortfall(agent: &str, why: Shortfall) -> String {
+    let unpriced = |what: &str, flag: &str| {
+        let key = flag.replace('-', "_");
+        format!("`{agent}` has no price for {what}, so its cost is a lower bound. Give --price-{flag} (`price.{key}`).")
+    };
+    match why {
+        Shortfall::LastCallOnly => format!(
+            "The replies of `{agent}` hold only their last model call's usage, so its tokens and cost are a lower bound. For the whole, use --via stream."
+        ),
+        Shortfall::MissedEvents => format!(
+            "Streams from `{agent}` were cut and may have lost reports of usage, so its tokens and cost are a lower bound. For the whole, raise the idle timeout of whatever cut them."
+        ),
+        Shortfall::Canceled => format!(
+            "Tasks of `{agent}` were canceled while they worked, and a model call that is cut short is never reported, so its tokens and cost are a lower bound. For the whole, let them end: raise --timeout, or use --cancel false."
+        ),
+        Shortfall::TotalOnly => format!("`{agent}` reported only a total of its tokens, which is shown as input."),
+        Shortfall::NoInputPrice => unpriced("its input", "input"),
+        Shortfall::NoOutputPrice => unpriced("its output", "output"),
+        Shortfall::NoCachedPrice => unpriced("the tokens that it read from a cache", "cached"),
+        Shortfall::NoCacheWritePrice => unpriced("the tokens that it wrote to a cache", "cache-write"),
+    }
+}
 
 impl<S: Sink> Engine<S> {
     pub(super) fn note_real_tasks(&self, result: &RunResult) -> impl Iterator<Item = String> + use<S> {
@@ -17,11 +41,8 @@ impl<S: Sink> Engine<S> {
         let unseen = (unseen > 0 && !self.halted).then(|| {
             format!("The end of {} was never seen, so the cost may be higher: given up, still running, or told by a webhook that bypassed the tap.", counted(unseen, "real task"))
         });
-        let totals = self
-            .outside
-            .saw_totals
-            .then(|| "An agent reported only a total of its tokens, which is shown as input.".to_owned());
-        unseen.into_iter().chain(totals)
+        let short: Vec<_> = self.outside.shortfalls.iter().map(|&(agent, why)| note_shortfall(&self.plan.agent(agent).name, why)).collect();
+        unseen.into_iter().chain(short)
     }
 
     pub(super) fn note_unfinished(&self) -> Option<String> {

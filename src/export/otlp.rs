@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::Origin;
+use super::{Origin, collector::resource_attributes};
 use crate::{
     metrics::{Activity, Outcome, RequestTrace, Span},
     text::printable,
@@ -110,10 +110,12 @@ impl Batch {
 
     /// One `ExportTraceServiceRequest`, on one line.
     pub fn into_json(self, origin: &Origin) -> String {
+        let from_environment = resource_attributes();
         let resource = |(service, spans): (String, Vec<Value>)| {
             let mut scope = json!({ "scope": { "name": "hopmeter", "version": env!("CARGO_PKG_VERSION") } });
             scope["spans"] = spans.into();
-            let attributes = [attribute("service.name", service), attribute("hopmeter.mode", origin.mode)];
+            let mut attributes = vec![attribute("service.name", service), attribute("hopmeter.mode", origin.mode)];
+            attributes.extend(from_environment.iter().map(|(key, value)| attribute(key, value)));
             Value::from_iter([("resource", json!({ "attributes": attributes })), ("scopeSpans", vec![scope].into())])
         };
         Value::from_iter([("resourceSpans", self.services.into_iter().map(resource).collect::<Value>())]).to_string()

@@ -19,7 +19,7 @@ mod system;
 mod terms;
 mod worker;
 
-pub(crate) use client::Fetcher;
+pub(crate) use client::{Fetcher, Secrets};
 pub use client::{Inspection, Meter, Probe};
 pub use fleet::Fleet;
 pub(crate) use net::{block_on, retry_after};

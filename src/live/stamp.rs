@@ -8,7 +8,7 @@ use hyper::{
 };
 
 use crate::{
-    a2a::{Kind, Struct, Value},
+    a2a::{Kind, Message, Struct, Value},
     engine::{Clue, Lineage, Standing},
     random::Key,
     scenario::Via,
@@ -19,6 +19,8 @@ use crate::{
 const KEY: &str = "hopmeter";
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const LISTS: [HeaderName; 2] = [HeaderName::from_static("tracestate"), HeaderName::from_static("baggage")];
+/// A receiver may drop the whole of a list that is longer, so the oldest members make room for ours.
+const MOST_MEMBERS: [usize; 2] = [32, 180];
 
 /// Gives each request of a run its trace id: the run's nonce, and then the request's number.
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +90,11 @@ impl Stamp {
         &self.prefix
     }
 
+    /// A number that differs from run to run.
+    pub fn salt(&self) -> u64 {
+        self.trace_ids.nonce
+    }
+
     /// An id for a task, a context or a message.
     pub fn id(&self, numbers: &[u64]) -> String {
         join(&self.prefix, numbers)
@@ -131,11 +138,17 @@ impl Stamp {
         let parent = ["00-", &self.prefix, request.as_str(), "-", span.as_str(), "-01"].concat();
         set_once(headers, TRACEPARENT, parent);
         let ours = [KEY, "=", &self.lineage_text(lineage)].concat();
-        for name in LISTS {
-            let others = entries(headers, &name).filter(|(key, _)| *key != KEY);
+        for (name, most_members) in LISTS.into_iter().zip(MOST_MEMBERS) {
+            let others = entries(headers, &name).filter(|(key, _)| *key != KEY).take(most_members - 1);
             let list = others.fold(ours.clone(), |list, (key, value)| format!("{list},{key}={value}"));
             set_once(headers, name, list);
         }
+    }
+
+    /// Whether a message was written by the process whose lineage it carries, and not only passed on by an agent.
+    pub fn is_first_hand(message: &Message) -> bool {
+        let nonce = get(message.metadata.as_ref()).and_then(|text| text.split('-').next());
+        nonce.is_some_and(|nonce| message.message_id.starts_with(nonce))
     }
 
     /// Finds whatever of its caller's lineage a real agent has passed on.

@@ -1,5 +1,7 @@
 //! What only a run on sockets can see: errors on the wire and the shape of streams.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,15 @@ pub struct Observed {
     pub counts: WireCounts,
     pub checks: IndexMap<String, CheckCount>,
     pub lineage: IndexMap<String, LineageCount>,
+    /// Sends that were answered before their turn was over, and then polled.
+    #[serde(default)]
+    pub early_replies: u64,
+    /// Streams that held several messages and no task.
+    #[serde(default)]
+    pub message_streams: u64,
+    /// The agents whose cards were read from outside.
+    #[serde(default)]
+    pub cards_read: BTreeSet<String>,
 }
 
 /// Counts by cause, each with the first example.
@@ -108,6 +119,9 @@ impl Observed {
         self.chunk_gap.merge(&other.chunk_gap);
         self.submitted.merge(&other.submitted);
         self.working.merge(&other.working);
+        self.early_replies += other.early_replies;
+        self.message_streams += other.message_streams;
+        self.cards_read.extend(other.cards_read.iter().cloned());
         let (ours, theirs) = (&mut self.counts, other.counts);
         ours.streams += theirs.streams;
         ours.events += theirs.events;

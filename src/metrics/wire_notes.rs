@@ -17,7 +17,7 @@ impl RunResult {
         }
         if counts.stale_connections > 0 {
             self.notes.push(format!(
-                "{} went out again, having met a connection that the server was closing or a stream that it refused.",
+                "{} went out again, since the server had closed the connection or refused the stream before reading it.",
                 counted(counts.stale_connections, "send")
             ));
         }
@@ -27,6 +27,19 @@ impl RunResult {
                 "Protocol violation: {chunks} appended to an artifact that was never started. The text was kept."
             ));
         }
+        if observed.early_replies > 0 {
+            self.notes.push(format!(
+                "{} came back before the task had ended. hopmeter polled for the end, which makes a latency up to 4% longer.",
+                counted(observed.early_replies, "send")
+            ));
+        }
+        if observed.message_streams > 0 {
+            self.notes.push(format!(
+                "Protocol violation: {} held several messages and no task. Each was timed to its last message, but the official clients stop at the first.",
+                counted(observed.message_streams, "stream")
+            ));
+        }
+        self.note_uncalled(observed, has_load);
         let untraced: Vec<_> = observed.lineage.iter().filter(|(_, count)| count.untraced > 0).collect();
         if has_load && !untraced.is_empty() {
             let places: Vec<_> = untraced
@@ -37,6 +50,20 @@ impl RunResult {
             self.notes.push(format!(
                 "Trace context was dropped on the way to {}. Their depth is unknown and their cost unattributed; have the caller forward `traceparent`.",
                 places.join(", ")
+            ));
+        }
+    }
+
+    /// A client that turns a card down tells only its own model, which then answers as if all were well.
+    fn note_uncalled(&mut self, observed: &Observed, has_load: bool) {
+        let was_called = |name: &String| {
+            observed.lineage.contains_key(name) || !has_load && self.agents.get(name).is_some_and(|agent| agent.row.tasks > 0)
+        };
+        let uncalled: Vec<_> = observed.cards_read.iter().filter(|name| !was_called(name)).take(5).cloned().collect();
+        if !uncalled.is_empty() {
+            self.notes.push(format!(
+                "The card of `{}` was read, and no task followed. If an agent was meant to call it, see that agent's log: its client may have refused the card, or its model chosen not to delegate.",
+                uncalled.join("`, `")
             ));
         }
     }

@@ -108,7 +108,7 @@ pub fn deliver(engine: &mut Engine<Wire<'_>>, plan: &Plan, now: Nanos) -> bool {
             let program = if agent.rules.is_empty() {
                 None
             } else {
-                rule(&plan.message_text(envelope.call, lineage.request, lineage.key), false)
+                rule(&plan.message_text(envelope.call, lineage.request, lineage.key, 0), false)
             };
             engine.admit(
                 now,

@@ -117,7 +117,7 @@ fn every_form_of_prompts_reads_the_same() {
     for (name, contents) in forms {
         let plan =
             compile(name, contents.as_bytes(), &format!("users = 1\nrequests = 1\nprompts = '{name}'"), "").unwrap();
-        let sent = [0, 1, 2].map(|request| plan.message_text(plan.load.as_ref().unwrap().call, request, Key(0)));
+        let sent = [0, 1, 2].map(|request| plan.message_text(plan.load.as_ref().unwrap().call, request, Key(0), 0));
         assert_eq!(sent, ["Hello, you", "Bye; now", "Hello, you"], "{contents}");
     }
 }

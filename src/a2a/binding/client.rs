@@ -7,11 +7,9 @@ use hyper::{
 };
 
 use super::{
-    Dialect, EVENT_STREAM, GRPC, JSON, SERVICE_PATH, VERSION_HEADER,
-    frames::{GrpcFrames, SseFrames},
-    grpc, has_type,
+    Dialect, EVENT_STREAM, GRPC, JSON, SERVICE_PATH, VERSION_HEADER, grpc,
     json::{self, JsonSource},
-    jsonrpc, rest,
+    jsonrpc, legacy, legacy_rest, rest,
 };
 use crate::a2a::{Event, Fault, Operation, Reply, Request};
 
@@ -37,6 +35,7 @@ pub fn encode_request(dialect: Dialect, request: &Request) -> Outgoing {
     }
     let (method, path) = match dialect {
         Dialect::Rest => rest::write_request(&mut body, request),
+        Dialect::Rest03 => legacy_rest::write_request(&mut body, request),
         Dialect::Grpc => {
             request.write(grpc::ProtoTarget(&mut body));
             (Method::POST, [SERVICE_PATH, request.operation().name()].concat())
@@ -66,14 +65,42 @@ pub fn decode_reply(
         let by_status = matches!(head.status.as_u16(), 401 | 403 | 413 | 429);
         return Err(own.filter(|_| !by_status).unwrap_or_else(|| Fault::of_status(head.status, json::excerpt(body))));
     }
+    read_result(dialect, operation, body).map_err(|fault| name_content_type(fault, &head.headers, body))
+}
+
+/// A reply of another media type is no fault of one field, but of who answered.
+fn name_content_type(fault: Fault, headers: &HeaderMap, body: &[u8]) -> Fault {
+    let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or(JSON);
+    let is_expected = ["json", "grpc"].iter().any(|word| content_type.to_ascii_lowercase().contains(word));
+    if is_expected || !fault.is_malformed() {
+        return fault;
+    }
+    Fault::malformed(format_args!(
+        "the reply is `{content_type}`, not A2A. Check that the address is the agent's, and that no gateway wants a login: {}",
+        json::excerpt(body)
+    ))
+}
+
+fn read_result(dialect: Dialect, operation: Operation, body: &[u8]) -> Result<Reply, Fault> {
     let gives_event = operation == Operation::Send || operation.is_streaming();
     match dialect {
         Dialect::Grpc if gives_event => grpc::read_event(grpc::unframe(body)?).map(Reply::Sent),
         Dialect::Grpc => operation.read_reply(grpc::ProtoSource(grpc::unframe(body)?)).map_err(Fault::malformed),
+        Dialect::Rest03 if gives_event || matches!(operation, Operation::GetTask | Operation::Cancel) => {
+            let mut event = json::read_event(body)?;
+            legacy_rest::unwrap_data(&mut event);
+            Ok(match event {
+                Event::Task(task) if !gives_event => Reply::Task(task),
+                event => Reply::Sent(event),
+            })
+        }
         _ if gives_event => json::read_event(body).map(Reply::Sent),
-        Dialect::Rest => {
+        Dialect::Rest | Dialect::Rest03 => {
             let text = json::text(body).map_err(|error| json::malformed(error, body))?;
-            operation.read_reply(JsonSource(text)).map_err(|error| json::malformed(error, body))
+            let is_legacy = dialect == Dialect::Rest03;
+            let reply =
+                if is_legacy { legacy::read_reply(operation, text) } else { operation.read_reply(JsonSource(text)) };
+            reply.map_err(|error| json::unreadable(&error, text))
         }
         _ => jsonrpc::read_reply(operation, body, dialect == Dialect::JsonRpc03),
     }
@@ -81,45 +108,4 @@ pub fn decode_reply(
 
 pub fn decode_webhook(body: &[u8]) -> Result<Event, Fault> {
     json::read_event(body)
-}
-
-/// Reads the events of a stream as its bytes come.
-pub struct EventReader(Frames);
-
-enum Frames {
-    Sse(SseFrames),
-    Grpc(GrpcFrames),
-}
-
-impl EventReader {
-    pub fn new(dialect: Dialect) -> Self {
-        Self(if dialect == Dialect::Grpc {
-            Frames::Grpc(GrpcFrames::default())
-        } else {
-            Frames::Sse(SseFrames::default())
-        })
-    }
-
-    /// `None` if the reply is no stream, and so is for [`decode_reply`].
-    pub fn for_reply(dialect: Dialect, operation: Operation, head: &Parts) -> Option<Self> {
-        let is_stream = match dialect {
-            Dialect::Grpc => operation.is_streaming() && grpc::fault(&head.headers).is_none(),
-            _ => has_type(&head.headers, EVENT_STREAM),
-        };
-        (is_stream && head.status.is_success()).then(|| Self::new(dialect))
-    }
-
-    /// Takes bytes off `input` up to the end of the next event. `None` means that more are needed.
-    #[inline]
-    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<Event>, Fault> {
-        match &mut self.0 {
-            Frames::Sse(frames) => frames.next(input)?.map(json::read_event).transpose(),
-            Frames::Grpc(frames) => frames.next(input)?.map(grpc::read_event).transpose(),
-        }
-    }
-
-    /// The error that a stream's trailers hold, if any.
-    pub fn check_trailers(trailers: &HeaderMap) -> Result<(), Fault> {
-        grpc::fault(trailers).map_or(Ok(()), Err)
-    }
 }

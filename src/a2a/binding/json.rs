@@ -65,6 +65,11 @@ enum Member {
     ArtifactUpdate,
     Kind,
     Status,
+    #[serde(alias = "task_id")]
+    TaskId,
+    Artifact,
+    #[serde(alias = "message_id")]
+    MessageId,
     #[serde(other)]
     Other,
 }
@@ -76,7 +81,25 @@ struct Found {
     error: Option<Box<Value>>,
     enveloped: bool,
     /// The `kind` of a bare object, as 0.3 sends them.
-    bare: Option<String>,
+    kind: Option<String>,
+    /// A bare object with no `kind` is known by its members.
+    has_status: bool,
+    has_task_id: bool,
+    has_artifact: bool,
+    has_message_id: bool,
+}
+
+impl Found {
+    fn bare_kind(&self) -> &str {
+        match &self.kind {
+            Some(kind) => kind,
+            None if self.has_artifact => "artifact-update",
+            None if self.has_status && self.has_task_id => "status-update",
+            None if self.has_status => "task",
+            None if self.has_message_id => "message",
+            None => "",
+        }
+    }
 }
 
 /// Fills a `Found` in place: an event is too large to hand up through serde's layers by value.
@@ -114,11 +137,11 @@ impl<'de> Visitor<'de> for Finder<'_> {
                 Member::Message => members.next_value_seed(Keep(&mut found.event, Event::Message))?,
                 Member::StatusUpdate => members.next_value_seed(Keep(&mut found.event, Event::StatusUpdate))?,
                 Member::ArtifactUpdate => members.next_value_seed(Keep(&mut found.event, Event::ArtifactUpdate))?,
-                Member::Kind => found.bare = Some(members.next_value()?),
-                Member::Status => {
-                    members.next_value::<IgnoredAny>()?;
-                    found.bare.get_or_insert_default();
-                }
+                Member::Kind => found.kind = Some(members.next_value()?),
+                Member::Status => found.has_status = members.next_value::<Option<IgnoredAny>>()?.is_some(),
+                Member::TaskId => found.has_task_id = members.next_value::<Option<IgnoredAny>>()?.is_some(),
+                Member::Artifact => found.has_artifact = members.next_value::<Option<IgnoredAny>>()?.is_some(),
+                Member::MessageId => found.has_message_id = members.next_value::<Option<IgnoredAny>>()?.is_some(),
                 Member::Other => _ = members.next_value::<IgnoredAny>()?,
             }
         }
@@ -158,17 +181,50 @@ pub fn read_event(body: &[u8]) -> Result<Event, Fault> {
     let json = text(body).map_err(|error| malformed(error, body))?;
     let mut found = Found::default();
     let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_map(Finder(&mut found)).and_then(|()| parser.end()).map_err(|error| malformed(error, body))?;
-    let event = match (found.error, found.event, found.bare.as_deref()) {
-        (Some(error), ..) => return Err(fault(&error)),
-        (_, Some(event), _) => return Ok(event),
-        (.., Some("task" | "")) => bare(json, found.enveloped).map(Event::Task),
-        (.., Some("message")) => bare(json, found.enveloped).map(Event::Message),
-        (.., Some("status-update")) => bare(json, found.enveloped).map(Event::StatusUpdate),
-        (.., Some("artifact-update")) => bare(json, found.enveloped).map(Event::ArtifactUpdate),
+    parser.deserialize_map(Finder(&mut found)).and_then(|()| parser.end()).map_err(|error| unreadable(&error, json))?;
+    if let Some(error) = found.error {
+        return Err(fault(&error));
+    } else if let Some(event) = found.event {
+        return Ok(event);
+    }
+    let event = match found.bare_kind() {
+        "task" => bare(json, found.enveloped).map(Event::Task),
+        "message" => bare(json, found.enveloped).map(Event::Message),
+        "status-update" => bare(json, found.enveloped).map(Event::StatusUpdate),
+        "artifact-update" => bare(json, found.enveloped).map(Event::ArtifactUpdate),
         _ => return Err(malformed("it holds no task, message or update", body)),
     };
-    event.map_err(|error| malformed(error, body))
+    event.map_err(|error| unreadable(&error, json))
+}
+
+/// The path of the value at which an error was met. Following every path would slow each good reply, so the text is
+/// parsed again instead, up to there.
+fn path_to(error: &serde_json::Error, json: &str) -> Option<String> {
+    let lines_before: usize = json.split_inclusive('\n').take(error.line().checked_sub(1)?).map(str::len).sum();
+    let start = json.as_bytes().get(..(lines_before + error.column()).checked_sub(1)?)?;
+    // No value ends in this letter, so the parser stops inside the one that was cut.
+    let cut = [start, b"E"].concat();
+    let stop = serde_path_to_error::deserialize::<_, Value>(&mut serde_json::Deserializer::from_slice(&cut)).err()?;
+    let path = stop.path().to_string();
+    Some(path.trim_end_matches(['.', '?']).to_owned()).filter(|path| !path.is_empty())
+}
+
+/// Names the field that can't be read.
+pub fn unreadable(error: &serde_json::Error, json: &str) -> Fault {
+    let message = error.to_string();
+    let reason = message.split(" at line ").next().unwrap_or_default();
+    match path_to(error, json).filter(|_| error.is_data()) {
+        Some(path) => malformed(format_args!("`{path}`: {reason}"), json.as_bytes()),
+        None => malformed(message, json.as_bytes()),
+    }
+}
+
+/// The data of a server-sent event that is named `error`, and has no envelope.
+pub fn stream_error(data: &[u8]) -> Fault {
+    match serde_json::from_slice::<Value>(data) {
+        Ok(error) if error["code"].is_number() => fault(&error),
+        _ => Fault::new("error event", excerpt(data)),
+    }
 }
 
 pub fn excerpt(body: &[u8]) -> String {
@@ -176,7 +232,7 @@ pub fn excerpt(body: &[u8]) -> String {
 }
 
 pub fn malformed(why: impl fmt::Display, body: &[u8]) -> Fault {
-    Fault::malformed(format_args!("{why}: {}", excerpt(body)))
+    Fault::malformed(format_args!("{why}. Correct the agent, or try another --protocol or --binding: {}", excerpt(body)))
 }
 
 /// Reads the `error` of either JSON binding. A `reason` or a JSON-RPC code says more than an HTTP status.

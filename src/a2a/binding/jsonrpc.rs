@@ -80,6 +80,7 @@ impl<'a> Visitor<'a> for CallReader<'_, 'a> {
         while let Some(member) = members.next_key()? {
             match member {
                 Member::Jsonrpc => call.jsonrpc = members.next_value::<Text<'_>>()?.0,
+                Member::Id if call.id.is_some() => return Err(de::Error::duplicate_field("id")),
                 Member::Id => call.id = members.next_value()?,
                 Member::Method if !call.method.is_empty() => return Err(de::Error::duplicate_field("method")),
                 Member::Method => call.method = members.next_value::<Text<'_>>()?.0,
@@ -161,7 +162,9 @@ pub fn write_request(out: &mut Vec<u8>, request: &Request, is_legacy: bool) {
 /// `id` is the request's, as JSON.
 #[inline]
 pub fn write_member(out: &mut Vec<u8>, id: &str, member: &str, write_value: impl FnOnce(&mut Vec<u8>)) {
-    _ = [r#"{"jsonrpc":"2.0","id":"#, id, ",\"", member, "\":"].map(|piece| out.extend_from_slice(piece.as_bytes()));
+    for piece in [r#"{"jsonrpc":"2.0","id":"#, id, ",\"", member, "\":"] {
+        out.extend_from_slice(piece.as_bytes());
+    }
     write_value(out);
     out.push(b'}');
 }
@@ -189,12 +192,12 @@ pub fn read_reply(operation: Operation, body: &[u8], is_legacy: bool) -> Result<
         // Polls are frequent, so they get one pass. Whatever is amiss is named below.
         return Ok(Reply::Task(task));
     }
-    let envelope: Envelope<&RawValue> = serde_json::from_str(text).map_err(|error| json::malformed(error, body))?;
+    let envelope: Envelope<&RawValue> = serde_json::from_str(text).map_err(|error| json::unreadable(&error, text))?;
     if let Some(error) = envelope.error {
         return Err(json::fault(&error));
     }
     let result = envelope.result.map_or("null", RawValue::get);
     let reply =
         if is_legacy { legacy::read_reply(operation, result) } else { operation.read_reply(JsonSource(result)) };
-    reply.map_err(|error| json::malformed(error, body))
+    reply.map_err(|error| json::unreadable(&error, result))
 }

@@ -73,11 +73,7 @@ old_form!(Part, |part, members| {
     match &part.content {
         Some(Content::Raw(bytes)) => members.put("kind", "file")?.put("file", &file("bytes", encode_base64(bytes))),
         Some(Content::Url(url)) => members.put("kind", "file")?.put("file", &file("uri", url.clone())),
-        Some(Content::Data(data)) if matches!(data.kind, Some(Kind::StructValue(_))) => {
-            members.put("kind", "data")?.put("data", &AsJson(data))
-        }
-        // 0.3 has room only for an object.
-        Some(Content::Data(data)) => members.put("kind", "data")?.put("data", &json!({ "value": AsJson(data) })),
+        Some(Content::Data(data)) => members.put("kind", "data")?.put("data", &data_object(data)),
         _ => members.put("kind", "text")?.put("text", part.as_text().unwrap_or_default()),
     }?
     .end(part.metadata.as_ref())
@@ -128,18 +124,51 @@ old_form!(Task, |task, members| {
 });
 
 old_form!(SendRequest, |send, members| {
-    let settings = send.configuration.as_deref().cloned().unwrap_or_default();
-    // `blocking` has no stated default, so it is always sent.
-    let mut configuration = json!({ "blocking": !settings.return_immediately });
-    if !settings.accepted_output_modes.is_empty() {
-        configuration["acceptedOutputModes"] = json!(settings.accepted_output_modes);
-    }
-    settings.history_length.inspect(|length| configuration["historyLength"] = json!(length));
-    settings
-        .task_push_notification_config
-        .inspect(|config| configuration["pushNotificationConfig"] = inner_push(config));
+    let configuration = configuration(send, "pushNotificationConfig");
     members.put("message", &Old(&send.message))?.put("configuration", &configuration)?.end(send.metadata.as_ref())
 });
+
+/// 0.3 has room only for an object.
+pub fn data_object(data: &crate::a2a::Value) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Object<T> {
+        Itself(T),
+        Holding { value: T },
+    }
+    let is_object = matches!(data.kind, Some(Kind::StructValue(_)));
+    if is_object { Object::Itself(AsJson(data)) } else { Object::Holding { value: AsJson(data) } }
+}
+
+/// `push_key` is the binding's name for the webhook.
+pub fn configuration(send: &SendRequest, push_key: &str) -> Value {
+    let settings = send.configuration.as_deref().cloned().unwrap_or_default();
+    // `blocking` has no stated default, and some servers demand the modes, so both are always sent.
+    let mut configuration =
+        json!({ "blocking": !settings.return_immediately, "acceptedOutputModes": settings.accepted_output_modes });
+    if let Some(length) = settings.history_length {
+        configuration["historyLength"] = json!(length);
+    }
+    if let Some(config) = &settings.task_push_notification_config {
+        configuration[push_key] = inner_push(config);
+    }
+    configuration
+}
+
+/// Writes an event as 0.3 has it, and again under its 1.0 member.
+pub fn write_event_twice(out: &mut Vec<u8>, event: &Event, ends_stream: bool) {
+    let mut bare = Vec::new();
+    write_event(&mut bare, event, ends_stream);
+    let member = match event {
+        Event::Task(_) => "task",
+        Event::Message(_) => "message",
+        Event::StatusUpdate(_) => "statusUpdate",
+        Event::ArtifactUpdate(_) => "artifactUpdate",
+    };
+    for piece in [b"{\"", member.as_bytes(), b"\":", &bare, b",", &bare[1..]] {
+        out.extend_from_slice(piece);
+    }
+}
 
 /// `ends_stream` is 0.3's `final`.
 pub fn write_event(out: &mut Vec<u8>, event: &Event, ends_stream: bool) {
@@ -170,7 +199,7 @@ pub fn write_event(out: &mut Vec<u8>, event: &Event, ends_stream: bool) {
     }
 }
 
-fn inner_push(config: &PushConfig) -> Value {
+pub fn inner_push(config: &PushConfig) -> Value {
     let mut inner = json!(PushConfig { task_id: String::new(), tenant: String::new(), ..config.clone() });
     if let Some(authentication) = inner.get_mut("authentication").and_then(Value::as_object_mut) {
         let scheme = authentication.remove("scheme");
@@ -262,7 +291,10 @@ pub fn read_reply(operation: Operation, result: &str) -> serde_json::Result<Repl
     match operation {
         Operation::CreatePush | Operation::GetPush => serde_json::from_str(result).map(Moved::push).map(Reply::Push),
         Operation::ListPush => {
-            let configs = serde_json::from_str::<Vec<Moved>>(result)?.into_iter().map(Moved::push).collect();
+            // JSON-RPC gives a bare list, and HTTP+JSON an object around it.
+            let page: Value = serde_json::from_str(result)?;
+            let list = if page.is_object() { &page["configs"] } else { &page };
+            let configs = Option::<Vec<Moved>>::deserialize(list)?.into_iter().flatten().map(Moved::push).collect();
             Ok(Reply::Pushes(PushPage { configs, ..PushPage::default() }))
         }
         Operation::ExtendedCard => read_card(&serde_json::from_str(result)?).map(|card| Reply::Card(Box::new(card))),

@@ -83,10 +83,9 @@ pub fn read_request(method: &Method, path: &str, query: &str, body: &[u8]) -> Re
     Ok(request)
 }
 
-/// Returns the method and the path with its query, and writes any body.
-pub fn write_request(out: &mut Vec<u8>, request: &Request) -> (Method, String) {
+pub fn route_of(request: &Request) -> (Method, String) {
     let configs = |task: &str| format!("/tasks/{}/{CONFIGS}", escape(task));
-    let (method, mut path) = match request {
+    match request {
         Request::Send(_) => (Method::POST, "/message:send".to_owned()),
         Request::Stream(_) => (Method::POST, "/message:stream".to_owned()),
         Request::GetTask(get) => (Method::GET, format!("/tasks/{}", escape(&get.id))),
@@ -98,7 +97,12 @@ pub fn write_request(out: &mut Vec<u8>, request: &Request) -> (Method, String) {
         Request::GetPush(named) => (Method::GET, format!("{}/{}", configs(&named.task_id), escape(&named.id))),
         Request::DeletePush(named) => (Method::DELETE, format!("{}/{}", configs(&named.task_id), escape(&named.id))),
         Request::ExtendedCard(_) => (Method::GET, "/extendedAgentCard".to_owned()),
-    };
+    }
+}
+
+/// Returns the method and the path with its query, and writes any body.
+pub fn write_request(out: &mut Vec<u8>, request: &Request) -> (Method, String) {
+    let (method, mut path) = route_of(request);
     if !request.tenant().is_empty() {
         path = format!("/{}{path}", escape(request.tenant()));
     }

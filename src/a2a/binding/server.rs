@@ -7,7 +7,7 @@ use super::{
     json::{self, JsonTarget},
     jsonrpc, legacy, major_minor, rest,
 };
-use crate::a2a::{Error, ErrorKind, Event, Reply, Request};
+use crate::a2a::{Error, ErrorKind, Event, Operation, Reply, Request};
 
 /// A whole reply.
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub struct Responder {
     pub dialect: Dialect,
     /// Use the statuses of A2A 1.0.0.
     pub original_errors: bool,
+    /// The send has 0.3's method and no `kind` anywhere. fasta2a's client writes that, and looks for 1.0's members.
+    pub is_untagged: bool,
     /// The JSON-RPC id, as JSON.
     id: String,
     json_type: &'static str,
@@ -50,7 +52,7 @@ impl Responder {
     }
 
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, original_errors: false, id: String::new(), json_type: JSON }
+        Self { dialect, original_errors: false, is_untagged: false, id: String::new(), json_type: JSON }
     }
 
     fn id(&self) -> &str {
@@ -65,13 +67,15 @@ impl Responder {
         }
         let request = match self.dialect {
             Dialect::Grpc => grpc::read_request(path.strip_prefix(SERVICE_PATH).unwrap_or(path), body)?,
-            Dialect::Rest => rest::read_request(&head.method, path, head.uri.query().unwrap_or_default(), body)?,
+            Dialect::Rest | Dialect::Rest03 => rest::read_request(&head.method, path, head.uri.query().unwrap_or_default(), body)?,
             Dialect::JsonRpc | Dialect::JsonRpc03 => {
                 let mut call = jsonrpc::Call::default();
                 call.read(body)?;
                 self.id = call.id.map(|id| id.get().to_owned()).unwrap_or_default();
                 let (operation, is_legacy) = call.operation()?;
                 self.dialect = if is_legacy { Dialect::JsonRpc03 } else { Dialect::JsonRpc };
+                let is_send = matches!(operation, Operation::Send | Operation::Stream);
+                self.is_untagged = is_legacy && is_send && memchr::memmem::find(body, b"\"kind\"").is_none();
                 self.check_version(head)?;
                 return call.request(operation, is_legacy);
             }
@@ -104,10 +108,11 @@ impl Responder {
         };
         match (self.dialect, reply) {
             (Dialect::JsonRpc, _) => jsonrpc::write_member(&mut body, self.id(), "result", plain),
+            (Dialect::JsonRpc03, Reply::Sent(event)) => self.write_legacy_event(&mut body, event, true),
             (Dialect::JsonRpc03, _) => {
                 jsonrpc::write_member(&mut body, self.id(), "result", |out| legacy::write_reply(out, reply))
             }
-            (Dialect::Rest, _) => plain(&mut body),
+            (Dialect::Rest | Dialect::Rest03, _) => plain(&mut body),
             (Dialect::Grpc, Reply::Sent(event)) => grpc::write_event(&mut body, event),
             (Dialect::Grpc, _) => reply.write(grpc::ProtoTarget(&mut body)),
         }
@@ -125,7 +130,7 @@ impl Responder {
     fn write_error(&self, out: &mut Vec<u8>, error: &Error) {
         match self.dialect {
             Dialect::JsonRpc | Dialect::JsonRpc03 => jsonrpc::write_error(out, self.id(), error),
-            Dialect::Rest => rest::write_error(out, error, self.original_errors),
+            Dialect::Rest | Dialect::Rest03 => rest::write_error(out, error, self.original_errors),
             Dialect::Grpc => {}
         }
     }
@@ -151,12 +156,15 @@ impl Responder {
         out.extend_from_slice(b"data: ");
         match self.dialect {
             Dialect::JsonRpc => jsonrpc::write_member(out, self.id(), "result", |out| json::write(out, event)),
-            Dialect::JsonRpc03 => {
-                jsonrpc::write_member(out, self.id(), "result", |out| legacy::write_event(out, event, last))
-            }
+            Dialect::JsonRpc03 => self.write_legacy_event(out, event, last),
             _ => json::write(out, event),
         }
         out.extend_from_slice(b"\n\n");
+    }
+
+    fn write_legacy_event(&self, out: &mut Vec<u8>, event: &Event, last: bool) {
+        let write = if self.is_untagged { legacy::write_event_twice } else { legacy::write_event };
+        jsonrpc::write_member(out, self.id(), "result", |out| write(out, event, last));
     }
 
     /// Appends an error to a stream that has begun. gRPC's goes in [`Self::trailers`] instead.

@@ -250,6 +250,11 @@ pub fn value_from_json(json: &serde_json::Value) -> Value {
     FromJson::deserialize(json).map(|value| value.0).unwrap_or_default()
 }
 
+/// `None` unless it is an object.
+pub fn struct_from_json(json: &serde_json::Value) -> Option<Struct> {
+    metadata::deserialize(json).ok()?
+}
+
 /// A protobuf `Struct` or `Value`, written as the JSON that it stands for.
 pub struct AsJson<'a, T>(pub &'a T);
 

@@ -28,8 +28,8 @@ mod requests;
 mod task;
 
 pub use card::*;
-pub use json::value_from_json;
-pub use part::{Content, Part};
+pub use json::{struct_from_json, value_from_json};
+pub use part::{Content, Part, ToolUse};
 pub use prost_types::{Struct, Timestamp, Value, value::Kind};
 pub(super) use raw::{decode_base64, encode_base64};
 pub use requests::*;

@@ -9,7 +9,7 @@ use serde::{
     ser::SerializeMap,
 };
 
-use super::{Struct, Value, json, raw};
+use super::{Kind, Struct, Value, json, raw};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Part {
@@ -35,7 +35,34 @@ pub enum Content {
     Data(Value),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ToolUse {
+    Call,
+    Result,
+}
+
 impl Part {
+    /// ADK and kagent show what passes between a model and its tools as parts, and mark them.
+    pub fn tool_use(&self) -> Option<ToolUse> {
+        match self.mark(["adk_type", "kagent_type"])? {
+            Kind::StringValue(kind) if kind == "function_call" || kind == "executable_code" => Some(ToolUse::Call),
+            Kind::StringValue(kind) if kind == "function_response" || kind == "code_execution_result" => {
+                Some(ToolUse::Result)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is a model's thinking or its use of a tool, and so no part of the answer.
+    pub fn is_internal(&self) -> bool {
+        self.tool_use().is_some() || self.mark(["adk_thought", "kagent_thought"]) == Some(&Kind::BoolValue(true))
+    }
+
+    fn mark(&self, keys: [&str; 2]) -> Option<&Kind> {
+        let metadata = self.metadata.as_ref()?;
+        keys.iter().find_map(|key| metadata.fields.get(*key)?.kind.as_ref())
+    }
+
     pub fn text(text: impl Into<String>) -> Self {
         Self { content: Some(Content::Text(text.into())), ..Self::default() }
     }
@@ -74,9 +101,9 @@ impl Serialize for Part {
 enum Member {
     File,
     Text,
-    #[serde(alias = "bytes")]
+    #[serde(alias = "bytes", alias = "fileWithBytes")]
     Raw,
-    #[serde(alias = "uri")]
+    #[serde(alias = "uri", alias = "fileWithUri")]
     Url,
     Data,
     Metadata,

@@ -45,7 +45,7 @@ messages! {
         #[prost(string, tag = "2")] #[serde(alias = "context_id")] pub context_id: String,
         #[prost(string, tag = "3")] #[serde(alias = "task_id")] pub task_id: String,
         #[prost(enumeration = "Role", tag = "4")] #[serde(with = "json::role")] pub role: i32,
-        #[prost(message, repeated, tag = "5")] pub parts: Vec<Part>,
+        #[prost(message, repeated, tag = "5")] #[serde(alias = "content")] pub parts: Vec<Part>,
         #[prost(message, tag = "6")] pub metadata: Option<Struct>,
         #[prost(string, repeated, tag = "7")] pub extensions: Vec<String>,
         #[prost(string, repeated, tag = "8")] #[serde(alias = "reference_task_ids")] pub reference_task_ids: Vec<String>,

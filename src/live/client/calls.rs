@@ -24,7 +24,7 @@ use crate::{
     a2a::{Dialect, escape},
     engine::{Id, Order},
     live::{
-        net::{Pool, Route},
+        net::{Dialer, Pool, Route, Spread},
         parts::PartPools,
         server, system,
         worker::Worker,
@@ -95,17 +95,18 @@ impl Calls {
 
     pub fn line(&self, worker: &Rc<Worker>, agent: AgentId, wire: WireChoice) -> Rc<Line> {
         let open = || match worker.hub.real(agent) {
-            Some(real) => Line::to(&real.endpoints[&wire]),
+            Some(real) => Line::to(&real.endpoints[&wire], Some(Spread::for_threads(worker.hub.threads))),
             None => self.own_line(worker, agent, wire),
         };
         self.lines.borrow_mut().entry((agent, wire)).or_insert_with(|| Rc::new(open())).clone()
     }
 
     /// The line by which a tap forwards to its agent.
-    pub fn tap_line(&self, agent: AgentId, endpoint: &Arc<Endpoint>) -> Rc<Line> {
+    pub fn tap_line(&self, threads: usize, agent: AgentId, endpoint: &Arc<Endpoint>) -> Rc<Line> {
         // Out of the range of agents, so that it never stands in for a line with credentials.
         let key = (!agent, WireChoice::only(endpoint.dialect));
-        self.lines.borrow_mut().entry(key).or_insert_with(|| Rc::new(Line::to(endpoint))).clone()
+        let open = || Rc::new(Line::to(endpoint, Some(Spread::for_threads(threads))));
+        self.lines.borrow_mut().entry(key).or_insert_with(open).clone()
     }
 
     fn own_line(&self, worker: &Rc<Worker>, agent: AgentId, wire: WireChoice) -> Line {
@@ -133,7 +134,7 @@ impl Calls {
             let route = Route::new(&url, http2, || worker.hub.site.own_tls_client())
                 .expect("the site made its own TLS settings at the start");
             let worker = Rc::downgrade(worker);
-            Pool::with(route, None, Some(Box::new(move || dial_own(&worker, tls))))
+            Pool::with(route, Dialer::Own(Box::new(move || dial_own(&worker, tls))), None)
         };
         let pool = self.own_pools.borrow_mut().entry((tls, http2)).or_insert_with(open).clone();
         (url, pool)
@@ -234,12 +235,7 @@ async fn renew_tokens(worker: Rc<Worker>, agent: AgentId) {
     loop {
         tokio::time::sleep(wait).await;
         wait = source.renew(&real.fetcher, &real.credentials).await.unwrap_or_else(|error| {
-            let name = &worker.hub.plan.agent(agent).name;
-            worker
-                .observed
-                .borrow_mut()
-                .errors
-                .add(name, "token renewal failed", 1, || real.credentials.scrub(&format!("{error:#}")));
+            real.note_failed_renewal(&worker, &error);
             RETRY
         });
     }

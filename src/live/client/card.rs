@@ -1,7 +1,8 @@
 //! Finds a real agent's card, and says what is wrong with it.
 
-use anyhow::{Context, bail};
-use hyper::{HeaderMap, StatusCode};
+use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
+use hyper::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE};
 use serde_json::Value;
 use url::Url;
 
@@ -13,6 +14,8 @@ use crate::{
     text::shorten,
 };
 
+const LEGACY_REST_CARD_PATH: &str = "/v1/card";
+
 pub struct Card {
     /// Where it was found.
     pub url: Url,
@@ -20,59 +23,94 @@ pub struct Card {
     pub card: AgentCard,
 }
 
-/// Where a card may be: at the address itself, below it, or at the root of its origin.
+/// Where a card may be, the likeliest first: at the address itself, below it, or at the root of its origin.
 fn candidates(url: &Url) -> Vec<Url> {
-    if url.path().ends_with(".json") {
-        return vec![url.clone()];
-    }
-    let at = |path: String| {
+    let at = |base: &str, path: &str| {
         let mut url = url.clone();
-        url.set_path(&path);
+        url.set_path(&format!("{base}{path}"));
         url
     };
-    let mut bases = vec![url.path().trim_end_matches('/'), ""];
-    bases.dedup();
-    bases.into_iter().flat_map(|base| CARD_PATHS.map(|path| at(format!("{base}{path}")))).collect()
+    let base = url.path().trim_end_matches('/');
+    if base.ends_with(".json") {
+        return vec![url.clone()];
+    }
+    let mut all = Vec::from(CARD_PATHS.map(|path| at(base, path)));
+    all.insert(if base.to_ascii_lowercase().ends_with("card") { 0 } else { all.len() }, url.clone());
+    all.push(at(base, LEGACY_REST_CARD_PATH));
+    if !base.is_empty() {
+        all.extend(CARD_PATHS.map(|path| at("", path)));
+    }
+    all
 }
 
 impl Card {
+    /// `headers` hold the credentials and the version.
     pub async fn fetch(fetcher: &Fetcher, headers: &HeaderMap, http2: bool) -> anyhow::Result<Self> {
         let (given, candidates) = (&fetcher.remote.url, candidates(&fetcher.remote.url));
-        for (index, candidate) in candidates.iter().enumerate() {
-            let (url, reply) = fetcher.get(candidate, headers, http2).await?;
-            match reply.status() {
-                StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::GONE => continue,
-                status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                    bail!(
-                        "{} answers HTTP {status}: the card needs credentials (--bearer-env, --api-key-env or --header)",
-                        shown(&url)
-                    )
-                }
-                status if !status.is_success() => bail!("{} answers HTTP {status}", shown(&url)),
-                _ => {}
-            }
-            let text = String::from_utf8_lossy(reply.body());
-            let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(|| {
-                format!("{} is not JSON; it starts with `{}`", shown(&url), shorten(text.trim(), 60))
-            })?;
-            let card = read_card(&json).with_context(|| format!("{} is not an agent card", shown(&url)))?;
-            // The root's card may be another agent's, and load must not go to one that the user didn't name.
-            let is_meant = |interface: &crate::a2a::Interface| {
-                url.join(&interface.url)
-                    .is_ok_and(|at| at.path().trim_end_matches('/') == given.path().trim_end_matches('/'))
+        // Gateways answer a wrong path in many ways, so the search goes on, and the likeliest place's answer is kept.
+        let mut first_problem = None;
+        for candidate in &candidates {
+            let (url, reply) = match fetcher.get(candidate, headers, http2).await {
+                Ok(answered) => answered,
+                Err(error) if *candidate == candidates[0] => return Err(error),
+                Err(_) => continue,
             };
-            if index >= CARD_PATHS.len() && !card.supported_interfaces.iter().any(is_meant) {
-                bail!(
+            let found = match Self::read(url, &reply) {
+                Ok(Some(found)) => found,
+                Ok(None) => continue,
+                Err(problem) => {
+                    let is_meant_for_a_card = *candidate == candidates[0] || candidate.path().ends_with(".json");
+                    first_problem = first_problem.or(is_meant_for_a_card.then_some(problem));
+                    continue;
+                }
+            };
+            // The root's card may be another agent's, and load must not go to one that the user didn't name.
+            let base = given.path().trim_end_matches('/');
+            let is_meant = |interface: &crate::a2a::Interface| {
+                found.url.join(&interface.url).is_ok_and(|at| at.path().trim_end_matches('/') == base)
+            };
+            if !candidate.path().starts_with(base) && !found.card.supported_interfaces.iter().any(is_meant) {
+                return Err(first_problem.unwrap_or_else(|| anyhow!(
                     "there is no agent card below {}. The one at {} is for other addresses; to call that agent, give its origin alone",
                     shown(given),
-                    shown(&url)
-                );
+                    shown(&found.url)
+                )));
             }
-            let found = Self { url, json, card };
             found.verify(fetcher).with_context(|| format!("the card at {} is refused", shown(&found.url)))?;
             return Ok(found);
         }
-        bail!("there is no agent card at {}. Give the agent's base address, or its card's", shown(&candidates[0]))
+        Err(first_problem.unwrap_or_else(|| {
+            anyhow!("there is no agent card at {}. Give the agent's base address, or its card's", shown(&candidates[0]))
+        }))
+    }
+
+    /// `None` if the server says that there is nothing at this address.
+    fn read(url: Url, reply: &Response<Bytes>) -> anyhow::Result<Option<Self>> {
+        match reply.status() {
+            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::GONE => return Ok(None),
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
+                "{} answers HTTP {status}: the card needs credentials (--bearer-env, --api-key-env or --header)",
+                shown(&url)
+            ),
+            status if !status.is_success() => bail!("{} answers HTTP {status}", shown(&url)),
+            _ => {}
+        }
+        let text = String::from_utf8_lossy(reply.body());
+        let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(|| {
+            let stated = reply.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or("no type");
+            format!(
+                "{} is not JSON ({stated}); it starts with `{}`. Give the card's own address, and any credentials that a gateway wants",
+                shown(&url),
+                shorten(text.trim(), 60)
+            )
+        })?;
+        let card = read_card(&json).with_context(|| format!("{} is not an agent card", shown(&url)))?;
+        ensure!(
+            !card.supported_interfaces.is_empty(),
+            "{} is not an agent card: it has no interface, in `supportedInterfaces` or in `url`",
+            shown(&url)
+        );
+        Ok(Some(Self { url, json, card }))
     }
 
     fn verify(&self, fetcher: &Fetcher) -> anyhow::Result<()> {

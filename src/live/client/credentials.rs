@@ -3,18 +3,16 @@
 use anyhow::Context;
 use hyper::{
     HeaderMap,
-    header::{AUTHORIZATION, COOKIE, HeaderName, HeaderValue, USER_AGENT},
+    header::{ACCEPT_ENCODING, AUTHORIZATION, COOKIE, HeaderName, HeaderValue, USER_AGENT},
 };
 use parking_lot::RwLock;
 use url::Url;
 
+use super::secrets::Secrets;
 use crate::{
-    a2a::{AgentCard, ApiKeyScheme, EXTENSIONS_HEADER},
+    a2a::{AgentCard, ApiKeyScheme, EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER},
     scenario::{Remote, Secret},
 };
-
-/// Shorter values are left alone, since blanking them would garble ordinary text.
-const SHORTEST_SECRET: usize = 4;
 
 #[derive(Default)]
 pub struct Credentials {
@@ -22,25 +20,34 @@ pub struct Credentials {
     headers: RwLock<HeaderMap>,
     /// An API key that the card wants in the query.
     query: Option<(String, String)>,
-    secrets: RwLock<Vec<String>>,
+    secrets: RwLock<Secrets>,
 }
 
 impl Credentials {
     /// Without a card, an API key goes in the header that the user named, or else the usual one.
     pub fn new(remote: &Remote, card: Option<&AgentCard>) -> anyhow::Result<Self> {
         let mut this = Self::default();
-        this.headers
-            .get_mut()
-            .insert(USER_AGENT, HeaderValue::from_static(concat!("hopmeter/", env!("CARGO_PKG_VERSION"))));
-        remote.url.query_pairs().for_each(|(_, value)| this.keep_secret(&value));
+        let headers = this.headers.get_mut();
+        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("hopmeter/", env!("CARGO_PKG_VERSION"))));
+        // A gateway that compresses a stream may also hold it back.
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        for (_, value) in remote.url.query_pairs() {
+            this.keep_secret(&value);
+        }
         let required =
             card.iter().flat_map(|card| &card.capabilities.extensions).filter(|extension| extension.required);
-        let required: Vec<_> = required.map(|extension| extension.uri.as_str()).collect();
-        if let Some(list) = HeaderValue::try_from(required.join(",")).ok().filter(|list| !list.is_empty()) {
-            this.headers.get_mut().insert(EXTENSIONS_HEADER, list);
-        }
+        let mut extensions: Vec<_> = required.map(|extension| extension.uri.clone()).collect();
         for (name, value) in &remote.headers {
-            this.set(name, &this.reveal(value)?)?;
+            if [EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER].iter().any(|known| name.trim().eq_ignore_ascii_case(known)) {
+                extensions.push(value.reveal()?);
+            } else {
+                this.set(name, &this.reveal(value)?)?;
+            }
+        }
+        if !extensions.is_empty() {
+            // Each version has its own header, and passes over the other's.
+            this.set(EXTENSIONS_HEADER, &extensions.join(","))?;
+            this.set(LEGACY_EXTENSIONS_HEADER, &extensions.join(","))?;
         }
         if let Some(token) = &remote.auth.bearer {
             this.set_bearer(&this.reveal(token)?)?;
@@ -66,20 +73,11 @@ impl Credentials {
     pub fn reveal(&self, secret: &Secret) -> anyhow::Result<String> {
         let value = secret.reveal()?;
         self.keep_secret(&value);
-        // A server may echo only the part after the scheme.
-        value.split_once(' ').inspect(|(_, token)| self.keep_secret(token));
         Ok(value)
     }
 
     pub fn keep_secret(&self, value: &str) {
-        let escaped: String = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
-        let in_json = serde_json::to_string(value).unwrap_or_default().trim_matches('"').to_owned();
-        let mut secrets = self.secrets.write();
-        for form in [value.to_owned(), escaped, in_json] {
-            if form.len() >= SHORTEST_SECRET && !secrets.contains(&form) {
-                secrets.push(form);
-            }
-        }
+        self.secrets.write().add(value);
     }
 
     fn set(&self, name: &str, value: &str) -> anyhow::Result<()> {
@@ -97,7 +95,9 @@ impl Credentials {
     }
 
     pub fn add_to(&self, headers: &mut HeaderMap) {
-        self.headers.read().iter().for_each(|(name, value)| _ = headers.insert(name, value.clone()));
+        for (name, value) in &*self.headers.read() {
+            headers.insert(name, value.clone());
+        }
     }
 
     pub fn add_to_query(&self, url: &mut Url) {
@@ -106,27 +106,8 @@ impl Credentials {
         }
     }
 
-    /// Remote text, with any secret that it echoes blanked, even if the text was cut short within one.
+    /// Remote text, with any piece of a secret that it echoes blanked.
     pub fn scrub(&self, text: &str) -> String {
-        const TELLING_START: usize = 8;
-        let blank = |text: String, secret: &String| {
-            let start = secret.char_indices().nth(TELLING_START).map_or(&**secret, |(end, _)| &secret[..end]);
-            let (mut clean, mut rest) = (String::new(), &*text);
-            while let Some(found) = rest.find(start) {
-                let same: usize = rest[found..]
-                    .chars()
-                    .zip(secret.chars())
-                    .take_while(|(a, b)| a == b)
-                    .map(|(c, _)| c.len_utf8())
-                    .sum();
-                clean.extend([&rest[..found], "REDACTED"]);
-                rest = &rest[found + same..];
-            }
-            clean + rest
-        };
-        // Longest first, since renewed tokens often start alike.
-        let mut secrets = self.secrets.read().clone();
-        secrets.sort_by_key(|secret| std::cmp::Reverse((text.contains(&**secret), secret.len())));
-        secrets.iter().fold(text.to_owned(), blank)
+        self.secrets.read().scrub(text)
     }
 }

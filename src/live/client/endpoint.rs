@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     a2a::{Dialect, Interface},
-    live::net::Route,
+    live::net::{Dialer, Route},
     scenario::{Binding, Http, Version, WireChoice},
 };
 
@@ -31,6 +31,7 @@ impl WireChoice {
             Dialect::Rest => (Binding::Rest, Version::V1),
             Dialect::Grpc => (Binding::Grpc, Version::V1),
             Dialect::JsonRpc03 => (Binding::JsonRpc, Version::V03),
+            Dialect::Rest03 => (Binding::Rest, Version::V03),
         };
         Self { binding: Some(binding), version: Some(version), http: None }
     }
@@ -64,9 +65,7 @@ impl Endpoint {
         };
         let (url, overruled) = locate(&card.url, interface, dialect, fetcher.remote.trust_card)?;
         let negotiate = async || {
-            fetcher
-                .route(&url, false)?
-                .offers_http2()
+            Dialer::offers_http2(&fetcher.route(&url, false)?)
                 .await
                 .with_context(|| format!("can't connect to {}", shown(&url)))
         };
@@ -95,7 +94,11 @@ impl Endpoint {
 
 impl std::fmt::Display for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} over HTTP/{} at {}", self.dialect, if self.route.http2 { "2" } else { "1.1" }, shown(&self.url))
+        write!(f, "{} over HTTP/{} at {}", self.dialect, if self.route.http2 { "2" } else { "1.1" }, shown(&self.url))?;
+        match &self.route.proxy {
+            Some(proxy) => write!(f, ", through the proxy {}:{}", proxy.route.host, proxy.route.port),
+            None => Ok(()),
+        }
     }
 }
 

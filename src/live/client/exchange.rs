@@ -5,7 +5,7 @@ use std::{io, rc::Rc, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
-use hyper::{Response, header::LOCATION, http::response::Parts};
+use hyper::{HeaderMap, Response, StatusCode, body::Frame, header::LOCATION, http::response::Parts};
 use url::Position;
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     a2a::{Dialect, Event, EventReader, Fault, Operation, Outgoing, Reply, decode_reply},
     live::{
-        net::{Lease, Pool, SendError, read_whole},
+        net::{Decoder, Dialer, Lease, Pool, SendError, Spread, read_whole},
         system,
     },
 };
@@ -26,7 +26,7 @@ pub struct Failure {
     pub fault: Fault,
     /// No connection could be had.
     pub unsent: bool,
-    /// And that was this machine's doing.
+    /// The cause was a limit of this machine, and not the agent.
     pub own_limit: bool,
     /// The connection broke, so the task may well be running still.
     pub cut: bool,
@@ -70,14 +70,15 @@ pub struct Line {
 /// A reply whose head has come.
 pub struct Incoming {
     pub head: Parts,
-    pub body: hyper::body::Incoming,
+    body: hyper::body::Incoming,
+    decoder: Option<Box<Decoder>>,
     /// Keeps the connection from other use until the body has been read.
     _lease: Lease,
 }
 
 impl Line {
-    pub fn to(endpoint: &Arc<Endpoint>) -> Self {
-        Self { endpoint: endpoint.clone(), pool: Pool::new(endpoint.route.clone()) }
+    pub fn to(endpoint: &Arc<Endpoint>, spread: Option<Spread>) -> Self {
+        Self { endpoint: endpoint.clone(), pool: Pool::with(endpoint.route.clone(), Dialer::by_name(), spread) }
     }
 
     pub fn address(&self, outgoing: Outgoing) -> Result<hyper::Request<Full<Bytes>>, Failure> {
@@ -115,6 +116,7 @@ impl Line {
                 self.pool.clone()
             } else {
                 request.headers_mut().remove(hyper::header::HOST);
+                request.headers_mut().remove(hyper::header::PROXY_AUTHORIZATION);
                 Pool::new(fetcher.route(&next, self.pool.route.http2).map_err(|error| bad(&error))?)
             };
             pool.route.address(
@@ -130,8 +132,35 @@ impl Line {
 
 impl Incoming {
     pub async fn receive(mut lease: Lease, request: hyper::Request<Full<Bytes>>) -> Result<Self, Failure> {
-        let (head, body) = lease.send(request).await.map(Response::into_parts)?;
-        Ok(Self { head, body, _lease: lease })
+        let (mut head, body) = lease.send(request).await.map(Response::into_parts)?;
+        Ok(Self { decoder: Decoder::take(&mut head.headers), head, body, _lease: lease })
+    }
+
+    /// gRPC says so in a header.
+    pub fn is_unauthorized(&self) -> bool {
+        self.head.status == StatusCode::UNAUTHORIZED || self.head.headers.get("grpc-status").is_some_and(|code| code == "16")
+    }
+
+    fn decode(&mut self, bytes: Bytes) -> Result<Bytes, Fault> {
+        let Some(decoder) = &mut self.decoder else { return Ok(bytes) };
+        decoder.decode(&bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => Fault::oversized(),
+            _ => Fault::malformed(format_args!("its Content-Encoding can't be undone: {error}")),
+        })
+    }
+
+    pub async fn read_whole(&mut self) -> Result<(Bytes, Option<Box<HeaderMap>>), Failure> {
+        let (body, trailers) = read_whole(&mut self.body).await?.ok_or_else(Fault::oversized)?;
+        Ok((self.decode(body)?, trailers))
+    }
+
+    /// `None` at the end of the body.
+    pub async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Failure> {
+        let Some(frame) = self.body.frame().await.transpose()? else { return Ok(None) };
+        Ok(Some(match frame.into_data() {
+            Ok(data) => Frame::data(self.decode(data)?),
+            Err(trailers) => trailers,
+        }))
     }
 
     pub fn is_redirect(&self) -> bool {
@@ -139,7 +168,7 @@ impl Incoming {
     }
 
     pub async fn reply(&mut self, dialect: Dialect, operation: Operation) -> Result<Reply, Failure> {
-        let (body, trailers) = read_whole(&mut self.body).await?.ok_or_else(Fault::oversized)?;
+        let (body, trailers) = self.read_whole().await?;
         Ok(decode_reply(dialect, operation, &self.head, &body, trailers.as_deref())?)
     }
 
@@ -150,7 +179,12 @@ impl Incoming {
         reader: &mut EventReader,
         mut each: impl FnMut(Event) -> bool,
     ) -> Result<bool, Failure> {
-        let Some(frame) = self.body.frame().await.transpose()? else { return Ok(false) };
+        let Some(frame) = self.next_frame().await? else {
+            if let Some(last) = reader.finish()? {
+                each(last);
+            }
+            return Ok(false);
+        };
         let data = match frame.into_data() {
             Ok(data) => data,
             Err(frame) => {

@@ -9,13 +9,12 @@ use hyper::{HeaderMap, Method, Request, Response, header::LOCATION};
 use tokio_rustls::rustls::ClientConfig;
 use url::{Position, Url};
 
-use super::exchange::Failure;
+use super::exchange::{Failure, Incoming};
 use crate::{
-    live::net::{Pool, Route, read_whole, tls},
+    live::net::{Pool, Proxy, Route, tls},
     scenario::Remote,
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
 pub const MOST_REDIRECTS: usize = 5;
 
 /// An address as it may be shown: a query can hold a secret.
@@ -26,21 +25,25 @@ pub fn shown(url: &Url) -> String {
 /// Makes routes with one real agent's TLS settings.
 pub struct Fetcher {
     pub remote: std::sync::Arc<Remote>,
+    pub timeout: Duration,
     tls: OnceLock<ClientConfig>,
 }
 
 impl Fetcher {
     pub fn new(remote: std::sync::Arc<Remote>) -> Self {
-        Self { remote, tls: OnceLock::new() }
+        Self { remote, timeout: Duration::from_secs(20), tls: OnceLock::new() }
     }
 
     pub fn route(&self, url: &Url, http2: bool) -> anyhow::Result<Route> {
         anyhow::ensure!(matches!(url.scheme(), "http" | "https"), "{} is not an http or https address", shown(url));
-        Route::new(url, http2, || match self.tls.get() {
+        let tls = || match self.tls.get() {
             Some(config) => Ok(config.clone()),
             None => tls::client(self.remote.ca.as_deref(), self.remote.auth.identity.as_ref())
                 .map(|config| self.tls.get_or_init(|| config).clone()),
-        })
+        };
+        let mut route = Route::new(url, http2, tls)?;
+        route.proxy = Proxy::for_url(url, tls)?.map(Into::into);
+        Ok(route)
     }
 
     /// Whether requests and credentials may go from `from` to `to`.
@@ -61,13 +64,12 @@ impl Fetcher {
         (*request.method_mut(), *request.headers_mut()) = (method, headers.clone());
         pool.route.address(&mut request, url[Position::BeforePath..Position::AfterQuery].parse()?);
         let exchange = async {
-            let mut lease = pool.lease().await?;
-            let (head, mut body) = lease.send(request).await?.into_parts();
-            let (bytes, _) = read_whole(&mut body).await?.ok_or_else(crate::a2a::Fault::oversized)?;
-            Ok::<_, Failure>(Response::from_parts(head, bytes))
+            let mut incoming = Incoming::receive(pool.lease().await?, request).await?;
+            let (bytes, _) = incoming.read_whole().await?;
+            Ok::<_, Failure>(Response::from_parts(incoming.head, bytes))
         };
         let reply =
-            tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| anyhow!("no reply in {} s", PATIENCE.as_secs()));
+            tokio::time::timeout(self.timeout, exchange).await.map_err(|_| anyhow!("no reply in {:?}", self.timeout));
         reply
             .and_then(|reply| Ok(reply.map_err(|failure| failure.fault)?))
             .with_context(|| format!("can't fetch {}", shown(url)))

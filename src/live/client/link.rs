@@ -47,7 +47,7 @@ impl Link {
         let mut watch = Watch::default();
         if keeps_text || hub.real(agent).is_some() {
             let mut more = Box::<More>::default();
-            more.keeps_text = keeps_text;
+            more.answer.keeps_text = keeps_text;
             watch.more = Some(more);
         }
         Arc::new(Self { agent, lineage, envelope, watch: Mutex::new(watch), real: OnceLock::new() })
@@ -96,7 +96,7 @@ impl Link {
         match state {
             State::Ended(Outcome::Completed) => self.check_reply(worker),
             State::Ended(outcome) if self.real.get().is_some() => {
-                let said = self.watch().more.as_ref().map(|more| more.said.clone()).unwrap_or_default();
+                let said = self.watch().more.as_ref().map(|more| more.answer.said.clone()).unwrap_or_default();
                 self.note_error(worker, &Fault::new(format!("task {}", outcome.name()), said));
             }
             _ => {}
@@ -125,9 +125,13 @@ impl Link {
         let mut status = Status { remarks: watch.remarks, ..Status::of(state, watch.chunks) };
         let has_started = watch.state != TaskState::Unspecified;
         let is_named = !watch.task_id.is_empty() || matches!(state, State::Ended(_));
-        let tokens = watch.more.as_mut().and_then(|more| more.meter.take_new());
-        if let Some(more) = watch.more.as_mut().filter(|more| more.stray_appends > 0) {
-            worker.observed.borrow_mut().counts.stray_appends += std::mem::take(&mut more.stray_appends);
+        let (mut usage, mut shortfall) = (None, None);
+        if let Some(more) = &mut watch.more {
+            (usage, shortfall) = (more.meter.take_new(), more.meter.shortfall());
+            worker.observed.borrow_mut().counts.stray_appends += std::mem::take(&mut more.answer.stray_appends);
+            if self.real.get().is_some() {
+                status.has_spoken = more.answer.has_begun;
+            }
         }
         // Only our own mocks are believed about cost and time.
         if let Some((spent, since)) = watch.receipt.take().filter(|_| self.real.get().is_none()) {
@@ -144,7 +148,12 @@ impl Link {
                 if has_started {
                     engine.vouch_real(task, true);
                 }
-                tokens.inspect(|tokens| engine.spend_real(now, task, tokens.input, tokens.output, tokens.is_total));
+                if let Some(usage) = usage {
+                    engine.spend_real(now, task, usage);
+                }
+                if let Some(shortfall) = shortfall {
+                    engine.doubt_real(task, shortfall);
+                }
                 match state {
                     State::Ended(outcome) => status.spent = engine.end_real(now, task, outcome),
                     State::Asking(_) => engine.set_real_turn(task, false),
@@ -163,26 +172,26 @@ impl Link {
             return;
         }
         let scrubbed = || {
-            worker
-                .hub
-                .real(self.agent)
-                .map_or_else(|| fault.detail.clone(), |real| real.credentials.scrub(&fault.detail))
+            let detail = match worker.hub.real(self.agent) {
+                Some(real) => real.credentials.scrub(&fault.detail),
+                None => fault.detail.clone(),
+            };
+            self.watch().more.as_ref().map(|more| more.secrets.scrub(&detail)).unwrap_or(detail)
         };
         worker.observed.borrow_mut().errors.add(&worker.hub.plan.agent(self.agent).name, &fault.cause, 1, scrubbed);
     }
 
     fn check_reply(&self, worker: &Worker) {
-        let watch = self.watch();
-        let Some(load) =
-            worker.hub.plan.load.as_ref().filter(|_| watch.more.as_ref().is_some_and(|more| more.keeps_text))
-        else {
-            return;
+        let texts = match &self.watch().more {
+            Some(more) if more.answer.keeps_text => more.answer.texts(),
+            _ => return,
         };
-        let text = watch.reply_text();
-        for expectation in &load.expect {
-            let passed = expectation.pattern.is_match(&text) == expectation.wanted;
+        for expectation in worker.hub.plan.load.iter().flat_map(|load| &load.expect) {
+            let found = texts.iter().find(|text| expectation.pattern.is_match(text));
+            let passed = found.is_some() == expectation.wanted;
             if !passed {
-                self.note_error(worker, &Fault::new(format!("check failed: {}", expectation.label), &text));
+                let fault = Fault::new(format!("check failed: {}", expectation.label), found.unwrap_or(&texts[0]));
+                self.note_error(worker, &fault);
             }
             let mut observed = worker.observed.borrow_mut();
             let count = observed.checks.entry(expectation.label.clone()).or_default();

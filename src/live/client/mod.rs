@@ -1,7 +1,9 @@
 //! The calling side: carries out the engine's orders over A2A, and reports what it hears.
 
+mod answer;
 mod calls;
 mod card;
+mod cookies;
 mod credentials;
 mod endpoint;
 mod exchange;
@@ -10,13 +12,17 @@ mod inbox;
 mod link;
 mod oauth;
 mod order;
+mod poll;
+mod poll_pace;
 mod probe;
 mod real;
+mod secrets;
 mod stream;
 mod usage;
 mod watch;
 
-pub use calls::{Calls, start_chores};
+pub use calls::{Calls, ORPHAN_LIFE, start_chores};
+pub use endpoint::Endpoint;
 pub use exchange::{Failure, Incoming, Line};
 pub use fetch::Fetcher;
 pub use inbox::{HOOK_PATH, Inbox};
@@ -24,5 +30,6 @@ pub use link::Link;
 pub use order::{suffer_faults, wire_part};
 pub use probe::{Inspection, Probe};
 pub use real::{RealAgent, discover_all};
+pub use secrets::Secrets;
 pub use usage::Meter;
 pub use watch::Source;

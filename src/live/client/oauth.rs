@@ -1,6 +1,9 @@
 //! OAuth 2 client credentials: finds the token endpoint, gets a token, and renews it ahead of time.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -22,7 +25,13 @@ pub struct TokenSource {
     url: Url,
     client_id: String,
     client_secret: String,
-    scope: String,
+    /// The members of the form beside the grant type and the client's credentials.
+    parameters: Vec<(&'static str, String)>,
+    /// Counts the tokens, so that a refusal of an old one is known for that.
+    serial: AtomicU64,
+    /// When a refusal last caused a renewal. Requests that are refused together wait here for one.
+    forced_at: tokio::sync::Mutex<Option<Instant>>,
+    was_accepted: AtomicBool,
 }
 
 impl TokenSource {
@@ -43,12 +52,41 @@ impl TokenSource {
             .flat_map(|requirement| requirement.schemes.values());
         let scopes =
             settings.scopes.clone().unwrap_or_else(|| demanded.flat_map(|scopes| scopes.list.clone()).collect());
+        let mut parameters = vec![("scope", scopes.join(" ")), ("audience", settings.audience.clone().unwrap_or_default())];
+        parameters.extend(settings.resources.iter().map(|resource| ("resource", resource.clone())));
+        parameters.retain(|(_, value)| !value.is_empty());
         Ok(Self {
             url,
             client_id: settings.client_id.clone(),
             client_secret: credentials.reveal(&settings.client_secret)?,
-            scope: scopes.join(" "),
+            parameters,
+            serial: 0.into(),
+            forced_at: None.into(),
+            was_accepted: false.into(),
         })
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.serial.load(Ordering::Acquire)
+    }
+
+    pub fn note_accepted(&self) {
+        self.was_accepted.store(true, Ordering::Relaxed);
+    }
+
+    /// The agent has refused the token with this serial number. Returns whether there is now another to try.
+    pub async fn replace(&self, refused: u64, fetcher: &Fetcher, credentials: &Credentials) -> anyhow::Result<bool> {
+        /// An agent that refuses every token must not turn its load on the token endpoint.
+        const PAUSE: Duration = Duration::from_secs(5);
+        let mut forced_at = self.forced_at.lock().await;
+        if self.serial() != refused {
+            return Ok(true);
+        }
+        if !self.was_accepted.swap(false, Ordering::Relaxed) && forced_at.is_some_and(|at| at.elapsed() < PAUSE) {
+            return Ok(false);
+        }
+        *forced_at = Some(Instant::now());
+        self.renew(fetcher, credentials).await.map(|_| true)
     }
 
     /// Puts a fresh token in the credentials, and returns how long to wait before getting the next.
@@ -60,10 +98,12 @@ impl TokenSource {
         }
         let grant: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
         let Some(token) = grant["access_token"].as_str().filter(|_| reply.status().is_success()) else {
-            let reason = credentials.scrub(grant["error"].as_str().unwrap_or("no access_token"));
+            let said: Vec<_> = ["error", "error_description"].iter().filter_map(|key| grant[key].as_str()).collect();
+            let reason = if said.is_empty() { "no access_token".to_owned() } else { credentials.scrub(&said.join(": ")) };
             bail!("{} gave no token: HTTP {}, {}", shown(&self.url), reply.status().as_u16(), shorten(&reason, 200));
         };
         credentials.set_bearer(token)?;
+        self.serial.fetch_add(1, Ordering::Release);
         let lifetime = grant["expires_in"]
             .as_f64()
             .or_else(|| grant["expires_in"].as_str()?.parse().ok())
@@ -81,7 +121,7 @@ impl TokenSource {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         let mut form = vec![("grant_type", "client_credentials")];
-        form.extend(Some(("scope", &*self.scope)).filter(|_| !self.scope.is_empty()));
+        form.extend(self.parameters.iter().map(|(name, value)| (*name, value.as_str())));
         if in_header {
             let pair = [&self.client_id, &self.client_secret]
                 .map(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());

@@ -2,19 +2,23 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use bytes::Bytes;
+use http_body_util::Full;
+
 use super::{
     exchange::{Failure, Incoming, Line},
     link::Link,
+    real::RealAgent,
     stream,
     watch::Source,
 };
 use crate::{
     a2a::{
-        self, Content, ErrorKind, EventReader, Fault, GetTaskRequest, Message, Operation, Part, Request, Role,
+        self, Content, EventReader, Fault, Message, Operation, Part, Request, Role,
         SendConfiguration, SendRequest, TaskRef, TaskState,
     },
     engine::{Envelope, Order, OrderKind, Remarks},
-    live::{net::retry_after, terms, worker::Worker},
+    live::{net::{Lease, retry_after}, terms, worker::Worker},
     random::Key,
     scenario::{self, Body, Via},
     units::nanos,
@@ -62,6 +66,12 @@ pub async fn carry_out(worker: Rc<Worker>, order: Order<Arc<Link>>) {
         OrderKind::Send(..) => Link::new(&worker.hub, envelope.agent, envelope.lineage, Some(envelope)),
         OrderKind::Answer(link, _) | OrderKind::Poll(link) | OrderKind::Cancel(link) => link.clone(),
     };
+    if let OrderKind::Send(Some(earlier), _) = &kind
+        && earlier.agent == link.agent
+        && let (Some(before), Some(now)) = (&earlier.watch().more, &mut link.watch().more)
+    {
+        now.cookies.clone_from(&before.cookies);
+    }
     let line = worker.calls.line(&worker, envelope.agent, worker.hub.plan.call(envelope.call).wire);
     let errand = Errand { worker, line, link, envelope };
     let result = match kind {
@@ -69,7 +79,7 @@ pub async fn carry_out(worker: Rc<Worker>, order: Order<Arc<Link>>) {
         OrderKind::Poll(_) => Box::pin(errand.poll()).await,
         // A cancel is best effort: the task may just have ended.
         OrderKind::Cancel(_) => {
-            Box::pin(errand.fetch(|id| Request::Cancel(TaskRef { id, ..TaskRef::default() }))).await.or(Ok(()))
+            Box::pin(errand.cancel()).await.or(Ok(()))
         }
     };
     if let Err(failure) = result {
@@ -88,17 +98,22 @@ impl Errand {
         let mut message = Message { role: Role::User.into(), ..Message::default() };
         let mut configuration = matches!(call.via, Via::Poll | Via::Push)
             .then(|| SendConfiguration { return_immediately: true, ..SendConfiguration::default() });
+        message.metadata = call.metadata.as_ref().and_then(a2a::struct_from_json);
         if let &OrderKind::Answer(_, number) = kind {
             let mut watch = self.link.watch();
             watch.start_turn();
-            let question = watch.more.as_ref().map_or("", |more| &more.said);
+            let question = watch.more.as_ref().map_or("", |more| &more.answer.said);
             message.parts = vec![Part::text(call.answer_text(question, number.into()))];
             message.message_id = hub.stamp.id(&[lineage.key.0, u64::from(number) + 1]);
             (message.task_id, message.context_id) = (watch.task_id.clone(), watch.context_id.clone());
         } else {
             message.parts = match &call.content {
                 scenario::Content::Parts(parts) => parts.iter().map(wire_part).collect(),
-                _ => vec![Part::text(hub.plan.message_text(call_id, lineage.request, lineage.key))],
+                _ => {
+                    // A real agent's model would otherwise still have the last run's filler in its cache.
+                    let salt = if self.is_real() { hub.stamp.salt() } else { 0 };
+                    vec![Part::text(hub.plan.message_text(call_id, lineage.request, lineage.key, salt))]
+                }
             };
             message.message_id = hub.stamp.id(&[lineage.key.0, 0]);
             hub.stamp.write_lineage(&mut message.metadata, &lineage);
@@ -115,39 +130,87 @@ impl Errand {
                 configuration.task_push_notification_config = Some(hub.inbox.expect(&self.worker, &self.link));
             }
         }
-        let send = SendRequest { message, configuration: configuration.map(Box::new), ..SendRequest::default() };
+        let metadata = call.request_metadata.as_ref().and_then(a2a::struct_from_json);
+        let send = SendRequest { message, configuration: configuration.map(Box::new), metadata, ..SendRequest::default() };
         if call.via == Via::Stream { Request::Stream(send) } else { Request::Send(send) }
     }
 
     /// Encodes and addresses a request, with the credentials and trace context that a real agent gets.
-    fn prepare(&self, mut request: Request) -> Result<hyper::Request<http_body_util::Full<bytes::Bytes>>, Failure> {
+    fn prepare(&self, mut request: Request) -> Result<hyper::Request<Full<Bytes>>, Failure> {
         let (hub, endpoint) = (&self.worker.hub, &self.line.endpoint);
         request.tenant_mut().clone_from(&endpoint.tenant);
         let mut outgoing = a2a::encode_request(endpoint.dialect, &request);
         if let Some(real) = hub.real(self.envelope.agent) {
             real.credentials.add_to(&mut outgoing.headers);
+            if let Some(more) = &self.link.watch().more {
+                more.cookies.add_to(&mut outgoing.headers);
+            }
             hub.stamp.write_trace_context(&mut outgoing.headers, &self.envelope.lineage);
         }
         hub.show_pass(self.envelope.agent, &mut outgoing.headers);
         self.line.address(outgoing)
     }
 
-    /// `make` is called again if a redirect has to be followed, which spares every other call a copy.
+    /// `make` is called again if the request has to go out again, which spares every other call a copy.
     pub async fn send(&self, starts_turn: bool, make: impl Fn() -> Request) -> Result<Incoming, Failure> {
         let lease = self.line.pool.lease().await?;
+        let Some(real) = self.worker.hub.real(self.envelope.agent) else {
+            return self.exchange(lease, self.prepare(make())?).await;
+        };
+        let token = real.tokens.as_ref().map(|(source, _)| (source, source.serial()));
         let request = self.prepare(make())?;
-        if starts_turn && self.is_real() {
+        if starts_turn {
             self.link.start_real_turn(&self.worker);
         }
+        let mut incoming = self.exchange(lease, request).await?;
+        if incoming.is_redirect() {
+            incoming = Box::pin(self.line.redirect(&real.fetcher, self.prepare(make())?, incoming)).await?;
+        }
+        match token {
+            Some((_, serial)) if incoming.is_unauthorized() => {
+                incoming = Box::pin(self.send_with_new_token(real, serial, incoming, make)).await?;
+            }
+            Some((source, _)) => source.note_accepted(),
+            None => {}
+        }
+        if let Some(more) = &mut self.link.watch().more {
+            more.cookies.take_from(&incoming.head.headers);
+            if let Some(wait) = retry_after(&incoming.head.headers) {
+                more.poll_after = self.worker.hub.now().saturating_add(nanos(wait));
+            }
+        }
+        Ok(incoming)
+    }
+
+    async fn exchange(&self, lease: Lease, request: hyper::Request<Full<Bytes>>) -> Result<Incoming, Failure> {
         let incoming = Incoming::receive(lease, request).await;
         self.worker.observed.borrow_mut().counts.stale_connections += self.line.pool.stale.take();
-        let incoming = incoming?;
-        match self.worker.hub.real(self.envelope.agent) {
-            Some(real) if incoming.is_redirect() => {
-                Box::pin(self.line.redirect(&real.fetcher, self.prepare(make())?, incoming)).await
-            }
-            _ => Ok(incoming),
+        incoming
+    }
+
+    /// A token can be revoked before its time. The agent has not acted on a request that it refused for that.
+    async fn send_with_new_token(
+        &self,
+        real: &RealAgent,
+        serial: u64,
+        refusal: Incoming,
+        make: impl Fn() -> Request,
+    ) -> Result<Incoming, Failure> {
+        let Some((source, _)) = &real.tokens else { return Ok(refusal) };
+        let replaced = source.replace(serial, &real.fetcher, &real.credentials).await;
+        if !replaced.inspect_err(|error| real.note_failed_renewal(&self.worker, error)).unwrap_or(false) {
+            return Ok(refusal);
         }
+        refusal.finish().await;
+        self.count_request();
+        let mut incoming = self.exchange(self.line.pool.lease().await?, self.prepare(make())?).await?;
+        if incoming.is_redirect() {
+            incoming = self.line.redirect(&real.fetcher, self.prepare(make())?, incoming).await?;
+        }
+        if !incoming.is_unauthorized() {
+            source.note_accepted();
+        }
+        Ok(incoming)
     }
 
     async fn take_turn(&self, kind: &OrderKind<Arc<Link>>) -> Result<(), Failure> {
@@ -161,8 +224,9 @@ impl Errand {
             Box::pin(suffer_faults(&self.worker, self.envelope.agent, self.envelope.lineage.key)).await?;
         }
         let mut incoming = self.send(true, || self.message(kind)).await?;
-        retry_after(&incoming.head.headers)
-            .inspect(|&wait| self.link.watch().remarks = Remarks::retry_after(nanos(wait)));
+        if let Some(wait) = retry_after(&incoming.head.headers) {
+            self.link.watch().remarks = Remarks::retry_after(nanos(wait));
+        }
         if let Some(reader) = EventReader::for_reply(dialect, operation, &incoming.head) {
             return Box::pin(stream::follow(self, incoming, reader, sent)).await;
         }
@@ -171,11 +235,11 @@ impl Errand {
             self.take_reply(&mut incoming, operation, if waits { Source::Reply } else { Source::Opening }).await?;
         drop(incoming);
         // The specification lets a blocking send return before the turn is over.
-        if waits && !is_over { Box::pin(self.poll_to_end()).await } else { Ok(()) }
+        if waits && !is_over { Box::pin(self.follow_early_reply(sent)).await } else { Ok(()) }
     }
 
     /// Reads a task or a message and reports it. Returns whether the turn is over.
-    async fn take_reply(&self, incoming: &mut Incoming, operation: Operation, source: Source) -> Result<bool, Failure> {
+    pub async fn take_reply(&self, incoming: &mut Incoming, operation: Operation, source: Source) -> Result<bool, Failure> {
         let reply = incoming.reply(self.line.endpoint.dialect, operation).await?;
         let is_over = reply.into_event().is_some_and(|event| self.link.see(&self.worker.hub, &event, source));
         self.check_followable()?;
@@ -195,54 +259,9 @@ impl Errand {
         }
     }
 
-    /// Makes a call about the task, whose reply is the task.
-    async fn fetch(&self, request: impl Fn(String) -> Request) -> Result<(), Failure> {
-        let make = || request(self.link.watch().task_id.clone());
-        let mut incoming = self.send(false, make).await?;
-        self.take_reply(&mut incoming, make().operation(), Source::Reply).await.map(drop)
-    }
-
-    /// One failed poll says nothing of a real agent's task, so only several in a row end the attempt.
-    async fn poll(&self) -> Result<(), Failure> {
-        const PATIENCE: u8 = 3;
-        let polled = self.fetch(|id| Request::GetTask(GetTaskRequest { id, ..GetTaskRequest::default() })).await;
-        let mut watch = self.link.watch();
-        watch.failed_polls = if polled.is_ok() { 0 } else { watch.failed_polls + 1 };
-        let may_mend = watch.failed_polls < PATIENCE && self.is_real();
-        drop(watch);
-        match polled {
-            Err(Failure { fault, .. })
-                if may_mend
-                    && fault.kind.is_none_or(|kind| kind == ErrorKind::Internal)
-                    && self.check_followable().is_ok() =>
-            {
-                self.link.note_error(&self.worker, &Fault { cause: format!("poll: {}", fault.cause), ..fault });
-                self.link.report(&self.worker);
-                Ok(())
-            }
-            polled => polled,
-        }
-    }
-
-    /// Polls, outside the engine's policy, for as long as the turn lasts and the attempt is wanted.
-    pub async fn poll_to_end(&self) -> Result<(), Failure> {
-        let hub = &self.worker.hub;
-        loop {
-            self.worker.sleep_until(hub.now() + hub.plan.call(self.envelope.call).poll_every).await;
-            if !self.poll_again().await? {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Returns whether the turn goes on.
-    pub async fn poll_again(&self) -> Result<bool, Failure> {
-        if !self.link.is_wanted(&self.worker.hub) {
-            return Ok(false);
-        }
-        self.count_request();
-        self.poll().await?;
-        Ok(!self.link.watch().state.ends_turn())
+    async fn cancel(&self) -> Result<(), Failure> {
+        let cancel = || Request::Cancel(TaskRef { id: self.link.watch().task_id.clone(), ..TaskRef::default() });
+        self.take_reply(&mut self.send(false, cancel).await?, Operation::Cancel, Source::Reply).await.map(drop)
     }
 
     pub fn count_request(&self) {

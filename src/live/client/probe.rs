@@ -70,7 +70,7 @@ impl Probe {
         let mut outgoing = encode_request(endpoint.dialect, &request);
         self.agent.credentials.add_to(&mut outgoing.headers);
         let exchange = async || {
-            let line = Line::to(endpoint);
+            let line = Line::to(endpoint, None);
             read(Incoming::receive(line.pool.lease().await?, line.address(outgoing)?).await?, endpoint.dialect).await
         };
         let result = net::block_on(async || tokio::time::timeout(PATIENCE, exchange()).await)

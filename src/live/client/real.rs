@@ -9,17 +9,22 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use hyper::HeaderMap;
+use hyper::{
+    HeaderMap,
+    header::{ACCEPT, HeaderValue},
+};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{
     card::Card, credentials::Credentials, endpoint::Endpoint, exchange::Failure, fetch::Fetcher, oauth::TokenSource,
+    poll_pace::PollPace,
 };
 use crate::{
-    a2a::{Dialect, ErrorKind},
+    a2a::{Dialect, ErrorKind, VERSION_HEADER},
+    live::worker::Worker,
     metrics::{Stop, StopCause},
-    scenario::{AgentId, Call, Http, Plan, Remote, Via, WireChoice},
+    scenario::{AgentId, Call, Http, Plan, Remote, Version, Via, WireChoice},
 };
 
 pub struct RealAgent {
@@ -33,6 +38,9 @@ pub struct RealAgent {
     pub tapped: Vec<Arc<Endpoint>>,
     pub notices: Vec<String>,
     pub health: Health,
+    pub poll_pace: PollPace,
+    /// Tasks that were fetched for their usage after a stream, and had none. `None` once one had.
+    pub fruitless_lookups: Mutex<Option<u32>>,
 }
 
 /// Reads the card of every agent with a `url`.
@@ -75,8 +83,9 @@ impl RealAgent {
         let fetcher = Fetcher::new(remote.clone());
         let first = Credentials::new(remote, None)?;
         let http2 = calls.iter().any(|call| call.wire.http == Some(Http::Two));
+        let is_legacy = !calls.is_empty() && calls.iter().all(|call| call.wire.version == Some(Version::V03));
         let card =
-            fetch_card(&fetcher, &first, http2).await.map_err(|error| anyhow!(first.scrub(&format!("{error:#}"))))?;
+            fetch_card(&fetcher, &first, http2, is_legacy).await.map_err(|error| anyhow!(first.scrub(&format!("{error:#}"))))?;
         let credentials = Credentials::new(remote, Some(&card.card))?;
         let mut tokens = None;
         if let Some(settings) = &remote.auth.oauth {
@@ -86,12 +95,12 @@ impl RealAgent {
         }
         let (endpoints, tapped, notices) = (FxHashMap::default(), Vec::new(), Vec::new());
         let mut agent =
-            Self { fetcher, card, credentials, tokens, endpoints, tapped, notices, health: Health::new(name) };
+            Self { fetcher, card, credentials, tokens, endpoints, tapped, notices, health: Health::new(name), poll_pace: PollPace::default(), fruitless_lookups: Some(0).into() };
         for call in calls {
             agent.prepare(name, call).await?;
         }
         agent.notices.dedup();
-        for dialect in Dialect::ALL {
+        for dialect in Dialect::CALLED {
             // An interface that can't be reached is left off the tap's card, and harms no other.
             if let Ok((endpoint, _)) = Endpoint::choose(&agent.fetcher, &agent.card, WireChoice::only(dialect)).await {
                 agent.tapped.push(Arc::new(endpoint));
@@ -107,6 +116,9 @@ impl RealAgent {
             Via::Push => (capabilities.push_notifications != Some(true)).then_some("push notifications"),
             Via::Blocking | Via::Poll => None,
         };
+        if let Some(what) = lacks {
+            bail!("its card doesn't offer {what}. Use another `via` (--via): blocking and poll need no capability");
+        }
         if !self.endpoints.contains_key(&call.wire) {
             let (chosen, overruled) = Endpoint::choose(&self.fetcher, &self.card, call.wire).await?;
             let aside = overruled
@@ -118,18 +130,25 @@ impl RealAgent {
             self.endpoints
                 .insert(call.wire, Arc::new(Endpoint::new(chosen.dialect, url, chosen.route, chosen.tenant)?));
         }
-        self.notices
-            .extend(lacks.map(|what| format!("{name}: its card doesn't offer {what}, so these calls may be refused")));
         Ok(())
+    }
+
+    pub fn note_failed_renewal(&self, worker: &Worker, error: &anyhow::Error) {
+        let example = || self.credentials.scrub(&format!("{error:#}"));
+        worker.observed.borrow_mut().errors.add(&self.health.name, "token renewal failed", 1, example);
     }
 }
 
-async fn fetch_card(fetcher: &Fetcher, credentials: &Credentials, http2: bool) -> anyhow::Result<Card> {
+async fn fetch_card(fetcher: &Fetcher, credentials: &Credentials, http2: bool, is_legacy: bool) -> anyhow::Result<Card> {
     // The card may itself be behind the token, which can be had first if the user named the endpoint.
     if let Some(settings) = fetcher.remote.auth.oauth.as_ref().filter(|settings| settings.token_url.is_some()) {
         TokenSource::new(settings, fetcher, None, credentials).await?.renew(fetcher, credentials).await?;
     }
     let mut headers = HeaderMap::new();
+    // A server may shape its card by the version, and takes a missing one for 0.3.
+    let dialect = if is_legacy { Dialect::JsonRpc03 } else { Dialect::JsonRpc };
+    headers.insert(VERSION_HEADER, HeaderValue::from_static(dialect.version()));
+    headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*"));
     credentials.add_to(&mut headers);
     Card::fetch(fetcher, &headers, http2).await
 }

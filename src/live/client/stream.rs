@@ -1,6 +1,11 @@
 //! Follows a task's stream to the end of its turn, and picks it up again by task id if it is cut.
 
+use std::time::Duration;
+
+use hyper::header::CONTENT_TYPE;
+
 use super::{
+    answer::brings_words,
     exchange::{Failure, Incoming},
     order::Errand,
     watch::Source,
@@ -8,8 +13,17 @@ use super::{
 use crate::{
     a2a::{Event, EventReader, Fault, Operation, Request, TaskRef, TaskState},
     metrics::Observed,
-    units::{MILLISECOND, Nanos},
+    units::{MILLISECOND, Nanos, SECOND},
 };
+
+/// How long a stream of messages is waited on for another, if its server keeps it open.
+const NEXT_MESSAGE_WAIT: Nanos = 5 * SECOND;
+
+enum Ending {
+    TurnOver,
+    /// The agent didn't stream, and answered once with a task that is still running.
+    PlainReply,
+}
 
 /// When the events of one of the load's streams came.
 struct Timing {
@@ -27,8 +41,12 @@ impl Timing {
             self.first_event = now;
             observed.first_event.record(now - self.sent);
         }
-        if matches!(event, Event::ArtifactUpdate(_)) {
-            self.last_chunk.replace(now).inspect(|last| observed.chunk_gap.record(now - last));
+        if !matches!(event, Event::Task(_))
+            && brings_words(event)
+            && (matches!(event, Event::ArtifactUpdate(_)) || event.status().is_none_or(|status| !status.state().ends_turn()))
+            && let Some(last) = self.last_chunk.replace(now)
+        {
+            observed.chunk_gap.record(now - last);
         }
         let Some(state) = event.status().map(crate::a2a::TaskStatus::state).filter(|state| *state != self.state.0)
         else {
@@ -62,16 +80,23 @@ pub async fn follow(errand: &Errand, incoming: Incoming, reader: EventReader, se
         state: (TaskState::Unspecified, sent),
     });
     let result = read(errand, incoming, reader, timing.as_mut()).await;
-    timing.inspect(|timing| timing.end(worker.hub.now(), &mut worker.observed.borrow_mut()));
+    if let Some(timing) = timing {
+        timing.end(worker.hub.now(), &mut worker.observed.borrow_mut());
+    }
     // A mock that cuts its stream has lost the task, so there is nothing to pick up.
     let can_resume = || errand.is_real() && errand.check_followable().is_ok() && link.is_wanted(&worker.hub);
     match result {
+        Ok(Ending::PlainReply) => Box::pin(errand.follow_early_reply(sent)).await,
+        Ok(Ending::TurnOver) => Ok(()),
         Err(failure) if failure.cut && can_resume() => {
             worker.observed.borrow_mut().counts.broken += 1;
+            if let Some(more) = &mut link.watch().more {
+                more.meter.miss_events();
+            }
             let detail = |later: Failure| {
                 Failure::from(Fault::new("broken stream", format_args!("{}; then {}", failure.fault, later.fault)))
             };
-            Box::pin(resume(errand)).await.map_err(detail)?;
+            Box::pin(resume(errand, sent)).await.map_err(detail)?;
             let is_over = link.watch().state.ends_turn();
             if is_over {
                 worker.observed.borrow_mut().counts.resumed += 1
@@ -80,67 +105,93 @@ pub async fn follow(errand: &Errand, incoming: Incoming, reader: EventReader, se
             }
             Ok(())
         }
-        result => result,
+        Err(failure) => Err(failure),
     }
 }
 
-/// Reads until the turn is over, and never waits for the server to close.
+/// Reads until the turn is over, and waits for the server to close only where nothing else would tell.
 async fn read(
     errand: &Errand,
     mut incoming: Incoming,
     mut reader: EventReader,
     mut timing: Option<&mut Timing>,
-) -> Result<(), Failure> {
+) -> Result<Ending, Failure> {
     let (worker, link, hub) = (&errand.worker, &errand.link, &errand.worker.hub);
     // Each event has its own network delay. With none, one report stands for all that came together.
     let reports_each = !hub.plan.agent(link.agent).network.is_zero();
-    let (mut source, mut is_over, mut more) = (Source::Opening, false, true);
+    let is_real = errand.is_real();
+    link.watch().awaits_more_messages = is_real;
+    let (mut events, mut is_over, mut more, mut last_heard) = (0_u64, false, true, 0);
     while more {
         let (mut now, mut has_news) = (None, false);
+        let is_of_messages = is_real && link.watch().is_only_messages();
         let read = incoming.next_events(&mut reader, |event| {
-            let is_opening = std::mem::replace(&mut source, Source::Stream) == Source::Opening;
-            is_over = link.see(hub, &event, if is_opening { Source::Opening } else { Source::Stream });
-            timing.iter_mut().for_each(|timing| {
-                timing.see(&event, *now.get_or_insert_with(|| hub.now()), &mut worker.observed.borrow_mut())
-            });
-            has_news |= is_opening || is_over || matches!(event, Event::ArtifactUpdate(_)) || errand.is_real();
-            if reports_each && std::mem::take(&mut has_news) {
+            events += 1;
+            is_over = link.see(hub, &event, if events == 1 { Source::Opening } else { Source::Stream });
+            if let Some(timing) = &mut timing {
+                timing.see(&event, *now.get_or_insert_with(|| hub.now()), &mut worker.observed.borrow_mut());
+            }
+            has_news |= events == 1 || is_over || matches!(event, Event::ArtifactUpdate(_)) || is_real;
+            if reports_each && !is_over && std::mem::take(&mut has_news) {
                 link.report(worker);
             }
             !is_over
         });
-        let read = read.await;
+        let read = if is_of_messages {
+            // A message ends a stream by the specification, so silence or a cut after one is no fault.
+            let timeout = hub.plan.call(errand.envelope.call).timeout.unwrap_or(Nanos::MAX);
+            let wait = Duration::from_nanos(NEXT_MESSAGE_WAIT.min(timeout / 4));
+            let read = Box::pin(tokio::time::timeout(wait, read)).await.unwrap_or(Ok(false));
+            read.or_else(|failure| if failure.cut { Ok(false) } else { Err(failure) })
+        } else {
+            read.await
+        };
+        if is_over && errand.should_look_up_usage() {
+            Box::pin(errand.look_up_usage()).await;
+        }
         if has_news {
             link.report(worker);
+            last_heard = if is_real { hub.now() } else { 0 };
         }
         more = read?;
     }
     if is_over {
         tokio::task::spawn_local(incoming.finish());
-        return Ok(());
-    } else if source == Source::Opening {
-        return Err(Failure {
-            cut: !link.watch().task_id.is_empty(),
-            ..Fault::new("empty stream", "the stream ended with no event").into()
-        });
+        return Ok(Ending::TurnOver);
+    } else if events == 0 {
+        let content_type = incoming.head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let detail = format!(
+            "the reply ({}) ended with no event. Check that the agent streams, or use --via blocking",
+            content_type.unwrap_or("no content type")
+        );
+        return Err(Failure { cut: !link.watch().task_id.is_empty(), ..Fault::new("empty stream", detail).into() });
+    }
+    if link.watch().is_only_messages() {
+        worker.observed.borrow_mut().message_streams += u64::from(events > 1);
+        // The answer was whole at its last message.
+        let task = link.real_task();
+        worker.engine(|engine, now| engine.discount(errand.envelope.attempt, task, now - last_heard));
     }
     link.watch().resolve_doubt();
     errand.check_followable()?;
     if link.watch().state.ends_turn() {
         link.report(worker);
-        return Ok(());
+        Ok(Ending::TurnOver)
+    } else if events == 1 && reader.is_json() {
+        Ok(Ending::PlainReply)
+    } else {
+        Err(Failure { cut: true, ..Fault::new("broken stream", "the stream ended while the task was running").into() })
     }
-    Err(Failure { cut: true, ..Fault::new("broken stream", "the stream ended while the task was running").into() })
 }
 
 /// Subscribes to the task or, if that fails, polls it. Sending again would start a second task.
-async fn resume(errand: &Errand) -> Result<(), Failure> {
+async fn resume(errand: &Errand, sent: Nanos) -> Result<(), Failure> {
     let subscribe = || Request::Subscribe(TaskRef { id: errand.link.watch().task_id.clone(), ..TaskRef::default() });
     let was_working = errand.link.watch().state == TaskState::Working;
     errand.count_request();
     if let Ok(incoming) = errand.send(false, subscribe).await
         && let Some(reader) = EventReader::for_reply(errand.line.endpoint.dialect, Operation::Subscribe, &incoming.head)
-        && read(errand, incoming, reader, None).await.is_ok()
+        && matches!(read(errand, incoming, reader, None).await, Ok(Ending::TurnOver))
     {
         return Ok(());
     }
@@ -149,7 +200,7 @@ async fn resume(errand: &Errand) -> Result<(), Failure> {
         true if was_working && errand.link.watch().state == TaskState::Submitted => {
             Err(Fault::new("lost task", "it went back to submitted").into())
         }
-        true => errand.poll_to_end().await,
+        true => errand.poll_to_end(sent).await,
         false => Ok(()),
     }
 }

@@ -2,12 +2,11 @@
 
 use std::hash::BuildHasher;
 
-use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::usage::Meter;
+use super::{answer::Answer, cookies::Cookies, secrets::Secrets, usage::Meter};
 use crate::{
-    a2a::{Artifact, Content, Event, Part, TaskState, TaskStatus, Timestamp},
+    a2a::{Event, TaskState, TaskStatus, Timestamp},
     engine::{Remarks, State},
     limits,
     live::{stamp, terms},
@@ -35,6 +34,9 @@ pub struct Watch {
     pub chunks: u32,
     pub failed_polls: u8,
     parts: usize,
+    /// Set while a real agent's stream is read, since its first message may not be its last.
+    pub awaits_more_messages: bool,
+    has_messages: bool,
     /// A mock's cost, and when its turn ended.
     pub receipt: Option<(Picos, Nanos)>,
     pub remarks: Remarks,
@@ -49,13 +51,12 @@ pub struct Watch {
 #[derive(Default)]
 pub struct More {
     pub meter: Meter,
-    /// The text of the latest status message.
-    pub said: String,
-    /// By id. Their text is kept only for checks.
-    artifacts: IndexMap<String, String, FxBuildHasher>,
-    kept_bytes: usize,
-    pub keeps_text: bool,
-    pub stray_appends: u64,
+    pub answer: Answer,
+    pub cookies: Cookies,
+    /// What a tap's caller sent that no output may show.
+    pub secrets: Secrets,
+    /// The agent has asked not to be polled before this.
+    pub poll_after: Nanos,
     latest: Option<(i64, i32)>,
     webhooks: FxHashSet<u64>,
 }
@@ -69,23 +70,16 @@ fn fingerprint(status: &TaskStatus) -> u64 {
     }
 }
 
-/// Data parts count as their JSON, so that a check can look inside them.
-fn text_of(parts: &[Part]) -> String {
-    let text = |part: &Part| match &part.content {
-        Some(Content::Text(text)) => Some(text.clone()),
-        Some(Content::Data(_)) => Some(serde_json::to_value(part).ok()?["data"].to_string()),
-        _ => None,
-    };
-    parts.iter().filter_map(text).collect()
-}
-
 impl Watch {
     pub fn start_turn(&mut self) {
         if self.state.is_interrupted() {
             self.state = TaskState::Working;
         }
         self.doubt = None;
-        self.more.iter_mut().for_each(|more| more.meter.start_turn());
+        if let Some(more) = &mut self.more {
+            more.meter.start_turn();
+            more.answer.start_turn();
+        }
     }
 
     /// The task's state in the engine's terms. One that isn't known counts as running.
@@ -101,9 +95,16 @@ impl Watch {
         }
     }
 
-    /// A stream that ends on a doubtful question was asking it anew.
+    /// A stream that ends on a doubtful question was asking it anew, and one of messages alone has given its answer.
     pub fn resolve_doubt(&mut self) {
         self.state = self.doubt.take().unwrap_or(self.state);
+        if self.is_only_messages() {
+            self.state = TaskState::Completed;
+        }
+    }
+
+    pub fn is_only_messages(&self) -> bool {
+        self.has_messages && self.task_id.is_empty()
     }
 
     /// Whether a webhook's body is new. Appended chunks can be alike and yet distinct, so they always are.
@@ -129,6 +130,10 @@ impl Watch {
         match event {
             // In the midst of a task's events, a message only tells of progress.
             Event::Message(_) if had_task && matches!(source, Source::Stream | Source::Webhook) => {}
+            // Some agents stream their answer as messages. Only the stream's end says that one was the last.
+            Event::Message(_) if source != Source::Reply && self.awaits_more_messages && !had_task => {
+                (self.state, self.has_messages) = (TaskState::Working, true);
+            }
             Event::Message(_) => self.state = TaskState::Completed,
             Event::ArtifactUpdate(update) => {
                 self.chunks = self.chunks.saturating_add(1);
@@ -155,7 +160,7 @@ impl Watch {
             }
         }
         if let Some(more) = &mut self.more {
-            more.see_content(event, is_current);
+            more.answer.see(event, is_current);
             // A late update is still a report, but an old snapshot only repeats one.
             if is_current || !matches!(event, Event::Task(_)) {
                 more.meter.see(event, usage);
@@ -190,52 +195,5 @@ impl Watch {
         }
         self.state = state;
         true
-    }
-
-    /// The artifacts' text, and then what the status or the lone message said.
-    pub fn reply_text(&self) -> String {
-        self.more
-            .iter()
-            .flat_map(|more| more.artifacts.values().chain([&more.said]))
-            .filter(|text| !text.is_empty())
-            .cloned()
-            .collect::<Vec<_>>()
-            .join("\n")
-    }
-}
-
-impl More {
-    fn see_content(&mut self, event: &Event, is_current: bool) {
-        let message = match event {
-            Event::Message(message) => Some(message),
-            Event::ArtifactUpdate(update) => return self.see_artifact(&update.artifact, update.append),
-            Event::Task(task) if self.keeps_text || !task.status.state().is_terminal() => {
-                task.artifacts.iter().for_each(|artifact| self.see_artifact(artifact, false));
-                task.status.message.as_deref()
-            }
-            _ => event.status().and_then(|status| status.message.as_deref()),
-        };
-        if is_current {
-            self.said = message.map(|message| text_of(&message.parts)).unwrap_or_default();
-        }
-    }
-
-    fn see_artifact(&mut self, artifact: &Artifact, append: bool) {
-        const MOST_ARTIFACTS: usize = 100_000;
-        if !self.artifacts.contains_key(&artifact.artifact_id) {
-            if self.artifacts.len() >= MOST_ARTIFACTS {
-                return;
-            }
-            self.stray_appends += u64::from(append);
-            self.artifacts.insert(artifact.artifact_id.clone(), String::new());
-        }
-        if self.keeps_text && self.kept_bytes < limits::MESSAGE_BYTES {
-            let (kept, text) = (&mut self.artifacts[&artifact.artifact_id], text_of(&artifact.parts));
-            if !append {
-                self.kept_bytes -= std::mem::take(kept).len();
-            }
-            self.kept_bytes += text.len();
-            kept.push_str(&text);
-        }
     }
 }

@@ -1,7 +1,11 @@
 //! Sockets, TLS and HTTP, with nothing of A2A in them.
 
 mod body;
+mod dial;
+mod encoding;
 mod pool;
+mod proxy;
+mod route;
 mod socket;
 pub mod tls;
 
@@ -12,7 +16,11 @@ use std::{
 };
 
 pub use body::{Body, Cut, read_whole};
-pub use pool::{Lease, Pool, Route, SendError};
+pub use dial::Dialer;
+pub use encoding::Decoder;
+pub use pool::{Lease, Pool, SendError, Spread};
+pub use proxy::Proxy;
+pub use route::Route;
 pub use socket::{Gathering, LocalExecutor, MAX_FRAME, MAX_WINDOW, STREAM_WINDOW, take_written};
 use tokio::{net::TcpSocket, runtime::LocalRuntime};
 

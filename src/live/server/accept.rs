@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{TcpListener, TcpStream},
+    pin::pin,
     rc::Rc,
     time::Duration,
 };
@@ -17,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     guard::{Owner, digest},
+    idle::{Activity, FIRST_REQUEST_TIMEOUT},
     route,
 };
 use crate::live::{
@@ -25,7 +27,6 @@ use crate::live::{
     worker::Worker,
 };
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 /// The connections that are dealt to one worker.
@@ -95,11 +96,14 @@ fn serve(worker: &Rc<Worker>, socket: TcpStream, mut peer: Peer) -> io::Result<(
         let mut first = [0];
         let tls = worker.hub.site.tls.as_ref();
         if tls.is_some() && !peer.is_own {
-            peer.tls = socket.peek(&mut first).await.is_ok() && first[0] == TLS_HANDSHAKE;
+            let Ok(Ok(_)) = Box::pin(tokio::time::timeout(FIRST_REQUEST_TIMEOUT, socket.peek(&mut first))).await else {
+                return;
+            };
+            peer.tls = first[0] == TLS_HANDSHAKE;
         }
         let Some(tls) = tls.filter(|_| peer.tls) else { return speak_http(&worker, socket, peer) };
         let acceptor = TlsAcceptor::from(if peer.is_own { &tls.own } else { &tls.public }.clone());
-        if let Ok(Ok(stream)) = Box::pin(tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket))).await {
+        if let Ok(Ok(stream)) = Box::pin(tokio::time::timeout(FIRST_REQUEST_TIMEOUT, acceptor.accept(socket))).await {
             peer.certificate =
                 stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|certificate| digest(certificate));
             speak_http(&worker, stream, peer);
@@ -118,8 +122,19 @@ fn speak_http(worker: &Rc<Worker>, stream: impl AsyncRead + AsyncWrite + Unpin +
         .initial_stream_window_size(STREAM_WINDOW)
         .max_frame_size(MAX_FRAME)
         .auto_date_header(!peer.is_own);
-    let worker = worker.clone();
+    let (worker, activity) = (worker.clone(), Rc::new(Activity::default()));
+    let of_requests = activity.clone();
     // Boxed, because hyper moves the future several times and an open stream would keep its room.
-    let service = service_fn(move |request| Box::pin(route::handle(worker.clone(), peer, request)));
-    spawn_local(async move { builder.serve_connection(TokioIo::new(Gathering(stream)), service).await });
+    let service = service_fn(move |request| Box::pin(route::handle(worker.clone(), peer, of_requests.clone(), request)));
+    spawn_local(async move {
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(Gathering(stream)), service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = activity.silence(), if !peer.is_own => {}
+        }
+        // A reply that is still being written gets a little longer.
+        connection.as_mut().graceful_shutdown();
+        let _ = Box::pin(tokio::time::timeout(FIRST_REQUEST_TIMEOUT, connection)).await;
+    });
 }

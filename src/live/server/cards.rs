@@ -45,7 +45,11 @@ pub fn interface(hub: &Hub, head: &Parts, address: Address, dialect: Dialect) ->
     let (url, tenant) = match (dialect, address.is_root) {
         (Dialect::Grpc, is_root) => {
             let origin = url::Url::parse(&base).map_or(base, |url| {
-                format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(80))
+                if agent.serving.bare_grpc_address {
+                    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(80))
+                } else {
+                    url.origin().ascii_serialization()
+                }
             });
             let replica = address.replica.map(|replica| format!("/{replica}")).unwrap_or_default();
             (origin, if is_root { String::new() } else { format!("{}{replica}", agent.name) })

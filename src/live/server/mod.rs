@@ -4,6 +4,7 @@ mod accept;
 mod cards;
 mod delay;
 mod guard;
+mod idle;
 mod operations;
 mod outsider;
 mod record;

@@ -9,7 +9,7 @@ use super::route::Call;
 use crate::{
     a2a::{Error, ErrorKind, Message},
     engine::{Clue, Engine, Id, Lineage, Sponsor},
-    live::{hub::Effects, worker::Worker},
+    live::{hub::Effects, stamp::Stamp, worker::Worker},
     metrics::LineageCount,
     scenario::AgentId,
     units::Nanos,
@@ -36,6 +36,8 @@ pub struct Outsider {
     agent: AgentId,
     pub clue: Clue,
     context: Option<u32>,
+    /// Another hopmeter process meant its key for this very task.
+    keeps_key: bool,
     /// Known only where real agents' calls are being studied, and not when merely serving.
     repeats: Option<(bool, bool)>,
 }
@@ -54,7 +56,10 @@ impl Outsider {
         });
         let context =
             Some(&message.context_id).filter(|id| !id.is_empty()).map(|id| (FxBuildHasher.hash_one(id) >> 16) as u32);
-        Self { agent, clue, context, repeats }
+        // An agent in between hands one lineage to every call that it makes, and each must draw for itself.
+        let keeps_key = matches!(clue, Clue::Foreign(sent)
+            if Stamp::is_first_hand(message) && !hub.taps.recent.is_repeat((&message.message_id, sent.key)));
+        Self { agent, clue, context, keeps_key, repeats }
     }
 
     pub fn place(
@@ -69,7 +74,7 @@ impl Outsider {
         if engine.is_crowded() {
             return Err(ErrorKind::Unavailable.because("too many tasks are in flight"));
         }
-        let (lineage, sponsor) = engine.trace_outsider(now, self.agent, self.clue, self.context);
+        let (lineage, sponsor) = engine.trace_outsider(now, self.agent, self.clue, self.context, self.keeps_key);
         if let Some((is_duplicate, is_retry)) = self.repeats.filter(|_| lineage.standing.is_measured()) {
             count(worker, self.agent, |count| {
                 *(if matches!(self.clue, Clue::None | Clue::Foreign(_)) {

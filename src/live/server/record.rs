@@ -73,10 +73,18 @@ pub enum Entry {
     },
 }
 
+/// A turn's own.
+#[derive(Clone, Copy, Default)]
+pub struct Tokens {
+    pub input: u64,
+    pub cached: u64,
+    pub output: u64,
+}
+
 #[derive(Clone, Default)]
 pub struct Closing {
     pub words: Option<Arc<Reply>>,
-    pub tokens: (u64, u64),
+    pub tokens: Tokens,
     pub spent: Picos,
     pub remarks: Remarks,
 }
@@ -153,7 +161,12 @@ impl Record {
             Update::Announced => status(TaskState::Submitted, Closing::default()),
             Update::Working | Update::Resumed => status(TaskState::Working, Closing::default()),
             Update::Billed { tokens_in, tokens_out } => {
-                log.turn.tokens = (log.turn.tokens.0 + tokens_in, log.turn.tokens.1 + tokens_out);
+                log.turn.tokens.input += tokens_in;
+                log.turn.tokens.output += tokens_out;
+                return;
+            }
+            Update::Cached(tokens) => {
+                log.turn.tokens.cached += tokens;
                 return;
             }
             Update::Chunk { first, last, bytes } => {

@@ -1,6 +1,6 @@
 //! Turns a task's log into the protocol's tasks and events.
 
-use super::record::{Closing, Entry, Log, Record};
+use super::record::{Closing, Entry, Log, Record, Tokens};
 use crate::{
     a2a::{
         Artifact, ArtifactUpdate, Event, Kind, Message, Part, Role, StatusUpdate, Struct, Task, TaskState, TaskStatus,
@@ -8,6 +8,7 @@ use crate::{
     },
     limits,
     live::{client::wire_part, hub::Hub, stamp, terms},
+    random::Key,
     scenario::{Reply, filler},
     units::Nanos,
 };
@@ -69,7 +70,7 @@ impl Renderer<'_> {
         if let Some(index) = log.entries[..end].iter().rposition(|entry| entry.state().is_some()) {
             (task.status, task.metadata) = self.status(log, index);
         }
-        for (artifact, part) in log.entries[..end].iter().filter(|_| view.artifacts).filter_map(part_of) {
+        for (artifact, part) in (0..end).filter(|_| view.artifacts).filter_map(|index| self.part_of(log, index)) {
             if task.artifacts.len() < artifact as usize {
                 task.artifacts.push(artifact_of(artifact, part));
             } else if let Some(open) = task.artifacts.last_mut() {
@@ -90,7 +91,7 @@ impl Renderer<'_> {
     pub fn event(&self, log: &Log, index: usize) -> Event {
         let (task_id, context_id) = (self.task_id(), self.context_id());
         let entry = &log.entries[index];
-        if let Some((artifact, part)) = part_of(entry) {
+        if let Some((artifact, part)) = self.part_of(log, index) {
             let (first, last) =
                 if let Entry::Chunk { first, last, .. } = entry { (*first, *last) } else { (true, true) };
             let artifact = artifact_of(artifact, part);
@@ -148,7 +149,7 @@ impl Renderer<'_> {
     /// The fleet's own callers get a receipt. Others get the turn's tokens, in the shape that Google's ADK gives them.
     fn metadata(&self, closing: &Closing, at: Nanos) -> Option<Struct> {
         let mut metadata = None;
-        let (input, output) = closing.tokens;
+        let Tokens { input, cached, output } = closing.tokens;
         if self.record.own_via.is_some() {
             stamp::write_receipt(&mut metadata, closing.spent, self.hub.receipt_time(at));
             terms::write_remarks(&mut metadata, closing.remarks);
@@ -157,28 +158,30 @@ impl Renderer<'_> {
         {
             let counts =
                 [("promptTokenCount", input), ("candidatesTokenCount", output), ("totalTokenCount", input + output)];
+            let counts = counts.into_iter().chain((cached > 0).then_some(("cachedContentTokenCount", cached)));
             let fields = counts
                 .map(|(name, count)| (name.to_owned(), Value { kind: Some(Kind::NumberValue(count as f64)) }))
-                .into();
+                .collect();
             metadata = Some(Struct {
                 fields: [(key.clone(), Value { kind: Some(Kind::StructValue(Struct { fields })) })].into(),
             });
         }
         metadata
     }
-}
 
-fn part_of(entry: &Entry) -> Option<(u32, Part)> {
-    match entry {
-        Entry::Chunk { artifact, bytes, .. } => Some((*artifact, Part::text(filler(*bytes as usize)))),
-        Entry::Literal { artifact, reply } => {
-            if let Reply::Artifact(part) = &**reply {
-                Some((*artifact, wire_part(part)))
-            } else {
-                None
+    /// With the number of its artifact.
+    fn part_of(&self, log: &Log, index: usize) -> Option<(u32, Part)> {
+        match &log.entries[index] {
+            Entry::Chunk { artifact, bytes, .. } => {
+                let key = Key(self.hub.stamp.salt()).at(self.record.number).at(index as u64);
+                Some((*artifact, Part::text(filler(*bytes as usize, key))))
             }
+            Entry::Literal { artifact, reply } => match &**reply {
+                Reply::Artifact(part) => Some((*artifact, wire_part(part))),
+                _ => None,
+            },
+            _ => None,
         }
-        _ => None,
     }
 }
 

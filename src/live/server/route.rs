@@ -15,12 +15,13 @@ use super::{
     accept::Peer,
     cards, delay,
     guard::{ANYONE, Owner},
+    idle::Activity,
     operations::{self, Step},
     respond::{self, Answer},
     tap,
 };
 use crate::{
-    a2a::{CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, Request, Responder, decode_request},
+    a2a::{CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, LEGACY_EXTENSIONS_HEADER, Request, Responder, decode_request},
     limits,
     live::{
         client::HOOK_PATH,
@@ -114,13 +115,19 @@ fn at_root(hub: &Hub, tenant: &str) -> Result<Address, Error> {
     Ok(Address { agent: served(hub, agent)?, replica: None, is_root: true })
 }
 
-pub fn handle(worker: Rc<Worker>, peer: Peer, request: hyper::Request<Incoming>) -> impl Future<Output = Answer> {
+pub fn handle(worker: Rc<Worker>, peer: Peer, activity: Rc<Activity>, request: hyper::Request<Incoming>) -> impl Future<Output = Answer> {
     // What is large is boxed or gone before each wait, since the future is as large as all that it holds.
     let (head, mut body) = request.into_parts();
     let head = Box::new(head);
+    activity.count_request();
     async move {
         let body = read_whole(&mut body).await.map_err(|_| Cut)?.map(|(body, _)| body);
-        dispatch(worker, peer, head, body).answer().await
+        let busy = activity.busy();
+        let mut response = dispatch(worker, peer, head, body).answer().await?;
+        if !peer.is_own {
+            busy.last_through(&mut response);
+        }
+        Ok(response)
     }
 }
 
@@ -172,7 +179,7 @@ fn admit(
         return Err(Box::new(response));
     }
     if matches!(head.method, Method::GET | Method::HEAD)
-        && let Some(page) = page(hub, &head, address, rest)
+        && let Some(page) = page(&worker, &head, address, rest)
     {
         return Err(page.map_or_else(|error| refuse(&Responder::for_request(&head, rest), None, error), Box::new));
     }
@@ -193,11 +200,15 @@ fn admit(
 }
 
 /// What is served with no call to an agent.
-fn page(hub: &Hub, head: &Parts, address: Option<Address>, rest: &str) -> Option<Result<Response<Body>, Error>> {
-    let site = &hub.site;
+fn page(worker: &Worker, head: &Parts, address: Option<Address>, rest: &str) -> Option<Result<Response<Body>, Error>> {
+    let (hub, site) = (&*worker.hub, &worker.hub.site);
     Some(Ok(match rest {
         _ if CARD_PATHS.contains(&rest) => {
-            return Some(address.map_or_else(|| at_root(hub, ""), Ok).map(|address| cards::serve(hub, head, address)));
+            let serve = |address: Address| {
+                worker.observed.borrow_mut().cards_read.insert(hub.plan.agent(address.agent).name.clone());
+                cards::serve(hub, head, address)
+            };
+            return Some(address.map_or_else(|| at_root(hub, ""), Ok).map(serve));
         }
         HEALTH_PATH => respond::empty(StatusCode::OK),
         METRICS_PATH if address.is_none() => {
@@ -227,7 +238,7 @@ fn check_outsider(hub: &Hub, peer: Peer, head: &Parts, agent: AgentId, responder
         return Err(kind.because(format_args!("this agent doesn't serve {dialect}; its card lists what it does")));
     }
     let opted = || {
-        [EXTENSIONS_HEADER, "x-a2a-extensions"]
+        [EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER]
             .into_iter()
             .flat_map(|name| head.headers.get_all(name))
             .filter_map(|list| list.to_str().ok())

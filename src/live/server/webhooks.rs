@@ -29,7 +29,7 @@ use crate::{
     a2a::{Dialect, Error, ErrorKind, Fault, PushConfig, TOKEN_HEADER, VERSION_HEADER, encode_webhook},
     live::{
         client::{Failure, HOOK_PATH, Incoming},
-        net::{Pool, Route, tls},
+        net::{Dialer, Pool, Route, tls},
         worker::Worker,
     },
 };
@@ -271,7 +271,7 @@ impl Webhooks {
         }
         let may_remember = allowed(&whole_origin);
         let receiver = Rc::new(Receiver {
-            pool: Pool::with(route, Some(addresses), None),
+            pool: Pool::with(route, Dialer::only(addresses), None),
             posts: Semaphore::new(POSTS_PER_ORIGIN),
         });
         let mut known = self.0.borrow_mut();

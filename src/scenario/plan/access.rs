@@ -21,9 +21,24 @@ pub enum Secret {
 }
 
 impl Secret {
+    /// Whether this is surely a variable's name, and not a secret that a shell put in its place.
+    pub fn may_show(name: &str) -> bool {
+        let digits = name.bytes().filter(u8::is_ascii_digit).count();
+        let is_wordlike = |word: &str| word.len() <= 14 && word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
+        let looks_like_a_name = digits <= 2 && name.split('_').all(is_wordlike);
+        let mut variables = std::env::vars_os();
+        variables.any(|(known, _)| known == name) || looks_like_a_name && std::env::vars_os().all(|(_, value)| value != name)
+    }
+
     pub fn reveal(&self) -> Result<String, Flaw> {
         let (value, place) = match self {
-            Self::Env(name) => (std::env::var(name).unwrap_or_default(), format!("the environment variable {name}")),
+            Self::Env(name) if Self::may_show(name) => {
+                (std::env::var(name).unwrap_or_default(), format!("the environment variable {name}"))
+            }
+            Self::Env(_) => {
+                let what = "no environment variable has the name that was given for a secret";
+                return Err(Flaw::new(what, "give the variable's name and not its value: TOKEN, not \"$TOKEN\""));
+            }
             Self::File(path) => (read_text(path, limits::MEGABYTE)?, path.display().to_string()),
             Self::Literal(value) => return Ok(value.clone()),
         };
@@ -79,6 +94,8 @@ pub struct OAuth {
     pub client_secret: Secret,
     pub token_url: Option<Url>,
     pub scopes: Option<Vec<String>>,
+    pub audience: Option<String>,
+    pub resources: Vec<String>,
 }
 
 /// PEM files of a certificate chain and its private key.
@@ -89,10 +106,12 @@ pub struct Identity {
 }
 
 /// Where in its metadata an agent reports tokens, as dotted paths.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UsageKey {
     pub input: String,
     pub output: Option<String>,
+    pub cached: Option<String>,
+    pub cache_write: Option<String>,
     /// Each report is the task's total so far, and not one model call's.
     pub running_total: bool,
 }
@@ -106,6 +125,8 @@ pub struct Serving {
     pub extended_skills: Option<Vec<Skill>>,
     /// In the card's order.
     pub bindings: Vec<Binding>,
+    /// Give gRPC's address as `host:port`, which its own clients want and ADK refuses.
+    pub bare_grpc_address: bool,
     pub versions: Vec<Version>,
     /// Use the HTTP and gRPC statuses of A2A 1.0.0 and not those of 1.0.1.
     pub original_errors: bool,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use regex::Regex;
 
-use super::{AgentId, ColdStart, Dist, Fault, Pc, RateLimit, Remote, Serving, Target};
-use crate::units::{Nanos, Picos};
+use super::{AgentId, ColdStart, Dist, Fault, Pc, Price, RateLimit, Remote, Serving, Target};
+use crate::units::Nanos;
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -77,23 +77,4 @@ pub enum Balance {
     LeastLoaded,
     TwoChoices,
     Sticky,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Price {
-    pub task: Picos,
-    /// For one token.
-    pub input: Picos,
-    pub output: Picos,
-}
-
-impl Price {
-    #[inline]
-    pub fn of_tokens(&self, input: u64, output: u64) -> Picos {
-        input.saturating_mul(self.input).saturating_add(output.saturating_mul(self.output))
-    }
-
-    pub fn counts_tokens(&self) -> bool {
-        self.input > 0 || self.output > 0
-    }
 }

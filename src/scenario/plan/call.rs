@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::Regex;
 
-use super::{AgentId, Breaker, Dist};
+use super::{AgentId, Breaker, Dist, filler};
 use crate::{
     limits,
     metrics::Outcome,
@@ -17,6 +17,9 @@ pub struct Call {
     pub via: Via,
     pub poll_every: Nanos,
     pub content: Content,
+    /// JSON objects, for each message and for the request around it.
+    pub metadata: Option<serde_json::Value>,
+    pub request_metadata: Option<serde_json::Value>,
     pub answers: Vec<Answer>,
     pub wire: WireChoice,
     pub timeout: Option<Nanos>,
@@ -102,25 +105,17 @@ pub enum Content {
 }
 
 impl Content {
-    /// The message's text. Parts give their first.
-    pub fn text(&self, request: u64, key: Key, traced_tokens: u64) -> Cow<'_, str> {
+    /// The message's text. Parts give all of theirs, end to end, as a rule reads them on the wire.
+    pub fn text(&self, request: u64, key: Key, traced_tokens: u64, salt: u64) -> Cow<'_, str> {
         const BYTES_PER_TOKEN: u64 = 4;
         let limit = limits::PAYLOAD_BYTES as u64;
         match self {
             Self::Texts(texts) => Cow::from(&texts[(request % texts.len() as u64) as usize]),
-            Self::Filler(bytes) => filler(bytes.count(key.to(Purpose::Bytes), limit) as usize).into(),
-            Self::Traced => filler((traced_tokens * BYTES_PER_TOKEN).clamp(1, limit) as usize).into(),
-            Self::Parts(parts) => parts.iter().find_map(Part::text).unwrap_or_default().into(),
+            Self::Filler(bytes) => filler(bytes.count(key.to(Purpose::Bytes), limit) as usize, key.at(salt)).into(),
+            Self::Traced => filler((traced_tokens * BYTES_PER_TOKEN).clamp(1, limit) as usize, key.at(salt)).into(),
+            Self::Parts(parts) => parts.iter().filter_map(Part::text).collect::<String>().into(),
         }
     }
-}
-
-/// Text of exactly this many bytes, in four-byte words that tokenizers take as one token each.
-pub fn filler(bytes: usize) -> String {
-    const WORDS: &str = "the sun and the sea ";
-    let mut text = WORDS.repeat(bytes.div_ceil(WORDS.len()));
-    text.truncate(bytes);
-    text
 }
 
 #[derive(Clone, Debug)]

@@ -4,10 +4,12 @@ mod access;
 mod agent;
 mod call;
 mod dist;
+mod filler;
 mod fingerprint;
 mod load;
 mod placement;
 mod policy;
+mod price;
 mod program;
 
 use std::borrow::Cow;
@@ -16,9 +18,11 @@ pub use access::*;
 pub use agent::*;
 pub use call::*;
 pub use dist::*;
+pub use filler::filler;
 pub use fingerprint::fingerprint;
 pub use load::*;
 pub use policy::*;
+pub use price::Price;
 pub use program::*;
 
 use crate::{metrics::Threshold, random::Key};
@@ -66,10 +70,10 @@ impl Plan {
         &self.ops[pc as usize]
     }
 
-    /// The text that a call sends for a request. `key` is the attempt's.
-    pub fn message_text(&self, call: CallId, request: u64, key: Key) -> Cow<'_, str> {
+    /// The text that a call sends for a request. `key` is the attempt's, and `salt` changes the words of filler.
+    pub fn message_text(&self, call: CallId, request: u64, key: Key, salt: u64) -> Cow<'_, str> {
         let traced = self.load.as_ref().map_or(0, |load| load.trace_row(request).tokens_in);
-        self.call(call).content.text(request, key, traced.into())
+        self.call(call).content.text(request, key, traced.into(), salt)
     }
 
     pub fn agent_ids(&self) -> std::ops::Range<AgentId> {

@@ -3,7 +3,7 @@
 use super::{AgentId, Break, Dist, Price};
 use crate::{
     random::{Key, Purpose},
-    units::{Nanos, Picos},
+    units::Nanos,
 };
 
 /// A language model. Its limits are shared by every agent that uses it.
@@ -12,8 +12,6 @@ pub struct Model {
     pub name: String,
     /// Without one, the agent's own price applies.
     pub price: Option<Price>,
-    /// For one input token that the provider has cached.
-    pub cached_price: Option<Picos>,
     pub first_token: Dist,
     /// Nanoseconds for each output token.
     pub token_time: f64,

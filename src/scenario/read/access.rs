@@ -60,9 +60,10 @@ fn read_auth(table: &Table<'_>) -> Auth {
         let table = field.table()?;
         let token_url = table.read("token_url", address);
         let scopes = table.has("scopes").then(|| table.each("scopes", Field::string));
+        let (audience, resources) = (table.read("audience", Field::string), table.each("resource", Field::string));
         let client_id = table.require("client_id", "\"NAME\"", Field::string);
         let client_secret = table.require("client_secret", "{ env = \"NAME\" }", secret);
-        Some(OAuth { client_id: client_id?, client_secret: client_secret?, token_url, scopes })
+        Some(OAuth { client_id: client_id?, client_secret: client_secret?, token_url, scopes, audience, resources })
     };
     table.one_of(&["bearer", "oauth"]);
     Auth {
@@ -85,14 +86,19 @@ fn read_identity(table: &Table<'_>) -> Option<Identity> {
 
 fn read_usage(field: &Field<'_>) -> Option<UsageKey> {
     if !field.is_table() {
-        return Some(UsageKey { input: field.string()?, output: None, running_total: false });
+        return Some(UsageKey { input: field.string()?, ..UsageKey::default() });
     }
     let table = field.table()?;
-    let (output, running_total) = (table.read("output", Field::string), table.flag("running_total", false));
+    let [output, cached, cache_write] = ["output", "cached", "cache_write"].map(|key| table.read(key, Field::string));
+    if output.is_none() {
+        table.forbid("cached", "`input` and `output`");
+        table.forbid("cache_write", "`input` and `output`");
+    }
+    let running_total = table.flag("running_total", false);
     let Some((_, input)) = table.one_of(&["key", "input"]) else {
         return field.refuse("it doesn't say where the tokens are", "add key = \"NAME\", or `input` and `output`");
     };
-    Some(UsageKey { input: input.string()?, output, running_total })
+    Some(UsageKey { input: input.string()?, output, cached, cache_write, running_total })
 }
 
 pub fn read_serving(table: &Table<'_>) -> Serving {
@@ -107,7 +113,8 @@ pub fn read_serving(table: &Table<'_>) -> Serving {
         version => Some(version),
     });
     if versions.is_empty() {
-        versions = vec![Version::V1];
+        // Strands and pydantic-ai still call with 0.3.
+        versions = if bindings.contains(&Binding::JsonRpc) { vec![Version::V1, Version::V03] } else { vec![Version::V1] };
     }
     let require = table.read("require", |field| {
         let table = field.table()?;
@@ -127,6 +134,7 @@ pub fn read_serving(table: &Table<'_>) -> Serving {
         skills: table.each("skills", read_skill),
         extended_skills: table.get("extended_skills").map(|_| table.each("extended_skills", read_skill)),
         bindings,
+        bare_grpc_address: table.has("bindings"),
         versions,
         original_errors: table
             .read("errors", |field| field.choice(&[("1.0.1", false), ("1.0.0", true)]))

@@ -123,7 +123,7 @@ fn read_agent<'a>(name: &str, table: &Table<'a>, compiler: &mut Compiler<'_, 'a>
         hold_slot: table.flag("hold_slot", true),
         balance: table.read("balance", |field| field.choice(&BALANCES)).unwrap_or(Balance::RoundRobin),
         network: table.read("network", dist::time).unwrap_or_default(),
-        price: table.read("price", |field| Some(read_price(&field.table()?))),
+        price: table.read("price", |field| Some(read_price(&field.table()?, table.has("url")))),
         rate_limit: table.read("rate_limit", policy::read_rate_limit),
         cold_start: table.read("cold_start", policy::read_cold_start),
         dedupe: table.read("dedupe", policy::read_dedupe),
@@ -150,7 +150,14 @@ fn read_rule<'a>(table: &Table<'a>, compiler: &mut Compiler<'_, 'a>) -> Option<R
     Some(rule)
 }
 
-pub fn read_price(table: &Table<'_>) -> Price {
-    let usd = |key| table.read(key, Field::usd).unwrap_or(0.0);
-    Price { task: picos(usd("task")), input: picos(usd("input") / 1e6), output: picos(usd("output") / 1e6) }
+/// Only a real agent says what it wrote to a cache.
+pub fn read_price(table: &Table<'_>, is_real: bool) -> Price {
+    let of_one_token = |key| table.read(key, Field::usd).map(|usd| picos(usd / 1e6));
+    Price {
+        task: table.read("task", Field::usd).map_or(0, picos),
+        input: of_one_token("input").unwrap_or(0),
+        output: of_one_token("output").unwrap_or(0),
+        cached: of_one_token("cached"),
+        cache_write: if is_real { of_one_token("cache_write") } else { None },
+    }
 }

@@ -44,6 +44,8 @@ pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> Call {
             Caller::Load { traced: true } => Content::Traced,
             _ => Content::Texts(vec!["Reply with one short sentence.".to_owned()]),
         }),
+        metadata: table.read("metadata", read_metadata),
+        request_metadata: table.read("request_metadata", read_metadata),
         answers: table.each("answers", read_answer),
         wire: read_wire(table),
         timeout: table.read("timeout", Field::positive_time),
@@ -67,6 +69,10 @@ pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> Call {
     }
 }
 
+fn read_metadata(field: &Field<'_>) -> Option<serde_json::Value> {
+    if field.is_table() { Some(field.json()) } else { field.refuse("metadata is a table", "write { user_id = \"ada\" }") }
+}
+
 fn read_forward(field: &Field<'_>) -> Option<f64> {
     field.json().as_bool().map(f64::from).or_else(|| field.share())
 }
@@ -74,9 +80,7 @@ fn read_forward(field: &Field<'_>) -> Option<f64> {
 fn read_wire(table: &Table<'_>) -> WireChoice {
     let binding = table.read("binding", |field| field.choice(&BINDINGS));
     let version = table.read("protocol", |field| match (field.choice(&VERSIONS)?, binding) {
-        (Version::V03, Some(Binding::Rest | Binding::Grpc)) => {
-            field.refuse("0.3 is spoken over JSON-RPC only", "remove `binding`")
-        }
+        (Version::V03, Some(Binding::Grpc)) => field.refuse("0.3 is not spoken over gRPC", "remove `binding`"),
         (version, _) => Some(version),
     });
     let http = table.read("http", |field| {

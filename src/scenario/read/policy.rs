@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     scenario::{Agent, Breaker, ColdStart, Fault, Harm, Model, RateLimit, tree::Value},
-    units::{MINUTE, Nanos, SECOND, picos, seconds},
+    units::{MINUTE, Nanos, SECOND, seconds},
 };
 
 pub fn read_models(root: &Table<'_>) -> Vec<Model> {
@@ -16,11 +16,9 @@ pub fn read_models(root: &Table<'_>) -> Vec<Model> {
 }
 
 fn read_model(name: &str, table: &Table<'_>) -> Model {
-    let prices = table.read("price", Field::table);
     let mut model = Model {
         name: name.to_owned(),
-        price: prices.as_ref().map(read_price),
-        cached_price: prices.as_ref().and_then(|prices| prices.read("cached", Field::usd)).map(|usd| picos(usd / 1e6)),
+        price: table.read("price", |field| Some(read_price(&field.table()?, false))),
         first_token: table.read("first_token", dist::time).unwrap_or_default(),
         token_time: table
             .read("tokens_per_s", |field| field.number(1e-3..=1e9))

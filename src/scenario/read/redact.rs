@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::scenario::Secret;
+
 const REDACTED: &str = "REDACTED";
 
 /// Secrets proper are only ever named in a scenario. Written-out headers and queries may hold one too.
@@ -10,11 +12,32 @@ pub fn without_secrets(mut scenario: Value) -> Value {
     for agent in agents {
         let headers = entries(agent, "headers").filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
         headers.filter(|value| !value.is_object()).for_each(|value| *value = REDACTED.into());
+        for (key, value) in agent.as_object_mut().into_iter().flatten() {
+            if ["headers", "auth", "require"].iter().any(|holder| key.eq_ignore_ascii_case(holder)) {
+                hide_false_names(value);
+            }
+        }
         entries(agent, "url").for_each(hide_query);
         let oauth = entries(agent, "auth").flat_map(|auth| entries(auth, "oauth"));
         oauth.flat_map(|oauth| entries(oauth, "token_url")).for_each(hide_query);
     }
     scenario
+}
+
+/// A secret's value is sometimes typed where its variable's name belongs.
+fn hide_false_names(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(hide_false_names),
+        Value::Object(table) => {
+            for (key, value) in table {
+                if key.eq_ignore_ascii_case("env") && value.as_str().is_some_and(|name| !Secret::may_show(name)) {
+                    *value = REDACTED.into();
+                }
+                hide_false_names(value);
+            }
+        }
+        _ => {}
+    }
 }
 
 fn hide_query(url: &mut Value) {

@@ -1,6 +1,9 @@
 //! Posts batches of spans to an OTLP/HTTP endpoint. A collector that is slow or down never holds a live run up.
 
+mod endpoint;
+
 use std::{
+    io::Write,
     sync::Arc,
     thread::{self, JoinHandle},
     time::Duration,
@@ -8,21 +11,19 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use hyper::{
-    HeaderMap, Method,
-    header::{CONTENT_TYPE, HeaderName, HeaderValue},
-};
-use percent_encoding::percent_decode_str;
+use flate2::{Compression, write::GzEncoder};
+use hyper::{HeaderMap, Method};
 use url::Url;
 
+use self::endpoint::Endpoint;
+pub(super) use self::endpoint::resource_attributes;
 use crate::{
-    live::{Fetcher, block_on, retry_after},
+    live::{Fetcher, Secrets, block_on, retry_after},
     metrics::Mode,
-    scenario::{Flaw, Remote},
-    text::counted,
+    scenario::Flaw,
+    text::{counted, shorten},
 };
 
-const HEADERS_VARIABLE: &str = "OTEL_EXPORTER_OTLP_HEADERS";
 const WAITING_BATCHES: usize = 64;
 const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -47,32 +48,13 @@ pub struct Collector {
     dropped: u64,
 }
 
-/// `name=value,name=value`, as OpenTelemetry's own exporters read it.
-fn headers() -> Result<HeaderMap, Flaw> {
-    let header = |entry: &str| {
-        let (name, value) = entry.split_once('=')?;
-        let value: Vec<_> = percent_decode_str(value.trim()).collect();
-        HeaderName::try_from(name.trim()).ok().zip(HeaderValue::try_from(value).ok())
-    };
-    let list = std::env::var(HEADERS_VARIABLE).unwrap_or_default();
-    let headers: Option<HeaderMap> = list.split(',').filter(|entry| !entry.trim().is_empty()).map(header).collect();
-    let mut headers = headers.ok_or_else(|| {
-        Flaw::new(format!("{HEADERS_VARIABLE} is not a list of headers"), "write name=value,name=value")
-    })?;
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    Ok(headers)
-}
-
 impl Collector {
-    /// An address with no path gets the usual one.
-    pub fn new(mut url: Url, mode: Mode) -> Result<Self, Flaw> {
-        if url.path() == "/" {
-            url.set_path("/v1/traces");
-        }
-        let headers = headers()?;
+    /// With no address, the environment names one.
+    pub fn new(url: Option<Url>, mode: Mode) -> Result<Self, Flaw> {
+        let endpoint = Endpoint::new(url)?;
         let (batches, waiting) = flume::bounded(WAITING_BATCHES);
         let poster = thread::spawn(move || {
-            let posted = block_on(async move || post_all(url, &headers, &waiting).await);
+            let posted = block_on(async move || post_all(endpoint, &waiting).await);
             posted.unwrap_or_else(|error| Loss { spans: 0, first_cause: Some(error.into()) })
         });
         Ok(Self { batches, poster, mode, dropped: 0 })
@@ -100,8 +82,15 @@ impl Collector {
     }
 }
 
-async fn post_all(url: Url, headers: &HeaderMap, waiting: &flume::Receiver<(Bytes, u64)>) -> Loss {
-    let fetcher = Fetcher::new(Arc::new(Remote::at(url)));
+fn gzipped(bytes: &[u8]) -> Bytes {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("memory takes any write").into()
+}
+
+async fn post_all(endpoint: Endpoint, waiting: &flume::Receiver<(Bytes, u64)>) -> Loss {
+    let mut fetcher = Fetcher::new(Arc::new(endpoint.remote));
+    fetcher.timeout = endpoint.timeout;
+    let headers = &endpoint.headers;
     let (mut loss, mut is_down) = (Loss::default(), false);
     while let Ok((json, spans)) = waiting.recv_async().await {
         if is_down && waiting.is_disconnected() {
@@ -109,6 +98,7 @@ async fn post_all(url: Url, headers: &HeaderMap, waiting: &flume::Receiver<(Byte
             loss.spans += spans;
             continue;
         }
+        let json = if endpoint.gzip { gzipped(&json) } else { json };
         let mut posted = post(&fetcher, headers, json.clone()).await;
         for pause in PAUSES {
             if let (Err(Refusal { retry_after: Some(asked), .. }), false) = (&posted, is_down) {
@@ -118,8 +108,8 @@ async fn post_all(url: Url, headers: &HeaderMap, waiting: &flume::Receiver<(Byte
         }
         is_down = posted.is_err();
         match posted {
-            Ok(0) => {}
-            Ok(rejected) => loss.add(rejected, || anyhow!("it rejected them")),
+            Ok((0, _)) => {}
+            Ok((rejected, said)) => loss.add(rejected, || anyhow!("it rejected them{said}")),
             Err(refusal) => loss.add(spans, || refusal.cause),
         }
     }
@@ -132,17 +122,27 @@ struct Refusal {
     retry_after: Option<Duration>,
 }
 
-/// Returns how many spans the collector turned down.
-async fn post(fetcher: &Fetcher, headers: &HeaderMap, json: Bytes) -> Result<u64, Refusal> {
+/// What a collector says of an error, less any credentials that it echoes, as the end of a sentence.
+fn quoted(said: &str, url: &Url, headers: &HeaderMap) -> String {
+    let mut secrets = Secrets::default();
+    secrets.add_request(&url.as_str().parse().unwrap_or_default(), headers);
+    if said.trim().is_empty() { String::new() } else { format!(": {}", shorten(secrets.scrub(said).trim(), 300)) }
+}
+
+/// Returns how many spans the collector turned down, and why.
+async fn post(fetcher: &Fetcher, headers: &HeaderMap, json: Bytes) -> Result<(u64, String), Refusal> {
     let reply = fetcher.send(Method::POST, &fetcher.remote.url, headers, json, false).await;
     let reply = reply.context("check that it takes OTLP over HTTP, usually on port 4318");
     let reply = reply.map_err(|cause| Refusal { cause, retry_after: Some(Duration::ZERO) })?;
+    let answer: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+    let quote = |said: &str| quoted(said, &fetcher.remote.url, headers);
     if !reply.status().is_success() {
         let may_retry = matches!(reply.status().as_u16(), 429 | 502..=504);
         let retry_after = may_retry.then(|| retry_after(reply.headers()).unwrap_or_default());
-        return Err(Refusal { cause: anyhow!("it answered {}", reply.status()), retry_after });
+        let said = quote(answer["message"].as_str().unwrap_or(&String::from_utf8_lossy(reply.body())));
+        return Err(Refusal { cause: anyhow!("it answered {}{said}", reply.status()), retry_after });
     }
-    let answer: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-    let rejected = &answer["partialSuccess"]["rejectedSpans"];
-    Ok(rejected.as_u64().or_else(|| rejected.as_str()?.parse().ok()).unwrap_or(0))
+    let partial = &answer["partialSuccess"];
+    let rejected = partial["rejectedSpans"].as_u64().or_else(|| partial["rejectedSpans"].as_str()?.parse().ok());
+    Ok((rejected.unwrap_or(0), quote(partial["errorMessage"].as_str().unwrap_or_default())))
 }

@@ -1,0 +1,214 @@
+//! A real agent's place on our port: calls pass through to it and are measured as a hop.
+
+mod card;
+mod relay;
+mod request;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+pub use card::card;
+use futures_util::StreamExt;
+use hyper::{Response, StatusCode};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use self::relay::Relay;
+use super::{
+    outsider::{Listening, Outsider, Recent},
+    respond::{self, Answer},
+    route::{Call, refusal},
+};
+use crate::{
+    a2a::{self, Dialect, Error, ErrorKind, Operation, Reply, Request, SendRequest},
+    engine::Clue,
+    live::{
+        client::{Endpoint, Failure, Incoming, Link, ORPHAN_LIFE, RealAgent, Secrets, Source, suffer_faults},
+        hub::Hub,
+        net::{Body, Cut},
+    },
+    random::Key,
+    scenario::AgentId,
+    units::Nanos,
+};
+
+/// With when it was last heard of.
+type OpenTask = (Arc<Link>, Nanos);
+
+#[derive(Default)]
+pub struct Taps {
+    /// Real tasks that are still open, by agent and task id.
+    open: Mutex<FxHashMap<(AgentId, String), OpenTask>>,
+    pub recent: Recent,
+}
+
+impl Taps {
+    pub fn sweep(&self, now: Nanos, keep_for: Nanos) {
+        self.open.lock().retain(|_, (_, heard)| now.saturating_sub(*heard) < keep_for);
+    }
+
+    fn remember(&self, hub: &Hub, link: &Arc<Link>) {
+        let watch = link.watch();
+        let (id, has_ended) = (watch.task_id.clone(), watch.state.is_terminal());
+        drop(watch);
+        if has_ended {
+            self.open.lock().remove(&(link.agent, id));
+        } else if !id.is_empty() {
+            self.open.lock().insert((link.agent, id), (link.clone(), hub.now()));
+        }
+    }
+}
+
+/// The caller's own dialect if the agent speaks it.
+fn endpoint_for(real: &RealAgent, dialect: Dialect, operation: Operation) -> Result<&Arc<Endpoint>, Error> {
+    let endpoint = real.tapped.iter().find(|endpoint| endpoint.dialect == dialect).or(real.tapped.first());
+    match endpoint {
+        Some(endpoint) if operation == Operation::ListTasks && endpoint.dialect.is_legacy() => {
+            Err(ErrorKind::UnsupportedOperation.because("the tapped agent speaks A2A 0.3, which has no ListTasks"))
+        }
+        Some(endpoint) => Ok(endpoint),
+        None => Err(ErrorKind::Unavailable.because("none of the tapped agent's interfaces could be reached")),
+    }
+}
+
+pub async fn forward(call: Call, request: Request, body: Bytes) -> Answer {
+    let (hub, agent, operation) = (call.hub(), call.address.agent, request.operation());
+    let refuse = |error: &Error| Ok(refusal(&call.worker, &call.head, &call.responder, Some(agent), error));
+    let Some(real) = hub.real(agent) else { return Err(Cut) };
+    let endpoint = match endpoint_for(real, call.responder.dialect, operation) {
+        Ok(endpoint) => endpoint,
+        Err(error) => return refuse(&error),
+    };
+    if let Err(fault) = suffer_faults(&call.worker, agent, Key::seeded(hub.plan.seed).at(call.worker.serial())).await {
+        return Ok(bad_gateway(&call, None, &fault.into()));
+    }
+    let line = call.worker.calls.tap_line(hub.threads, agent, endpoint);
+    let lease = match line.pool.lease().await {
+        Ok(lease) => lease,
+        Err(error) => return Ok(bad_gateway(&call, None, &error.into())),
+    };
+    let (link, is_traced) = match link_for(&call, &request) {
+        Ok(found) => found,
+        Err(error) => return refuse(&error),
+    };
+    if let Some(link) = &link
+        && let Some(more) = &mut link.watch().more
+    {
+        request::keep_secrets(&call, &request, &mut more.secrets);
+    }
+    let source = match &request {
+        Request::Send(SendRequest { configuration: Some(settings), .. }) if settings.return_immediately => {
+            Source::Opening
+        }
+        _ => Source::Reply,
+    };
+    let translates = endpoint.dialect != call.responder.dialect || call.responder.is_untagged;
+    let mut outgoing = request::readdress(&call, &line, request, (!translates).then_some(body));
+    // Our own trace goes on with this hop as the parent. Anyone else's passes as it came.
+    if let Some(link) = link.as_ref().filter(|_| is_traced) {
+        hub.stamp.write_trace_context(&mut outgoing.headers, &link.lineage);
+    }
+    let starts_turn = matches!(operation, Operation::Send | Operation::Stream);
+    let mut listening = Listening::new(&call, link.as_ref().and_then(|link| link.real_task()).filter(|_| starts_turn));
+
+    // The exchange has a task of its own, so that it outlives a caller that hangs up.
+    let (mut answer, answered) = tokio::sync::oneshot::channel();
+    let translator = translates.then(|| call.responder.clone());
+    let relay =
+        Relay { worker: call.worker.clone(), link: link.clone(), dialect: endpoint.dialect, operation, source, translator };
+    tokio::task::spawn_local(async move {
+        let exchange = async { relay.pass(Incoming::receive(lease, line.address(outgoing)?).await?).await };
+        let given_up = async {
+            answer.closed().await;
+            tokio::time::sleep(Duration::from_nanos(ORPHAN_LIFE)).await;
+        };
+        let result = tokio::select! { result = exchange => result, () = given_up => return };
+        match result {
+            Ok((response, stream)) => {
+                let _ = answer.send(Ok(response));
+                if let Some(stream) = stream {
+                    relay.pump(stream).await;
+                }
+            }
+            Err(failure) => {
+                relay.fail(&failure);
+                let _ = answer.send(Err(failure));
+            }
+        }
+    });
+    let mut response = match answered.await.map_err(|_| Cut)? {
+        Ok(response) => response,
+        Err(failure) if failure.cut => return Err(Cut),
+        Err(failure) => return Ok(bad_gateway(&call, link.as_ref(), &failure)),
+    };
+    match response.body_mut() {
+        Body::Stream(frames) => {
+            let inner = std::mem::replace(frames, futures_util::stream::empty().boxed_local());
+            let note_end = move |_: &_| {
+                if link.as_ref().is_some_and(|link| link.watch().state.ends_turn()) {
+                    listening.heard_the_end();
+                }
+            };
+            *frames = inner.inspect(note_end).boxed_local();
+        }
+        Body::Whole(bytes, trailers) => {
+            listening.heard_the_end();
+            let (head, ()) = Response::new(()).into_parts();
+            if operation == Operation::ExtendedCard
+                && let Ok(Reply::Card(extended)) =
+                    a2a::decode_reply(call.responder.dialect, operation, &head, bytes, trailers.as_deref())
+            {
+                let card = a2a::read_card(&card(hub, &call.head, call.address, real, &json!(extended)));
+                return Ok(respond::encoded(call.responder.reply(&Reply::Card(Box::new(card.unwrap_or_default())))));
+            }
+        }
+    }
+    Ok(response)
+}
+
+fn bad_gateway(call: &Call, link: Option<&Arc<Link>>, failure: &Failure) -> Response<Body> {
+    if link.is_none() {
+        let example = || {
+            let mut secrets = Secrets::default();
+            secrets.add_request(&call.head.uri, &call.head.headers);
+            secrets.scrub(&failure.fault.detail)
+        };
+        call.worker.observed.borrow_mut().errors.add(&call.agent().name, &failure.fault.cause, 1, example);
+    }
+    let mut encoded = call
+        .responder
+        .error(&ErrorKind::Unavailable.because(format_args!("the tapped agent failed: {}", failure.fault.cause)));
+    if call.responder.dialect != Dialect::Grpc {
+        encoded.status = StatusCode::BAD_GATEWAY;
+    }
+    respond::encoded(encoded)
+}
+
+/// The task that a request starts or is about, if the tap follows it, and whether it is part of one of our traces.
+fn link_for(call: &Call, request: &Request) -> Result<(Option<Arc<Link>>, bool), Error> {
+    let (hub, agent) = (call.hub(), call.address.agent);
+    let known = |id: &String| hub.taps.open.lock().get(&(agent, id.clone())).map(|(link, _)| link.clone());
+    Ok(match request {
+        Request::Send(send) | Request::Stream(send) if send.message.task_id.is_empty() => {
+            let outsider = Outsider::new(call, &send.message, send.metadata.as_ref());
+            let link = call.worker.engine(|engine, now| {
+                let (lineage, sponsor) = outsider.place(&call.worker, engine, now)?;
+                let link = Link::new(hub, agent, lineage, None);
+                link.adopt_real(hub, engine.begin_real(now, agent, lineage, sponsor, hub.has_load));
+                Ok(link)
+            })?;
+            (Some(link), matches!(outsider.clue, Clue::Caller(_) | Clue::Trace { .. }))
+        }
+        Request::Send(send) | Request::Stream(send) => {
+            let link = known(&send.message.task_id).inspect(|link| {
+                link.watch().start_turn();
+                link.start_real_turn(&call.worker);
+            });
+            (link, false)
+        }
+        Request::GetTask(get) => (known(&get.id), false),
+        Request::Cancel(task) | Request::Subscribe(task) => (known(&task.id), false),
+        _ => (None, false),
+    })
+}

@@ -1,0 +1,185 @@
+//! Reads a tapped agent's reply on its way back to the caller.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use hyper::{Response, body::Frame, http::response::Parts};
+
+use super::request::{forwarded, translated};
+use crate::{
+    a2a::{self, Dialect, Error, ErrorKind, Event, EventReader, Fault, Operation, Reply, Responder},
+    live::{
+        client::{Failure, Incoming, Link, ORPHAN_LIFE, Source},
+        net::{Body, Cut},
+        server::respond,
+        worker::Worker,
+    },
+};
+
+pub struct Relay {
+    pub worker: Rc<Worker>,
+    pub link: Option<Arc<Link>>,
+    /// The agent's.
+    pub dialect: Dialect,
+    pub operation: Operation,
+    pub source: Source,
+    /// Writes the reply anew, for a caller of another dialect.
+    pub translator: Option<Responder>,
+}
+
+/// A stream that is still to be passed on.
+pub struct Stream {
+    incoming: Incoming,
+    reader: EventReader,
+    to_caller: flume::Sender<Result<Frame<Bytes>, Cut>>,
+}
+
+fn error_of(fault: &Fault) -> Error {
+    fault.kind.unwrap_or(ErrorKind::Internal).because(fault)
+}
+
+impl Relay {
+    fn see(&self, event: &Event, source: Source) -> bool {
+        self.link.as_ref().is_some_and(|link| link.see(&self.worker.hub, event, source))
+    }
+
+    fn report(&self) {
+        if let Some(link) = &self.link {
+            self.worker.hub.taps.remember(&self.worker.hub, link);
+            link.report(&self.worker);
+        }
+    }
+
+    /// An error ends the task only if it is the answer to a send: a failed poll says nothing of it.
+    pub fn fail(&self, failure: &Failure) {
+        if let (Some(link), Operation::Send | Operation::Stream) = (&self.link, self.operation) {
+            link.fail(&self.worker, failure);
+        }
+    }
+
+    pub async fn pass(&self, mut incoming: Incoming) -> Result<(Response<Body>, Option<Stream>), Failure> {
+        let as_it_came = |head: &Parts, body| {
+            let mut response = Response::new(body);
+            (*response.status_mut(), *response.headers_mut()) = (head.status, forwarded(&head.headers));
+            response
+        };
+        if let Some(reader) = EventReader::for_reply(self.dialect, self.operation, &incoming.head) {
+            let (to_caller, frames) = flume::bounded(16);
+            let body = Body::Stream(frames.into_stream().boxed_local());
+            let response = match &self.translator {
+                Some(responder) => with_headers(respond::typed(responder.stream_type(), body), &incoming.head),
+                None => as_it_came(&incoming.head, body),
+            };
+            return Ok((response, Some(Stream { incoming, reader, to_caller })));
+        }
+        let (body, trailers) = incoming.read_whole().await?;
+        let reply = a2a::decode_reply(self.dialect, self.operation, &incoming.head, &body, trailers.as_deref());
+        let response = match &self.translator {
+            Some(responder) => translate(responder, &reply, &incoming.head),
+            None => as_it_came(&incoming.head, Body::Whole(body, trailers)),
+        };
+        match reply.map(Reply::into_event) {
+            Ok(Some(event)) => {
+                self.see(&event, self.source);
+                self.report();
+            }
+            Ok(None) => {}
+            Err(fault) => self.fail(&fault.into()),
+        }
+        Ok((response, None))
+    }
+
+    pub async fn pump(&self, Stream { mut incoming, reader, to_caller }: Stream) {
+        let (mut reader, mut source, mut is_over) = (Some(reader), Source::Opening, self.link.is_none());
+        let mut error = None;
+        loop {
+            let patience = if is_over { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
+            let frame = match tokio::time::timeout(patience, incoming.next_frame()).await {
+                Ok(Ok(frame)) => frame,
+                Ok(Err(failure)) => {
+                    self.note_cut(is_over);
+                    if !failure.cut {
+                        self.fail(&failure);
+                    }
+                    return drop(to_caller.send_async(Err(Cut)).await);
+                }
+                Err(_) if to_caller.is_disconnected() => return self.note_cut(is_over),
+                Err(_) => continue,
+            };
+            let mut written = Vec::new();
+            let mut take = |event: Event| {
+                is_over = self.see(&event, std::mem::replace(&mut source, Source::Stream)) || self.link.is_none();
+                if let Some(responder) = &self.translator {
+                    let is_last = event.status().is_some_and(|status| status.state().ends_turn());
+                    responder.write_event(&mut written, &event, is_last);
+                }
+            };
+            let read = reader.as_mut().map_or(Ok(()), |reader| read_frame(reader, frame.as_ref(), &mut take));
+            self.report();
+            if let Err(fault) = read {
+                if let Some(responder) = &self.translator {
+                    responder.write_stream_error(&mut written, error.insert(error_of(&fault)));
+                }
+                self.fail(&fault.into());
+                (reader, is_over) = (None, true);
+            }
+            let has_ended = frame.is_none();
+            let onward = match &self.translator {
+                Some(responder) => {
+                    let trailers = responder.trailers(error.as_ref()).filter(|_| has_ended);
+                    [(!written.is_empty()).then(|| Frame::data(written.into())), trailers.map(Frame::trailers)]
+                }
+                None => [frame, None],
+            };
+            for frame in onward.into_iter().flatten() {
+                if to_caller.send_async(Ok(frame)).await.is_err() && is_over {
+                    return;
+                }
+            }
+            if has_ended {
+                return self.note_cut(is_over);
+            }
+        }
+    }
+
+    /// The caller may pick the task up again, but what came in between is lost.
+    fn note_cut(&self, is_over: bool) {
+        if let Some(link) = self.link.as_ref().filter(|_| !is_over)
+            && let Some(more) = &mut link.watch().more
+        {
+            more.meter.miss_events();
+        }
+    }
+}
+
+/// `None` is the end of the body.
+fn read_frame(reader: &mut EventReader, frame: Option<&Frame<Bytes>>, take: &mut impl FnMut(Event)) -> Result<(), Fault> {
+    let Some(frame) = frame else { return reader.finish().map(|last| last.map_or((), take)) };
+    let mut input = frame.data_ref().map_or(&[][..], |data| data);
+    while let Some(event) = reader.next(&mut input)? {
+        take(event);
+    }
+    frame.trailers_ref().map_or(Ok(()), EventReader::check_trailers)
+}
+
+/// Cookies, challenges and Retry-After mean the same in every dialect.
+fn with_headers(mut response: Response<Body>, original: &Parts) -> Response<Body> {
+    response.headers_mut().extend(translated(&original.headers));
+    response
+}
+
+fn translate(responder: &Responder, reply: &Result<Reply, Fault>, original: &Parts) -> Response<Body> {
+    let encoded = match reply {
+        Ok(reply) => responder.reply(reply),
+        Err(fault) => {
+            let mut encoded = responder.error(&error_of(fault));
+            let is_of_http = fault.kind.is_none_or(|kind| kind == ErrorKind::Unauthenticated);
+            if is_of_http && !original.status.is_success() && responder.dialect != Dialect::Grpc {
+                encoded.status = original.status;
+            }
+            encoded
+        }
+    };
+    with_headers(respond::encoded(encoded), original)
+}
