@@ -2,7 +2,7 @@
 
 use super::{Engine, Lineage, Sink, Standing};
 use crate::{
-    metrics::{Outcome, Spend},
+    metrics::{Ledger, Outcome, Spend},
     scenario::AgentId,
     units::Nanos,
 };
@@ -30,6 +30,22 @@ impl<S: Sink> Engine<S> {
         self.progressed = self.now;
         if lineage.standing.is_measured() {
             self.ledger.end_task(agent as usize, lineage.row(), outcome, self.now - arrived);
+        }
+    }
+
+    /// Counts what is still open from the engine's own tables, so that a request or a task that was lost is in no outcome.
+    pub(super) fn count_unfinished(&self, ledger: &mut Ledger) {
+        let open = self.requests.values().filter(|request| request.is_open && request.lineage.standing.is_measured());
+        // With no load, the requests are the calls from outside.
+        ledger.requests.unfinished += if self.has_load() { open.count() as u64 } else { self.load.in_flight };
+        for task in self.tasks.values().filter(|task| task.lineage.standing.is_measured()) {
+            ledger.agents[task.agent as usize].outcomes.unfinished += 1;
+            ledger.depths[task.lineage.row()].outcomes.unfinished += 1;
+        }
+        if self.open_real_tasks() > 0 {
+            for tally in ledger.agents.iter_mut().chain(&mut ledger.depths) {
+                tally.outcomes.count_rest_as_unfinished(tally.tasks);
+            }
         }
     }
 

@@ -2,8 +2,8 @@
 
 use super::{Engine, Sink};
 use crate::{
-    metrics::{AgentLabel, FaultRow, Generator, Heading, Ledger, Mode, RunResult, UNSTABLE},
-    scenario::{Agent, Fault, Harm},
+    metrics::{AgentLabel, FaultRow, Generator, Heading, Ledger, Mode, RunResult},
+    scenario::{Agent, Fault, Harm, Shape},
     text::{counted, percent},
     units::{Nanos, seconds},
 };
@@ -32,7 +32,10 @@ impl<S: Sink> Engine<S> {
     /// The result as of `now`, with whatever is still open counted as unfinished. Thresholds aren't judged.
     pub fn finish(&mut self, now: Nanos, with_histograms: bool) -> RunResult {
         let (ledger, heading) = self.close_ledger(now, true);
-        let mut result = ledger.summarize(&Heading { with_histograms, ..heading });
+        let generator =
+            (S::MODE == Mode::Live && self.load.first_measured.is_some()).then(|| Generator::paced(&ledger));
+        let mut result = ledger.summarize(&Heading { with_histograms, ..heading }, self.final_queues());
+        result.generator = generator;
         result.stopped.clone_from(&self.stop);
         result.scenario = self.plan.source.clone();
         result.explanation = self.tracer.take().map(|tracer| tracer.finish((result.elapsed_s * 1e9) as Nanos));
@@ -42,10 +45,6 @@ impl<S: Sink> Engine<S> {
             .iter()
             .flat_map(|agent| agent.faults.iter().map(|fault| fault_row(agent, fault)))
             .collect();
-        result.unstable = self.final_queues().grow();
-        if result.unstable {
-            result.notes.push(UNSTABLE.to_owned());
-        }
         if !self.halted {
             result.notes.extend(self.note_unfinished());
         }
@@ -55,10 +54,6 @@ impl<S: Sink> Engine<S> {
                 "Nothing was measured: all {} arrived during the warm-up.",
                 counted(self.load.issued, "request")
             ));
-        }
-        if let (Mode::Live, Some((_, first))) = (S::MODE, self.load.first_measured) {
-            let by_count = self.load.ended.filter(|ended| !ended.by_time);
-            result.generator = Some(Generator::paced(&result, by_count.map(|ended| ended.at.saturating_sub(first))));
         }
         if result.attempts.turn_limits > 0 {
             let attempts = counted(result.attempts.turn_limits, "attempt");
@@ -80,7 +75,22 @@ impl<S: Sink> Engine<S> {
     /// The figures so far, with no histograms: cheap enough to take every few seconds.
     pub fn snapshot(&self, now: Nanos) -> RunResult {
         let (ledger, heading) = self.close_ledger(now, false);
-        ledger.summarize(&heading)
+        ledger.summarize(&heading, self.final_queues())
+    }
+
+    fn close_pace(&self, ledger: &mut Ledger, end: Nanos) {
+        match self.plan.load.as_ref().filter(|_| self.load.is_started()).map(|load| &load.shape) {
+            Some(Shape::Users(_)) => {
+                ledger.pace.users = self.load.portion.per_round.min(self.load.total.unwrap_or(u64::MAX));
+                // A user whose request never ended was held up for as long as the others went on.
+                let until = self.load.ended.map_or(end, |ended| ended.at);
+                for request in self.requests.values().filter(|request| request.is_open) {
+                    ledger.pace.user_time += u128::from(until.saturating_sub(self.load.clip(request.due)));
+                }
+            }
+            Some(Shape::Rate { burst, .. }) => ledger.pace.burst = *burst,
+            _ => {}
+        }
     }
 
     pub(super) fn close_ledger(&self, now: Nanos, is_final: bool) -> (Ledger, Heading) {
@@ -90,6 +100,9 @@ impl<S: Sink> Engine<S> {
         let mut ledger = self.ledger.clone();
         let has_duration =
             self.load.is_started() && self.plan.load.as_ref().is_some_and(|load| load.duration.is_some());
+        ledger.window.is_timed = self.load.ended.map_or(has_duration, |ended| ended.by_time);
+        self.count_unfinished(&mut ledger);
+        self.close_pace(&mut ledger, end);
         let slots_until = match self.load.ended {
             Some(ended) if ended.by_time => {
                 (ledger.window.start, ledger.window.end) = (self.load.clip(0), ended.at);

@@ -12,8 +12,11 @@ use crate::{
     random::Purpose,
     scenario::{Budget, Load, Shape},
     shard::Shard,
-    units::{DAY, MINUTE, Nanos, Picos},
+    units::{DAY, MILLISECOND, MINUTE, Nanos, Picos},
 };
+
+/// How long a load may take, past its duration, to send what was due before. It lets a stall cost no request.
+const CATCH_UP: Nanos = 100 * MILLISECOND;
 
 pub struct LoadState {
     pub lanes: Vec<Lane>,
@@ -41,8 +44,8 @@ pub struct LoadState {
     pub spend: Spend,
     /// What was queued when the count of requests last doubled, and the time before.
     queued_earlier: [usize; 2],
-    /// Of the completed requests, warm-up included.
-    fastest: Option<Nanos>,
+    /// When a request first started after the duration.
+    overran_at: Option<Nanos>,
     /// As they were when arrivals ended.
     pub queues: Option<Queues>,
 }
@@ -65,7 +68,9 @@ pub struct Lane {
 /// A request or, between two of them, the user or conversation that will make the next.
 pub struct Request<H> {
     pub lineage: Lineage,
-    due: Nanos,
+    pub due: Nanos,
+    /// It has started and not ended.
+    pub is_open: bool,
     /// Time spent only on the load's own answers. It wraps while one is awaited.
     pub waited: Nanos,
     /// The conversation's previous task.
@@ -94,7 +99,7 @@ impl Default for LoadState {
             last_end: 0,
             spend: Spend::default(),
             queued_earlier: [0; 2],
-            fastest: None,
+            overran_at: None,
             queues: None,
         }
     }
@@ -117,6 +122,12 @@ impl LoadState {
 
     pub fn is_warm(&self, time: Nanos) -> bool {
         time >= self.measured.0
+    }
+
+    /// Whether a request that starts now is too far behind to be sent.
+    #[inline]
+    fn is_overdue(&mut self, now: Nanos) -> bool {
+        now > self.measured.1 && now - *self.overran_at.get_or_insert(now) > CATCH_UP
     }
 
     pub fn is_started(&self) -> bool {
@@ -217,7 +228,15 @@ impl<S: Sink> Engine<S> {
     #[inline]
     fn open_conversation(&mut self, load: &Load, number: u64, due: Nanos) {
         let lineage = Lineage { request: number, ..Lineage::default() };
-        let request = Request { lineage, due, waited: 0, follows: None, alarm: Alarm::default(), saw_chunk: false };
+        let request = Request {
+            lineage,
+            due,
+            is_open: false,
+            waited: 0,
+            follows: None,
+            alarm: Alarm::default(),
+            saw_chunk: false,
+        };
         let index = self.requests.insert(request).index();
         self.start_request(load, index, due);
     }
@@ -231,9 +250,10 @@ impl<S: Sink> Engine<S> {
         let key = self.root.to(Purpose::Request).at(number);
         let standing = if self.load.is_warm(due) { Standing::Later } else { Standing::Warmup };
         request.lineage = Lineage { key, context: conversation.0 as u32, standing, ..request.lineage };
-        (request.due, request.waited, request.saw_chunk) = (due, 0, false);
+        (request.due, request.is_open, request.waited, request.saw_chunk) = (due, true, 0, false);
         if standing.is_measured() {
             self.ledger.offer(due);
+            self.ledger.pace.offer(due);
             self.traced(|tracer, _| tracer.open(number, key, due));
             let first = self.load.first_measured.get_or_insert((number, due));
             *first = (first.0.min(number), first.1.min(due));
@@ -247,9 +267,15 @@ impl<S: Sink> Engine<S> {
             // A counted load ends by itself, however little time it takes.
             self.steps_this_instant = 0;
         }
-        if self.load.max_in_flight.is_some_and(|limit| self.load.in_flight > limit) {
+        if self.load.is_overdue(self.now) {
+            if standing.is_measured() {
+                self.ledger.pace.overdue += 1;
+            }
+            self.end_request(index, Outcome::Dropped, 0, None);
+        } else if self.load.max_in_flight.is_some_and(|limit| self.load.in_flight > limit) {
             self.end_request(index, Outcome::Dropped, 0, None);
         } else if self.may_step() {
+            self.ledger.pace.last_sent = self.now;
             self.start_call(
                 Owner::Request(index),
                 load.call,
@@ -293,17 +319,19 @@ impl<S: Sink> Engine<S> {
         let Request { lineage, due, waited, .. } = self.requests[index];
         self.load.in_flight -= 1;
         self.load.last_end = self.now;
-        if outcome == Outcome::Completed {
-            self.load.fastest = Some(self.now.saturating_sub(due).min(self.load.fastest.unwrap_or(Nanos::MAX)));
-        }
+        self.requests[index].is_open = false;
         if lineage.standing.is_measured() {
             self.book_request(outcome, due, waited, spent);
+            self.ledger.cohorts.record(lineage.request, due, outcome, self.now.saturating_sub(due));
             self.traced(|tracer, now| tracer.close(lineage.request, outcome, now));
         }
         // The window counts what ends in it, whenever that started. What ends on its edge is no backlog.
         let (from, until) = self.load.measured;
         if outcome == Outcome::Completed && (self.now > from || from == 0) && self.now <= until {
             self.ledger.window.completions += 1;
+            if self.load.ended.is_none_or(|end| self.now <= end.at) {
+                self.ledger.pace.completed_in_time += 1;
+            }
         }
         if self.load.ended.is_some_and(|end| end.by_time && end.at == self.now) {
             self.ledger.backlog = self.load.in_flight;
@@ -324,7 +352,7 @@ impl<S: Sink> Engine<S> {
     fn plan_next_request(&mut self, index: u32, outcome: Outcome, handle: Option<S::Handle>) {
         let plan = self.plan.clone();
         let Some(load) = &plan.load else { return };
-        let Lineage { request: number, key, .. } = self.requests[index].lineage;
+        let Lineage { request: number, key, standing, .. } = self.requests[index].lineage;
         let goes_on = load.turns > 1
             && !(number + 1).is_multiple_of(load.turns)
             && self.load.bound.is_none_or(|bound| number + 1 < bound);
@@ -335,6 +363,9 @@ impl<S: Sink> Engine<S> {
             _ => None,
         };
         let due = self.now.saturating_add(load.think.time(key.to(Purpose::Think)));
+        if standing.is_measured() {
+            self.ledger.pace.user_time += u128::from(due.saturating_sub(self.requests[index].due));
+        }
         let Some(next) = next.filter(|_| due < self.load.measured.1) else {
             self.requests.remove(index);
             return;
@@ -356,7 +387,7 @@ impl<S: Sink> Engine<S> {
         plan.load.iter().for_each(|load| self.start_request(load, index, due));
     }
 
-    /// Arrivals that were due before a duration's end are still sent, however late.
+    /// Arrivals that were due before a duration's end are still sent, unless they are overdue.
     pub(super) fn end_arrivals(&mut self, at: Nanos, by_timer: bool) {
         let by_time = by_timer && at == self.load.measured.1;
         self.clock.clear(&mut self.load.end_alarm);
@@ -368,7 +399,7 @@ impl<S: Sink> Engine<S> {
     }
 
     fn queued(&self) -> usize {
-        self.pools.iter().map(|pool| pool.waiting).sum::<usize>() + self.gates.throttled() + self.open_real_tasks()
+        self.pools.iter().map(|pool| pool.waiting).sum::<usize>() + self.gates.throttled()
     }
 
     pub(super) fn sample_queues(&mut self) {
@@ -380,19 +411,9 @@ impl<S: Sink> Engine<S> {
         if self.plan.load.as_ref().is_none_or(|load| matches!(load.shape, Shape::Users(_))) {
             return Queues::default();
         }
-        let (requests, fastest) = if self.outside.parts.serves_load {
-            (self.outside.parts.requests, self.outside.fastest)
-        } else {
-            (self.load.issued, self.load.fastest)
-        };
-        // By Little's law, this many real tasks would be open with no queue at all.
-        let in_service = requests as f64 * fastest.unwrap_or(0) as f64 / self.now.max(1) as f64;
-        Queues {
-            queued: self.queued() as f64,
-            in_service: in_service.min(self.open_real_tasks() as f64),
-            earlier: self.load.queued_earlier[0] as f64,
-            requests: requests as f64,
-        }
+        let requests = if self.outside.parts.serves_load { self.outside.parts.requests } else { self.load.issued };
+        let (queued, earlier) = (self.queued() as f64, self.load.queued_earlier[0] as f64);
+        Queues { queued, earlier, requests: requests as f64, ..Queues::default() }
     }
 
     /// As they were when arrivals ended, or else as they are.

@@ -28,6 +28,11 @@ pub struct Parts {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pulse {
     pub has_timers: bool,
+    /// Polls of a task that hangs go on for good, so these tell whether anything else moves: whether it has other
+    /// timers, when it last did more than poll, and how long a poll may take to bring news.
+    pub has_work: bool,
+    pub progressed: Nanos,
+    pub poll_cycle: Nanos,
     pub has_real_tasks: bool,
     /// Both count the warm-up too.
     pub picos: Picos,
@@ -40,7 +45,9 @@ impl<S: Sink> Engine<S> {
         self.outside.parts.exist = true;
     }
 
+    /// Nothing moves in the parts, so from now on a lack of activity here is proof, and polls stop.
     pub fn stop_awaiting_parts(&mut self) {
+        self.outside.parts.exist = false;
         self.outside.parts.are_still = true;
     }
 
@@ -61,6 +68,9 @@ impl<S: Sink> Engine<S> {
         let Spend { picos, tokens_in, tokens_out, .. } = self.load.spend;
         Pulse {
             has_timers: self.has_timers(),
+            has_work: !self.clock.only_polls(),
+            progressed: self.progressed,
+            poll_cycle: self.poll_cycle,
             has_real_tasks: self.open_real_tasks() > 0,
             picos: picos.try_into().unwrap_or(Picos::MAX),
             tokens: tokens_in + tokens_out,
@@ -112,7 +122,7 @@ impl<S: Sink> Engine<S> {
         self.load.first_measured = Some((0, shards.iter().filter_map(|shard| shard.first).min().unwrap_or(0)));
         self.load.last_end = self.progressed;
         // A shard that ran to its end left only once nothing moved.
-        self.outside.parts.are_still = !self.has_timers();
+        self.outside.parts.are_still = self.clock.only_polls() && self.transits.is_empty();
         self.load.ended = Some(ArrivalsEnd { at: timed.map_or(now, |end| end.min(now)), by_time: timed.is_some() });
     }
 
@@ -123,7 +133,6 @@ impl<S: Sink> Engine<S> {
         let arrivals = Arrivals {
             from_load: self.load.is_started(),
             first: self.load.first_measured.map(|(_, due)| due),
-            last: self.load.ended.filter(|ended| !ended.by_time).map(|ended| ended.at),
             is_timed: self.load.ended.map_or(self.load.is_started() && has_duration, |ended| ended.by_time),
             completed_in_time: self.ledger.window.completions,
         };

@@ -41,6 +41,18 @@ impl<S: Sink> Engine<S> {
         }
     }
 
+    /// Whether what happens now is in the figures: the warm-up is over, and the load isn't.
+    pub fn is_measuring(&self, now: Nanos) -> bool {
+        self.load.is_warm(now) && !self.load.is_over()
+    }
+
+    /// A thread's heartbeat came `lag` late.
+    pub fn hear_heartbeat(&mut self, now: Nanos, lag: Nanos) {
+        if self.load.issued > 0 && self.is_measuring(now) {
+            self.ledger.stalls.record(lag);
+        }
+    }
+
     /// Stops the load if a threshold has failed on enough requests to be believed.
     pub fn stop_if_failing(&mut self, now: Nanos) {
         const ENOUGH: u64 = 100;

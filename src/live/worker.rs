@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     engine::{Engine, Order, Timer, TimerQueue},
-    metrics::Observed,
+    metrics::{Observed, Stalls},
     units::{MICROSECOND, Nanos},
 };
 
@@ -132,10 +132,31 @@ impl Worker {
                 worker.set_alarm(woke);
             }
         });
+        if self.hub.has_load {
+            spawn_local(self.clone().beat());
+        }
+    }
+
+    /// Finds out how long this thread is held up, even when it has no timer to be late for.
+    async fn beat(self: Rc<Self>) {
+        while self.hub.origin.get().is_none() {
+            tokio::time::sleep(Duration::from_nanos(Stalls::HEARTBEAT)).await;
+        }
+        loop {
+            let due = self.hub.now() + Stalls::HEARTBEAT;
+            self.sleep_until(due).await;
+            // This is no input, or else the run would never be seen to be idle.
+            let (mut engine, now) = (self.hub.engine.lock(), self.hub.now());
+            engine.hear_heartbeat(now, now.saturating_sub(due));
+        }
     }
 
     /// Returns whether more are due.
     fn fire_timers(self: &Rc<Self>) -> bool {
+        // A sleeper's wake-up is nothing to the engine.
+        if self.timers.borrow_mut().next_at().is_none_or(|at| at > self.hub.now()) {
+            return false;
+        }
         self.engine(|engine, now| {
             let (mut timers, mut observed) = (self.timers.borrow_mut(), self.observed.borrow_mut());
             if timers.needs_sweep() {
@@ -143,7 +164,8 @@ impl Worker {
             }
             for _ in 0..TIMER_BATCH {
                 let Some(timer) = timers.pop_due(now) else { return false };
-                if engine.on_timer(now, timer) {
+                let is_measured = engine.is_measuring(now);
+                if engine.on_timer(now, timer) && is_measured {
                     let lag = if timer.is_arrival() { &mut observed.arrival_lag } else { &mut observed.timer_lag };
                     lag.record(now - timer.at());
                 }

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CpuUse, Generator, Heading, Ledger, Observed, Outcomes, Queues, RunResult, UNSTABLE, Window};
+use super::{CpuUse, Generator, Heading, Ledger, Observed, Outcomes, Queues, RunResult, Window};
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,8 +26,6 @@ pub struct Arrivals {
     pub from_load: bool,
     /// When the first measured one was due.
     pub first: Option<Nanos>,
-    /// When they ended, if their count or a stop ended them.
-    pub last: Option<Nanos>,
     /// The window is the one that `warmup` and `duration` give.
     pub is_timed: bool,
     /// Completions in that window, whether or not it is the one in use.
@@ -41,8 +39,19 @@ impl Books {
     }
 
     pub fn restore(saved: &Value) -> Result<Self, String> {
-        let books = Self::deserialize(saved).map_err(|error| error.to_string())?;
-        if books.are_sound() { Ok(books) } else { Err("its totals don't add up".to_owned()) }
+        let mut books = Self::deserialize(saved).map_err(|error| error.to_string())?;
+        if !books.are_sound() {
+            return Err("its totals don't add up".to_owned());
+        }
+        // The first release saved no pace, and didn't count what was unfinished.
+        if saved["ledger"].get("pace").is_none() {
+            let ledger = &mut books.ledger;
+            ledger.requests.count_rest_as_unfinished(ledger.offered);
+            for tally in ledger.agents.iter_mut().chain(&mut ledger.depths) {
+                tally.outcomes.count_rest_as_unfinished(tally.tasks);
+            }
+        }
+        Ok(books)
     }
 
     fn are_sound(&self) -> bool {
@@ -56,6 +65,8 @@ impl Books {
             && fits(&ledger.requests, ledger.offered)
             && ledger.agents.iter().chain(&ledger.depths).all(|tally| fits(&tally.outcomes, tally.tasks))
             && ledger.timeline.is_sound()
+            && ledger.pace.is_sound()
+            && ledger.cohorts.are_sound(ledger.offered)
     }
 
     /// The result of all of them, each with how long after the first its clock started. They must have the same
@@ -81,15 +92,9 @@ impl Books {
         ledger.window = window(&callers, is_timed);
         rescale_slots(&mut ledger, &mut heading, all);
 
-        let mut result = ledger.summarize(&heading);
-        result.unstable = queues.grow();
-        result.notes.extend(result.unstable.then(|| UNSTABLE.to_owned()));
-        let times = |time: fn(&Arrivals) -> Option<Nanos>| {
-            callers.iter().filter_map(move |(books, offset)| Some(time(&books.arrivals)? + offset))
-        };
-        let last = times(|arrivals| arrivals.last).max().filter(|_| !is_timed);
-        let first = times(|arrivals| arrivals.first).min();
-        result.generator = first.map(|first| Generator::paced(&result, last.map(|last| last.saturating_sub(first))));
+        let has_requests = callers.iter().any(|(books, _)| books.arrivals.first.is_some());
+        let generator = has_requests.then(|| Generator::paced(&ledger));
+        let mut result = RunResult { generator, ..ledger.summarize(&heading, queues) };
         result.add_observed(&observed, cpu, has_load);
         result
     }
@@ -106,6 +111,7 @@ fn window(callers: &[&(Books, Nanos)], is_timed: bool) -> Window {
         start: spanned().map(|(books, offset)| books.ledger.window.start + offset).min().unwrap_or(0),
         end: spanned().map(|(books, offset)| books.ledger.window.end + offset).max().unwrap_or(0),
         completions: callers.iter().map(|(books, _)| completions(books)).sum(),
+        is_timed,
     }
 }
 

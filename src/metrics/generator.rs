@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Percentiles, RunResult};
+use super::{Ledger, Percentiles, summarize::ratio};
 use crate::units::{Nanos, seconds};
 
 /// How well hopmeter itself kept up.
@@ -15,6 +15,14 @@ pub struct Generator {
     pub limits: Vec<String>,
     pub asked_per_s: Option<f64>,
     pub sent_per_s: Option<f64>,
+    /// Requests that were dropped because the `duration` was over before it got to them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overdue: Option<u64>,
+    /// The share of the time for which its threads were held up, and the mean wait of a reply for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalled_share: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_wait_ms: Option<f64>,
     pub arrival_lag_ms: Percentiles,
     pub timer_lag_ms: Percentiles,
     pub threads: usize,
@@ -24,13 +32,20 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// With the rates of a result's requests. `arrivals` is the time from the first to the last, if a count ended them.
-    pub fn paced(result: &RunResult, arrivals: Option<Nanos>) -> Self {
-        let (offered, dropped) = (result.requests.offered, result.requests.outcomes.dropped);
-        // Between n arrivals there are n - 1 gaps.
-        let span = arrivals.map_or(result.window_s, |time| seconds(time) * offered as f64 / (offered as f64 - 1.0));
-        let rate = |requests: u64| Some(requests as f64 / span).filter(|rate| rate.is_finite());
-        Self { asked_per_s: rate(offered), sent_per_s: rate(offered - dropped), ..Self::default() }
+    /// With what a closed ledger tells of it.
+    pub fn paced(ledger: &Ledger) -> Self {
+        let Ledger { pace, window, offered, .. } = *ledger;
+        let whole = (seconds(window.start), seconds(window.length()));
+        let (start, asked_s) = pace.arrivals(window, offered).unwrap_or(whole);
+        let sent_s = asked_s.max(seconds(pace.last_sent) - start);
+        Self {
+            asked_per_s: ratio(offered as f64, asked_s),
+            sent_per_s: ratio((offered - ledger.requests.dropped) as f64, sent_s).filter(|_| asked_s > 0.0),
+            overdue: Some(pace.overdue).filter(|count| *count > 0),
+            stalled_share: ledger.stalls.share(),
+            stall_wait_ms: ledger.stalls.mean_wait_ms(),
+            ..Self::default()
+        }
     }
 }
 

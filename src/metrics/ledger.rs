@@ -4,13 +4,13 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempts, Latencies, Outcome, Outcomes, Timeline, digits};
+use super::{Attempts, Cohorts, Latencies, Outcome, Outcomes, Pace, Stalls, Timeline, digits};
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     pub offered: u64,
-    /// Of requests that have ended.
+    /// Open requests join these, as unfinished, when the ledger is closed.
     pub requests: Outcomes,
     /// Of completed requests, in two parts, so that most are recorded once: those that never waited for
     /// the load's answers, and those that did.
@@ -24,6 +24,12 @@ pub struct Ledger {
     pub interrupts: u64,
     pub window: Window,
     pub backlog: u64,
+    #[serde(default)]
+    pub pace: Pace,
+    #[serde(default)]
+    pub cohorts: Cohorts,
+    #[serde(default)]
+    pub stalls: Stalls,
 
     pub agents: Vec<Tally>,
     /// Tasks of unknown depth are at index 0.
@@ -54,12 +60,15 @@ pub struct Ledger {
     pub timeline: Timeline,
 }
 
-/// The stretch of the run over which rates are taken.
+/// The stretch of the run that is measured.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Window {
     pub start: Nanos,
     pub end: Nanos,
     pub completions: u64,
+    /// It is the one that `warmup` and `duration` give, and not from the first arrival to the last end.
+    #[serde(default)]
+    pub is_timed: bool,
 }
 
 impl Window {
@@ -217,6 +226,9 @@ impl Ledger {
             interrupts,
             window: _,
             backlog,
+            pace,
+            cohorts,
+            stalls,
             agents,
             depths,
             tools,
@@ -242,6 +254,9 @@ impl Ledger {
         self.chunks += chunks;
         self.interrupts += interrupts;
         self.backlog += backlog;
+        self.pace.merge(pace, offset);
+        self.cohorts.merge(cohorts, offset);
+        self.stalls += *stalls;
         self.agents.iter_mut().zip(agents).for_each(|(ours, theirs)| ours.merge(theirs));
         depths.iter().enumerate().for_each(|(depth, theirs)| self.depth(depth).merge(theirs));
         for (ours, ToolTally { calls, latency, picos }) in self.tools.iter_mut().zip(tools) {

@@ -96,6 +96,11 @@ impl Outcomes {
         Outcome::NAMES.into_iter().map(|(_, outcome)| (outcome, self[outcome]))
     }
 
+    /// For `started` ones of which the open can't be counted.
+    pub fn count_rest_as_unfinished(&mut self, started: u64) {
+        self.unfinished += started.saturating_sub(self.total());
+    }
+
     pub fn total(&self) -> u64 {
         self.iter().map(|(_, count)| count).sum()
     }

@@ -1,31 +1,19 @@
-//! Tells queues that grow without end from ones that only wander.
+//! The mocks' queues, which a caller can't see.
 
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-/// The note on a result whose queues [grow](Queues::grow).
-pub const UNSTABLE: &str =
-    "Unstable: queues were still growing when arrivals ended, so the latencies depend on how long it ran.";
-
-/// The state of an open loop's queues at one moment.
+/// Their state when an open loop's arrivals ended.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Queues {
-    /// Tasks that wait. A real agent's queue can't be seen, so all of its open tasks count.
+    /// Tasks that wait for a slot or for a provider's limit.
     pub queued: f64,
-    /// Those of a real agent that would be open with no queue at all.
+    /// Those of them that didn't really wait. Only the first release's shards have any: they count real tasks.
     pub in_service: f64,
     /// What was queued after a quarter to a half of the requests.
     pub earlier: f64,
     pub requests: f64,
-}
-
-impl Queues {
-    /// After n arrivals, a queue at full load has wandered about √n from empty, and an overloaded one
-    /// has grown in step with n.
-    pub fn grow(&self) -> bool {
-        self.queued - self.in_service > 2.0 * self.requests.sqrt().max(5.0) && self.queued > 1.5 * self.earlier
-    }
 }
 
 impl AddAssign for Queues {

@@ -2,6 +2,7 @@
 
 use super::{
     Checks, CpuUse, Generator, Observed, RunResult, Streaming,
+    stalls::{Delays, timers_in_series},
     summarize::{Shelf, ratio},
 };
 use crate::{
@@ -46,11 +47,11 @@ impl RunResult {
             ..self.generator.take().unwrap_or_default()
         };
         self.histograms = shelf.0.unwrap_or_default();
-        self.generator = Some(self.judge_generator(generator));
+        self.generator = Some(self.judge_generator(generator, observed.timer_lag.count()));
         self.note_wire(observed, has_load);
     }
 
-    fn judge_generator(&mut self, mut generator: Generator) -> Generator {
+    fn judge_generator(&mut self, mut generator: Generator, timers: u64) -> Generator {
         const SATURATED: f64 = 0.9;
         const NOTICEABLE_LAG_MS: f64 = 5.0;
         const NOTICEABLE_SHARE: f64 = 0.05;
@@ -58,12 +59,13 @@ impl RunResult {
         generator
             .limits
             .extend(GENERATOR_LIMITS.iter().filter(|(_, cause)| hit(cause)).map(|(limit, _)| (*limit).to_owned()));
-        let dropped = self.requests.outcomes.dropped;
+        let overdue = generator.overdue.unwrap_or(0);
+        let dropped = self.requests.outcomes.dropped.saturating_sub(overdue);
+        let [asked, sent] = [generator.asked_per_s, generator.sent_per_s].map(|rate| number(rate.unwrap_or(0.0)));
         if dropped > 0 && generator.limits.is_empty() {
             generator.limits.push("max_in_flight".to_owned());
         }
         if !generator.limits.is_empty() {
-            let [asked, sent] = [generator.asked_per_s, generator.sent_per_s].map(|rate| number(rate.unwrap_or(0.0)));
             let remedy = match generator.limits[0].as_str() {
                 "files" => "Raise `ulimit -n`",
                 "ports" => "Use HTTP/2 or more machines",
@@ -77,12 +79,26 @@ impl RunResult {
         }
         let lag = generator.arrival_lag_ms.p99.into_iter().chain(generator.timer_lag_ms.p99).fold(0.0, f64::max);
         let lagged = lag > NOTICEABLE_LAG_MS && lag > NOTICEABLE_SHARE * self.latency_all_ms.p99.unwrap_or(0.0);
-        if lagged || generator.busiest_thread > SATURATED {
+        let delays = Delays {
+            ends_ms: generator.arrival_lag_ms.mean.unwrap_or(0.0) + generator.stall_wait_ms.unwrap_or(0.0),
+            timer_ms: generator.timer_lag_ms.mean.unwrap_or(0.0),
+            timers: timers_in_series(self, timers),
+            stalled_share: generator.stalled_share.unwrap_or(0.0),
+        };
+        let is_distorted = self.latency_all_ms.mean.is_some_and(|mean| delays.distort(mean));
+        if overdue > 0 || lagged || is_distorted || generator.busiest_thread > SATURATED {
             generator.limits.push("cpu".to_owned());
             self.notes.push(format!(
-                "Unreliable: hopmeter itself was short of CPU (busiest thread {}, timers {} late at p99), and the latencies include that wait.",
+                "Unreliable: hopmeter itself was short of CPU (busiest thread {}, timers {} late at p99), and the latencies include that wait: about {} for each request.",
                 percent(generator.busiest_thread.min(1.0)),
                 duration_ms(lag),
+                duration_ms(delays.added_ms()),
+            ));
+        }
+        if overdue > 0 {
+            self.notes.push(format!(
+                "The load fell behind, and dropped {} when its duration was over: {asked}/s asked, {sent}/s sent. Use more threads or shards.",
+                counted(overdue, "request"),
             ));
         }
         generator.reliable = generator.limits.is_empty();

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Causes, Checks, Explanation, Generator, LineageCount, Merged, Outcomes, Percentiles, Piece, StoredLatencies,
+    Batch, Causes, Checks, Explanation, Generator, LineageCount, Merged, Outcomes, Percentiles, Piece, StoredLatencies,
     Streaming, Verdict,
 };
 
@@ -29,7 +29,7 @@ pub struct RunResult {
     pub merged: Option<Merged>,
     /// From the start to the last thing that happened.
     pub elapsed_s: f64,
-    /// The time over which rates are taken.
+    /// The stretch that is measured.
     pub window_s: f64,
     pub requests: Requests,
     pub success_rate: Option<f64>,
@@ -64,6 +64,9 @@ pub struct RunResult {
     pub faults: Vec<FaultRow>,
     pub scenario: serde_json::Value,
     pub timeline: TimelineRows,
+    /// The measured requests in their order, from which the throughput and stability are judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<Batch>,
     /// By the dotted key of the percentiles that each one gave.
     pub histograms: IndexMap<String, StoredLatencies>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

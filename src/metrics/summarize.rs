@@ -4,8 +4,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentRow, Bill, ChannelRow, Cost, DepthRow, FORMAT, IntervalRow, Latencies, Ledger, Mode, Multipliers, Outcomes,
-    Percentiles, Requests, RunResult, Spend, StoredLatencies, Tally, TaskRow, TimelineRows, ToolRow,
+    AgentRow, Bill, ChannelRow, Cost, DepthRow, FORMAT, IntervalRow, Latencies, Ledger, Mode, Multipliers, Percentiles,
+    Queues, Requests, RunResult, Spend, StoredLatencies, Tally, TaskRow, TimelineRows, ToolRow, UNSTABLE,
+    stability::is_unstable, throughput::throughput,
 };
 use crate::units::{MILLISECOND, Nanos, seconds, usd};
 
@@ -52,15 +53,11 @@ impl Shelf {
     fn task_row(&mut self, key: &str, tally: &Tally) -> TaskRow {
         TaskRow {
             tasks: tally.tasks,
-            outcomes: with_unfinished(tally.outcomes, tally.tasks),
+            outcomes: tally.outcomes,
             latency_ms: self.put(format_args!("{key}.latency_ms"), &tally.latency),
             bill: tally.spend.bill(),
         }
     }
-}
-
-fn with_unfinished(ended: Outcomes, started: u64) -> Outcomes {
-    Outcomes { unfinished: ended.unfinished + started - ended.total(), ..ended }
 }
 
 impl Spend {
@@ -81,8 +78,10 @@ impl Spend {
 }
 
 impl Ledger {
-    pub fn summarize(mut self, heading: &Heading) -> RunResult {
+    pub fn summarize(mut self, heading: &Heading, queues: Queues) -> RunResult {
         self.settle();
+        let batches = self.cohorts.batches();
+        let unstable = is_unstable(&self, &batches, queues);
         let mut shelf = Shelf(heading.with_histograms.then(IndexMap::new));
         let latency = self.latency();
         let [all, active] = [(&latency, &self.latency_unsuccessful), (&self.latency_unasked, &self.active_asked)].map(
@@ -107,9 +106,11 @@ impl Ledger {
             seed: heading.seed,
             elapsed_s: seconds(heading.elapsed),
             window_s: seconds(window),
-            requests: Requests { offered: self.offered, outcomes: with_unfinished(self.requests, self.offered) },
+            requests: Requests { offered: self.offered, outcomes: self.requests },
             success_rate: ratio(self.requests.completed as f64, self.offered as f64),
-            throughput_per_s: ratio(self.window.completions as f64, seconds(window)),
+            throughput_per_s: throughput(&self, &batches),
+            unstable,
+            notes: unstable.then(|| UNSTABLE.to_owned()).into_iter().collect(),
             backlog: self.backlog,
             latency_ms: shelf.put("latency_ms", &latency),
             latency_all_ms: shelf.put("latency_all_ms", &all),
@@ -126,6 +127,7 @@ impl Ledger {
             tools: self.tool_rows(heading, &mut shelf),
             channels: self.channel_rows(&mut shelf),
             timeline: self.timeline_rows(heading),
+            batches,
             histograms: shelf.0.unwrap_or_default(),
             ..RunResult::default()
         }
@@ -178,6 +180,8 @@ impl Ledger {
             spend += tally.spend;
             let Multipliers { calls, cost, tokens, .. } = self.multipliers(heading, tasks, &spend);
             let row = shelf.task_row(&format!("depths.{index}"), tally);
+            // A row's flags are about its own bill, so none could say that the sum down to it is only a lower bound.
+            let (cost, tokens) = (cost.filter(|_| spend.unpriced == 0), tokens.filter(|_| spend.uncounted == 0));
             DepthRow { depth, row, calls_multiplier: calls, cost_multiplier: cost, tokens_multiplier: tokens }
         };
         known.chain(unknown).enumerate().map(row).collect()

@@ -13,7 +13,7 @@ use crate::{
     live::hub::Hub,
     metrics::{Arrivals, ShardLabel},
     shard::Shard,
-    units::{Nanos, nanos},
+    units::{Nanos, SECOND, nanos},
 };
 
 const TICK: Duration = Duration::from_millis(10);
@@ -21,6 +21,25 @@ const TICK: Duration = Duration::from_millis(10);
 const STILL: Duration = Duration::from_millis(400);
 /// A real agent's abandoned attempts are waited for longer.
 const STILL_WITH_REAL_TASKS: Duration = Duration::from_secs(2);
+
+/// How long the counters of all processes have stayed the same.
+struct Stillness {
+    counters: Vec<Option<u64>>,
+    since: Instant,
+}
+
+impl Stillness {
+    fn new() -> Self {
+        Self { counters: Vec::new(), since: Instant::now() }
+    }
+
+    fn measure(&mut self, counters: Vec<Option<u64>>, is_busy: bool) -> Duration {
+        if is_busy || counters != self.counters {
+            (self.counters, self.since) = (counters, Instant::now());
+        }
+        self.since.elapsed()
+    }
+}
 
 fn parts(hub: &Hub) -> &[Part] {
     hub.parts.others.get().map_or(&[], |others| &others.parts)
@@ -50,7 +69,7 @@ pub async fn keep_in_touch(hub: &Hub, shard: Shard, is_stopped: impl Fn() -> boo
     // All shards together make about 200 visits a second.
     let gap = (Duration::from_millis(5) * shard.count()).clamp(Duration::from_millis(100), Duration::from_secs(5));
     let (mut next, mut was_over) = (Instant::now(), false);
-    let (mut last_inputs, mut still_since) = (Vec::new(), Instant::now());
+    let (mut of_all, mut but_for_polls) = (Stillness::new(), Stillness::new());
     while !is_stopped() {
         let (requests, is_over) = hub.engine.lock().load_so_far();
         // The parts must look at their queues just as arrivals end.
@@ -74,9 +93,13 @@ pub async fn keep_in_touch(hub: &Hub, shard: Shard, is_stopped: impl Fn() -> boo
         let needed = if pulses.iter().any(|pulse| pulse.has_real_tasks) { STILL_WITH_REAL_TASKS } else { STILL };
         // A part that is too busy to answer may yet reply to a call.
         let is_awaited = heard.iter().any(Option::is_none) && !engine.is_done();
-        if inputs != last_inputs || is_awaited || pulses.iter().any(|pulse| pulse.has_timers) {
-            (last_inputs, still_since) = (inputs, Instant::now());
-        } else if still_since.elapsed() >= needed {
+        let is_still = of_all.measure(inputs, is_awaited || pulses.iter().any(|pulse| pulse.has_timers)) >= needed;
+        // As in one process, a whole cycle of polls without news means that their tasks hang.
+        let progress = pulses.iter().map(|pulse| Some(pulse.progressed)).collect();
+        let cycle = pulses.iter().map(|pulse| pulse.poll_cycle).max().unwrap_or(0);
+        let polls_are_futile = but_for_polls.measure(progress, is_awaited || pulses.iter().any(|pulse| pulse.has_work))
+            >= needed + Duration::from_nanos(cycle.saturating_mul(2).saturating_add(SECOND));
+        if is_still || cycle > 0 && polls_are_futile {
             return engine.stop_awaiting_parts();
         }
     }
