@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the official A2A SDKs, Jaeger, Kubernetes' servers and the Python linters under target/peers, and Debian's
-# Chromium, Prometheus and Slurm if they are missing. It needs python3, npm and micromamba.
+# Installs the official A2A SDKs, four agent frameworks, Jaeger, Kubernetes' servers and the Python linters under
+# target/peers, and Debian's Chromium, Prometheus and Slurm if they are missing. It needs python3, npm and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 agents=tests/peers/agents
@@ -16,6 +16,13 @@ environment() {
 environment python -r $agents/requirements.txt 'a2a-sdk[signing]'
 environment checks -r tests/reports/requirements.txt ruff mypy
 environment python03 -r $agents/requirements-03.txt
+
+# The frameworks pin hundreds of packages, which uv installs many times faster.
+environment uv uv
+for name in fake adk strands pydantic maf; do
+  [ -x "$home/$name/bin/python" ] || python3 -m venv --without-pip "$home/$name"
+  $home/uv/bin/uv pip install --quiet --compile-bytecode --python "$home/$name" -r "tests/peers/frameworks/requirements-$name.txt"
+done
 
 mkdir -p $home/js
 cp $agents/package.json $agents/js_agent.mjs $home/js/

@@ -51,7 +51,7 @@ load_keys! {
         users: "N",
         /// The pause between a reply and the next request of that user or conversation
         think: "TIME",
-        /// Requests in one conversation, which share a context
+        /// Requests in one conversation, which share a context [default: 1, or as many as --prompts has]
         turns: "N",
         /// End after this many requests
         requests: "N",

@@ -49,7 +49,7 @@ pub struct Exporting(Option<Exporter>);
 /// `None` for a closed loop that ends by time.
 fn expected_requests(load: &Load) -> Option<f64> {
     let by_pace = match &load.shape {
-        Shape::Trace(rows) => Some((rows.len() as u64 * load.turns) as f64),
+        Shape::Trace(rows) => Some(load.turns.first(rows.len() as u64) as f64),
         _ => load.peak_rate().zip(load.duration).map(|(rate, length)| rate * seconds(length)),
     };
     by_pace.into_iter().chain(load.requests.map(|requests| requests as f64)).reduce(f64::min)

@@ -50,7 +50,7 @@ impl<S: Sink> Engine<S> {
     }
 
     pub(super) fn book_spend(&mut self, agent: AgentId, lineage: &Lineage, spend: Spend) {
-        self.spend_budget(spend);
+        self.spend_budget(Some(lineage), spend);
         if !lineage.standing.is_measured() {
             return;
         }

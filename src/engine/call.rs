@@ -23,7 +23,8 @@ pub enum Owner {
 enum Awaits {
     Nothing,
     Hedge,
-    Retry,
+    /// With how the last try ended.
+    Retry(Outcome),
     /// An open breaker fails a try by way of a timer, so that a call never ends while it is being started.
     ShortCircuit,
 }
@@ -108,7 +109,10 @@ impl<S: Sink> Engine<S> {
         match self.stop_call_timer(index) {
             Awaits::Hedge if self.is_over_budget() => {}
             Awaits::Hedge => self.start_attempt(index, Reason::Hedge),
-            Awaits::Retry => self.start_try(index, Reason::Retry),
+            Awaits::Retry(last) if self.is_over_budget() => {
+                self.end_try(index, Status::of(State::Ended(last), 0), last, None)
+            }
+            Awaits::Retry(_) => self.start_try(index, Reason::Retry),
             Awaits::ShortCircuit | Awaits::Nothing => {
                 self.note_attempts(index, |attempts| attempts.short_circuits += 1);
                 self.end_try(index, Status::of(State::Ended(Outcome::Rejected), 0), Outcome::Rejected, None);
@@ -157,7 +161,7 @@ impl<S: Sink> Engine<S> {
                     && self.plan.call(self.calls[index].spec).forward > 0.0
                     && outcome == Outcome::Completed
                 {
-                    self.extra(task).context += u64::from(status.remarks.answer_tokens);
+                    self.extra(task).context.tokens += u64::from(status.remarks.answer_tokens);
                 }
                 self.count_call(task, outcome, status.spent);
             }
@@ -184,7 +188,7 @@ impl<S: Sink> Engine<S> {
             let at = self.now.saturating_add(asked + jitter);
             if at < deadline && (spec.retry_budget.is_none() || self.spend_retry(index)) {
                 self.calls[index].retries += 1;
-                self.await_timer(index, Awaits::Retry, at);
+                self.await_timer(index, Awaits::Retry(outcome), at);
                 return true;
             }
         }

@@ -36,7 +36,8 @@ impl<S: Sink> Engine<S> {
             (S::MODE == Mode::Live && self.load.first_measured.is_some()).then(|| Generator::paced(&ledger));
         let mut result = ledger.summarize(&Heading { with_histograms, ..heading }, self.final_queues());
         result.generator = generator;
-        result.stopped.clone_from(&self.stop);
+        // A load that is still paused waits for requests that will never end.
+        result.stopped = self.stop.clone().or_else(|| self.load.is_paused().then(|| self.budget_stop()));
         result.scenario = self.plan.source.clone();
         result.explanation = self.tracer.take().map(|tracer| tracer.finish((result.elapsed_s * 1e9) as Nanos));
         result.faults = self
@@ -49,6 +50,7 @@ impl<S: Sink> Engine<S> {
             result.notes.extend(self.note_unfinished());
         }
         result.notes.extend(self.note_real_tasks(&result));
+        result.notes.extend(self.note_pauses());
         if self.load.issued > 0 && result.requests.offered == 0 {
             result.notes.push(format!(
                 "Nothing was measured: all {} arrived during the warm-up.",

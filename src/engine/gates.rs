@@ -1,12 +1,12 @@
 //! What stands between a task's arrival and its steps: faults, rate limits, deadlines, deduplication and
 //! cold starts. A task that meets none of them has no entry here, and costs nothing more.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 
 use super::{
-    Ending, Engine, Id, Remarks, Sink, Terms,
+    Ending, Engine, Remarks, Sink, Terms,
+    dedupe::{Dedupe, Role},
+    model::Context,
     provider::Provider,
     runaway::table_bytes,
     task::Phase,
@@ -14,9 +14,8 @@ use super::{
 };
 use crate::{
     metrics::{Attempts, Spend},
-    random::Key,
-    scenario::{AgentId, Plan, RateLimit},
-    units::{Nanos, Picos, SECOND},
+    scenario::{AgentId, Plan, RateLimit, Work},
+    units::{Nanos, SECOND},
 };
 
 pub struct Gates {
@@ -29,29 +28,22 @@ pub struct Gates {
     pub providers: Vec<Provider>,
     /// By agent and replica: when it last had a task, and when it is warm.
     warmth: FxHashMap<(AgentId, u32), (Nanos, Nanos)>,
-    /// By agent and message.
-    messages: FxHashMap<(AgentId, Key), Seen>,
-    /// The completed ones of those, with when to forget each.
-    forget: VecDeque<(Nanos, (AgentId, Key))>,
+    pub dedupe: Dedupe,
+    /// By conversation: its target's context after the last turn that completed.
+    pub histories: FxHashMap<u64, Context>,
+    /// By real agent: what its stand-in leaves unknown.
+    unknowns: FxHashMap<AgentId, Spend>,
 }
 
 #[derive(Default)]
 pub struct Extra {
     pub deadline: Option<Nanos>,
     pub alarm: Alarm,
-    /// Tokens of context, and how many of them the provider has cached.
-    pub context: u64,
-    pub cached: u64,
+    pub context: Context,
     pub remarks: Remarks,
     /// Its place in the line for a provider.
     pub ticket: u64,
-    message: Option<Key>,
-}
-
-enum Seen {
-    /// With the duplicates that wait for it.
-    Running(Key, Vec<Id>),
-    Completed(Key, Picos, Remarks),
+    pub dedupe: Option<Role>,
 }
 
 /// A token bucket, kept as the time at which it will be full again.
@@ -71,6 +63,21 @@ impl Bucket {
     }
 }
 
+/// A real agent isn't free: what its stand-in doesn't price, or count, is unknown.
+fn unknowns_of_stand_in(plan: &Plan, id: AgentId) -> Option<Spend> {
+    let agent = plan.agent(id);
+    agent.remote.as_ref()?;
+    let mut spending = plan.work_of(id);
+    spending.retain(|work| work.spends_tokens());
+    let has_own_price =
+        |work: &&Work| work.model.as_ref().is_some_and(|used| plan.models[used.model as usize].price.is_some());
+    let is_priced = match agent.price {
+        Some(price) => !price.counts_tokens() || !spending.is_empty(),
+        None => !spending.is_empty() && spending.iter().all(has_own_price),
+    };
+    Some(Spend { unpriced: (!is_priced).into(), uncounted: spending.is_empty().into(), ..Spend::default() })
+}
+
 impl Gates {
     /// Tasks that wait for a provider.
     pub fn throttled(&self) -> usize {
@@ -78,22 +85,24 @@ impl Gates {
     }
 
     pub fn bytes(&self) -> usize {
-        table_bytes(&self.extras) + self.remembered_bytes()
+        table_bytes(&self.extras) + table_bytes(&self.histories) + self.remembered_bytes()
     }
 
     /// What deduplication takes.
     pub fn remembered_bytes(&self) -> usize {
-        table_bytes(&self.messages) + self.forget.len() * size_of::<(Nanos, (AgentId, Key))>()
+        self.dedupe.bytes()
     }
 
     pub fn new(plan: &Plan) -> Self {
+        let has_history = !plan.models.is_empty() && plan.load.as_ref().is_some_and(|load| !load.turns.is_single());
         Self {
             extras: FxHashMap::default(),
             is_gated: plan
                 .agents
                 .iter()
                 .map(|agent| {
-                    !agent.faults.is_empty()
+                    has_history
+                        || !agent.faults.is_empty()
                         || agent.rate_limit.is_some()
                         || agent.cold_start.is_some()
                         || agent.remote.is_some()
@@ -102,8 +111,9 @@ impl Gates {
             buckets: vec![Bucket::default(); plan.agents.len()],
             providers: vec![Default::default(); plan.models.len()],
             warmth: FxHashMap::default(),
-            messages: FxHashMap::default(),
-            forget: VecDeque::new(),
+            dedupe: Dedupe::default(),
+            histories: FxHashMap::default(),
+            unknowns: plan.agent_ids().filter_map(|agent| Some((agent, unknowns_of_stand_in(plan, agent)?))).collect(),
         }
     }
 }
@@ -128,9 +138,8 @@ impl<S: Sink> Engine<S> {
             return false;
         }
         let (id, lineage) = (task.agent, task.lineage);
-        if agent.remote.is_some() && agent.price.is_none() && plan.models.iter().all(|model| model.price.is_none()) {
-            // A stand-in for a real agent isn't free: its cost is unknown.
-            self.book_spend(id, &lineage, Spend { unpriced: 1, ..Spend::default() });
+        if let Some(&unknowns) = self.gates.unknowns.get(&id) {
+            self.book_spend(id, &lineage, unknowns);
         }
         if let Some(limit) = agent.rate_limit {
             let bucket = &mut self.gates.buckets[id as usize];
@@ -143,8 +152,9 @@ impl<S: Sink> Engine<S> {
             }
         }
         if terms.context > 0 {
-            self.extra(index).context = terms.context;
+            self.extra(index).context.tokens = terms.context;
         }
+        self.recall_history(index);
         if let Some(deadline) = terms.deadline {
             if deadline <= self.now {
                 self.expire(index);
@@ -170,60 +180,16 @@ impl<S: Sink> Engine<S> {
         self.end_task(index, Ending::Canceled);
     }
 
-    fn is_first_of(&mut self, index: u32, message: Key) -> bool {
-        let gates = &mut self.gates;
-        while let Some((_, old)) = gates.forget.front().filter(|(at, _)| *at <= self.now) {
-            gates.messages.remove(old);
-            gates.forget.pop_front();
-        }
-        let (id, task) = (self.tasks.id(index), &mut self.tasks[index]);
-        let (original, completed) = match gates.messages.get_mut(&(task.agent, message)) {
-            None => {
-                gates.messages.insert((task.agent, message), Seen::Running(task.lineage.key, Vec::new()));
-                self.extra(index).message = Some(message);
-                return true;
-            }
-            Some(Seen::Running(original, followers)) => {
-                followers.push(id);
-                (*original, None)
-            }
-            Some(Seen::Completed(original, spent, remarks)) => (*original, Some((*spent, *remarks))),
-        };
-        task.phase = Phase::Hung;
-        self.note_task(index, |attempts| attempts.deduplicated += 1);
-        self.traced(|tracer, _| tracer.stand_in(index, original));
-        match completed {
-            Some((spent, remarks)) => self.end_as(index, Ending::Completed, spent, remarks),
-            None => self.announce(index),
-        }
-        false
-    }
-
-    /// Ends a duplicate with the result of its original.
-    fn end_as(&mut self, index: u32, ending: Ending, spent: Picos, remarks: Remarks) {
-        self.tasks[index].spent = spent;
-        self.extra(index).remarks = remarks;
-        self.end_task(index, ending);
-    }
-
     /// Closes what an ending task has here, and returns what goes up with its result.
     pub(super) fn leave_gates(&mut self, index: u32, ending: Ending) -> Remarks {
         let Some(mut extra) = self.gates.extras.remove(&index) else { return Remarks::default() };
         self.clock.clear(&mut extra.alarm);
-        let (agent, spent) = (self.tasks[index].agent, self.tasks[index].spent);
-        if let Some(message) = extra.message.map(|message| (agent, message))
-            && let Some(Seen::Running(original, followers)) = self.gates.messages.remove(&message)
+        if let Some(Role::Original(message)) = extra.dedupe {
+            self.share_result(index, message, ending, extra.remarks);
+        }
+        if ending == Ending::Completed && extra.context.tokens > 0 && !matches!(extra.dedupe, Some(Role::Duplicate(_)))
         {
-            // Only a success is remembered, so that a retry after a failure runs afresh.
-            if let (Ending::Completed, Some(memory)) = (ending, self.plan.agent(agent).dedupe) {
-                self.gates.messages.insert(message, Seen::Completed(original, spent, extra.remarks));
-                self.gates.forget.push_back((self.now.saturating_add(memory), message));
-            }
-            for follower in followers {
-                if self.tasks.get(follower).is_some() {
-                    self.end_as(follower.index(), ending, spent, extra.remarks);
-                }
-            }
+            self.keep_history(index, extra.context);
         }
         extra.remarks
     }

@@ -24,12 +24,22 @@ pub struct Group {
 }
 
 impl<S: Sink> Engine<S> {
-    /// Returns whether there was anyone to call.
+    /// Returns whether the step goes on. If not, there was nobody to call.
     #[inline]
     pub(super) fn start_calls(&mut self, index: u32, step: &Delegate, key: Key) -> bool {
         let plan = self.plan.clone();
         let agent = plan.agent(self.tasks[index].agent);
         let fanout = step.fanout.count(key.to(Purpose::Count), limits::COUNT);
+        if let Some(quorum) = step.quorum
+            && u64::from(quorum) > fanout * step.targets.len() as u64
+            && !step.tolerant
+            && step.targets.iter().any(|&target| agent.resolve(target).is_some())
+        {
+            // Too few calls were drawn for the quorum to be reached.
+            self.tasks[index].phase = Phase::Called { succeeded: false };
+            self.ready.push_back(self.tasks.id(index));
+            return true;
+        }
         let (mut first, mut last, mut open) = (NONE, NONE, 0);
         for (place, target) in step.targets.iter().enumerate() {
             let Some(target) = agent.resolve(*target) else { continue };

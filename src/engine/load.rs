@@ -2,15 +2,17 @@
 
 use super::{
     Engine, Lineage, Sink, Standing,
+    budget::BudgetState,
     call::Owner,
+    pause::Pause,
     portion::Portion,
     schedule::Schedule,
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::{Mode, Outcome, Queues, Spend, Stop},
+    metrics::{Mode, Outcome, Queues, Stop},
     random::Purpose,
-    scenario::{Budget, Load, Shape},
+    scenario::{Load, Shape},
     shard::Shard,
     units::{DAY, MILLISECOND, MINUTE, Nanos, Picos},
 };
@@ -25,7 +27,6 @@ pub struct LoadState {
     measured: (Nanos, Nanos),
     /// This shard's share of the conversations, and of the limits.
     pub portion: Portion,
-    pub budget: Budget,
     max_in_flight: Option<u64>,
     /// How many conversations a closed loop has opened.
     conversations: u64,
@@ -40,8 +41,9 @@ pub struct LoadState {
     /// The first measured request's number and due time, and the last one's end.
     pub first_measured: Option<(u64, Nanos)>,
     pub last_end: Nanos,
-    /// Warm-up included, for the budget.
-    pub spend: Spend,
+    pub pause: Option<Box<Pause>>,
+    /// How far pauses have moved the schedule.
+    pub delay: Nanos,
     /// What was queued when the count of requests last doubled, and the time before.
     queued_earlier: [usize; 2],
     /// When a request first started after the duration.
@@ -62,6 +64,7 @@ pub struct ArrivalsEnd {
 pub struct Lane {
     schedule: Schedule,
     conversation: u64,
+    pub due: Nanos,
     pub alarm: Alarm,
 }
 
@@ -86,7 +89,6 @@ impl Default for LoadState {
             end_alarm: Alarm::default(),
             measured: (0, Nanos::MAX),
             portion: Portion::default(),
-            budget: Budget::default(),
             max_in_flight: None,
             conversations: 0,
             bound: None,
@@ -97,7 +99,8 @@ impl Default for LoadState {
             ended: None,
             first_measured: None,
             last_end: 0,
-            spend: Spend::default(),
+            pause: None,
+            delay: 0,
             queued_earlier: [0; 2],
             overran_at: None,
             queues: None,
@@ -110,7 +113,6 @@ impl LoadState {
     pub fn follow(&mut self, load: &Load, portion: Portion) {
         self.measured = (load.warmup, load.duration.unwrap_or(Nanos::MAX));
         self.portion = portion;
-        self.budget = portion.budget(load.budget);
         self.max_in_flight = load.max_in_flight.map(|limit| portion.of(limit));
     }
 
@@ -128,6 +130,19 @@ impl LoadState {
     #[inline]
     fn is_overdue(&mut self, now: Nanos) -> bool {
         now > self.measured.1 && now - *self.overran_at.get_or_insert(now) > CATCH_UP
+    }
+
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    /// Moves all that is still to come, and the start with it, so that the measured stretch keeps its length.
+    pub fn postpone(&mut self, delay: Nanos) {
+        self.delay += delay;
+        self.measured = (self.measured.0 + delay, self.measured.1.saturating_add(delay));
+        self.last_due = self.last_due.map(|due| due + delay);
+        self.first_measured = self.first_measured.map(|(number, due)| (number, due + delay));
     }
 
     pub fn is_started(&self) -> bool {
@@ -150,9 +165,11 @@ impl<S: Sink> Engine<S> {
         let Some(load) = &self.plan.load else { return };
         self.load.lanes = vec![Lane::default(); lanes];
         self.load.follow(load, Portion::new(load, shard));
-        let traced = if let Shape::Trace(rows) = &load.shape { Some(rows.len() as u64 * load.turns) } else { None };
+        self.budget = BudgetState::new(&self.plan, self.load.portion.budget(load.budget), S::MODE);
+        let traced =
+            if let Shape::Trace(rows) = &load.shape { Some(load.turns.first(rows.len() as u64)) } else { None };
         self.load.bound = load.requests.into_iter().chain(traced).min();
-        self.load.total = self.load.bound.map(|bound| self.load.portion.requests(bound, load.turns));
+        self.load.total = self.load.bound.map(|bound| self.load.portion.requests(bound, &load.turns));
     }
 
     pub fn start_lane(&mut self, now: Nanos, lane: usize) {
@@ -161,8 +178,8 @@ impl<S: Sink> Engine<S> {
             return;
         };
         self.enter(now);
-        if let (0, Some(duration), false) = (lane, load.duration, self.load.end_alarm.is_set()) {
-            self.clock.set(&mut self.load.end_alarm, &mut self.sink, Kind::ArrivalsEnd, 0, duration);
+        if lane == 0 && load.duration.is_some() && !self.load.end_alarm.is_set() && !self.load.is_paused() {
+            self.clock.set(&mut self.load.end_alarm, &mut self.sink, Kind::ArrivalsEnd, 0, self.load.measured.1);
         }
         match load.shape {
             Shape::Users(_) => {
@@ -197,11 +214,12 @@ impl<S: Sink> Engine<S> {
         let (stride, place) = (self.load.lanes.len() as u64 * u64::from(shard.count()), shard.nth(index.into()));
         let lane = &mut self.load.lanes[index as usize];
         while let Some((number, due)) = lane.schedule.next(load, self.root) {
+            let due = due + self.load.delay;
             if self.load.bound == Some(number + 1) {
                 self.load.last_due = Some(due);
             }
             if stride == 1 || number % stride == place {
-                lane.conversation = number;
+                (lane.conversation, lane.due) = (number, due);
                 return self.clock.set(&mut lane.alarm, &mut self.sink, Kind::Arrival, index, due);
             }
         }
@@ -213,14 +231,20 @@ impl<S: Sink> Engine<S> {
         let Some(load) = &plan.load else { return };
         let lane = &mut self.load.lanes[index as usize];
         self.clock.clear(&mut lane.alarm);
-        let number = lane.conversation * load.turns;
+        let number = load.turns.first(lane.conversation);
+        if !self.budget_admits() {
+            if let Some(pause) = &mut self.load.pause {
+                pause.lanes.push(index);
+            }
+            return;
+        }
         self.plan_arrival(load, index);
         self.open_conversation(load, number, due);
     }
 
     /// The first request number of a closed loop's next conversation, if there is to be one.
     fn next_conversation(&mut self, load: &Load) -> Option<u64> {
-        let number = self.load.portion.conversation(self.load.conversations) * load.turns;
+        let number = load.turns.first(self.load.portion.conversation(self.load.conversations));
         self.load.conversations += 1;
         self.load.bound.is_none_or(|bound| number < bound).then_some(number)
     }
@@ -243,10 +267,16 @@ impl<S: Sink> Engine<S> {
 
     #[inline]
     fn start_request(&mut self, load: &Load, index: u32, due: Nanos) {
+        if !self.budget_admits() {
+            match &mut self.load.pause {
+                Some(pause) => pause.requests.push(index),
+                None => _ = self.requests.remove(index),
+            }
+            return;
+        }
         let request = &mut self.requests[index];
         let number = request.lineage.request;
-        let conversation =
-            self.root.to(Purpose::Context).at(if load.turns == 1 { number } else { number / load.turns });
+        let conversation = self.root.to(Purpose::Context).at(load.turns.conversation(number));
         let key = self.root.to(Purpose::Request).at(number);
         let standing = if self.load.is_warm(due) { Standing::Later } else { Standing::Warmup };
         request.lineage = Lineage { key, context: conversation.0 as u32, standing, ..request.lineage };
@@ -260,6 +290,9 @@ impl<S: Sink> Engine<S> {
         }
         self.load.issued += 1;
         self.load.in_flight += 1;
+        for forecast in self.budget.forecasts() {
+            forecast.open(number, self.now);
+        }
         if self.load.issued.is_power_of_two() {
             self.sample_queues();
         }
@@ -293,7 +326,7 @@ impl<S: Sink> Engine<S> {
     #[cold]
     fn end_count(&mut self, load: &Load) {
         let is_scheduled =
-            !self.load.portion.shard.is_only() && load.turns == 1 && !matches!(load.shape, Shape::Users(_));
+            !self.load.portion.shard.is_only() && load.turns.is_single() && !matches!(load.shape, Shape::Users(_));
         match self.load.last_due {
             Some(due) if is_scheduled && due > self.now => {
                 self.clock.set(&mut self.load.end_alarm, &mut self.sink, Kind::ArrivalsEnd, 0, due);
@@ -336,6 +369,10 @@ impl<S: Sink> Engine<S> {
         if self.load.ended.is_some_and(|end| end.by_time && end.at == self.now) {
             self.ledger.backlog = self.load.in_flight;
         }
+        if self.budget.is_set() {
+            self.release_budget(&lineage, outcome == Outcome::Completed);
+            self.review_budget(self.now.saturating_sub(due));
+        }
         self.plan_next_request(index, outcome, handle);
     }
 
@@ -353,9 +390,10 @@ impl<S: Sink> Engine<S> {
         let plan = self.plan.clone();
         let Some(load) = &plan.load else { return };
         let Lineage { request: number, key, standing, .. } = self.requests[index].lineage;
-        let goes_on = load.turns > 1
-            && !(number + 1).is_multiple_of(load.turns)
-            && self.load.bound.is_none_or(|bound| number + 1 < bound);
+        let goes_on = !load.turns.is_last(number) && self.load.bound.is_none_or(|bound| number + 1 < bound);
+        if !goes_on && !self.gates.histories.is_empty() {
+            self.gates.histories.remove(&load.turns.conversation(number));
+        }
         let next = match load.shape {
             _ if self.load.ended.is_some() => None,
             _ if goes_on => Some(number + 1),
@@ -366,7 +404,7 @@ impl<S: Sink> Engine<S> {
         if standing.is_measured() {
             self.ledger.pace.user_time += u128::from(due.saturating_sub(self.requests[index].due));
         }
-        let Some(next) = next.filter(|_| due < self.load.measured.1) else {
+        let Some(next) = next.filter(|_| due < self.load.measured.1 || self.load.is_paused()) else {
             self.requests.remove(index);
             return;
         };
@@ -437,6 +475,7 @@ impl<S: Sink> Engine<S> {
             .map(|lane| &mut lane.alarm)
             .chain(self.requests.values_mut().map(|request| &mut request.alarm));
         waiting.for_each(|alarm| self.clock.clear(alarm));
+        self.end_pause();
         self.end_arrivals(self.now, false);
     }
 }

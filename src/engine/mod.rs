@@ -17,6 +17,7 @@ mod books;
 mod budget;
 mod call;
 mod critical_path;
+mod dedupe;
 mod finish;
 mod gates;
 mod group;
@@ -25,6 +26,7 @@ mod messages;
 mod model;
 mod network;
 mod part;
+mod pause;
 mod portion;
 mod prefetch;
 mod progress;
@@ -96,6 +98,7 @@ pub struct Engine<S: Sink> {
     clock: Clock,
     ledger: Ledger,
     load: load::LoadState,
+    budget: budget::BudgetState,
 
     requests: Arena<load::Request<S::Handle>>,
     calls: Arena<call::CallState>,
@@ -144,6 +147,7 @@ impl<S: Sink> Engine<S> {
             clock: Clock::default(),
             ledger: Ledger::new(plan.agents.len(), plan.tools.len()),
             load: load::LoadState::default(),
+            budget: budget::BudgetState::default(),
             requests: Arena::default(),
             calls: Arena::default(),
             attempts: Arena::default(),

@@ -1,12 +1,20 @@
 //! A step's use of a language model: its context, its time and its bill.
 
-use super::{Engine, Sink, Update};
+use super::{Engine, Sink, Standing, Update};
 use crate::{
     limits,
     random::{Key, Purpose},
     scenario::{Model, ModelUse, Price},
     units::{Nanos, Picos},
 };
+
+/// What a task's model steps read again.
+#[derive(Clone, Default)]
+pub struct Context {
+    pub tokens: u64,
+    /// How many of them each model has in its own cache.
+    read: Vec<(u32, u64)>,
+}
 
 impl Model {
     /// The time to the first token, and from there to the last.
@@ -17,8 +25,35 @@ impl Model {
 }
 
 impl<S: Sink> Engine<S> {
+    /// The tokens of context that a step reads, and how many of them its model has read before.
     pub(super) fn context(&self, index: u32, used: &ModelUse) -> (u64, u64) {
-        self.gates.extras.get(&index).filter(|_| used.context).map_or((0, 0), |extra| (extra.context, extra.cached))
+        let Some(extra) = self.gates.extras.get(&index).filter(|_| used.context) else { return (0, 0) };
+        let read = extra.context.read.iter().find(|(model, _)| *model == used.model);
+        (extra.context.tokens, read.map_or(0, |(_, tokens)| *tokens))
+    }
+
+    /// The conversation in which a task is one of the load's own turns.
+    fn conversation_of(&self, index: u32) -> Option<u64> {
+        let lineage = &self.tasks[index].lineage;
+        let is_loads = lineage.depth == 1 && self.has_load() && lineage.standing != Standing::Unattributed;
+        let load = self.plan.load.as_ref().filter(|load| is_loads && !load.turns.is_single())?;
+        Some(load.turns.conversation(lineage.request))
+    }
+
+    pub(super) fn recall_history(&mut self, index: u32) {
+        if let Some(history) = self.conversation_of(index).and_then(|number| self.gates.histories.get(&number)).cloned()
+        {
+            self.extra(index).context = history;
+        }
+    }
+
+    pub(super) fn keep_history(&mut self, index: u32, context: Context) {
+        let Some(conversation) = self.conversation_of(index) else { return };
+        if self.plan.load.as_ref().is_some_and(|load| load.turns.is_last(self.tasks[index].lineage.request)) {
+            self.gates.histories.remove(&conversation);
+        } else {
+            self.gates.histories.insert(conversation, context);
+        }
     }
 
     pub(super) fn price_at(&self, index: u32, used: Option<&ModelUse>) -> Price {
@@ -32,7 +67,6 @@ impl<S: Sink> Engine<S> {
         let (context, seen_before) = self.context(index, used);
         let (price, tokens) = (self.price_at(index, Some(used)), (context + own_tokens).min(limits::TOKENS));
         let model = &self.plan.models[used.model as usize];
-        let seen_before = if price.cached.is_some() { seen_before } else { 0 };
         let cached = (seen_before + (own_tokens as f64 * used.cached).round() as u64).min(tokens);
         let flat = model.price.map_or(0, |price| price.task);
         let picos = flat
@@ -45,8 +79,12 @@ impl<S: Sink> Engine<S> {
             self.ledger.tokens_cached += cached;
         }
         if used.context {
-            let extra = self.extra(index);
-            (extra.context, extra.cached) = (tokens, tokens);
+            let context = &mut self.extra(index).context;
+            context.tokens = tokens;
+            if price.cached.is_some() {
+                context.read.retain(|(model, _)| *model != used.model);
+                context.read.push((used.model, tokens));
+            }
         }
         (tokens, picos)
     }
@@ -55,6 +93,6 @@ impl<S: Sink> Engine<S> {
     pub(super) fn keep_output(&mut self, index: u32, used: &ModelUse, tokens: u64) {
         let extra = self.extra(index);
         extra.remarks.answer_tokens = tokens as u32;
-        extra.context += if used.context { tokens } else { 0 };
+        extra.context.tokens += if used.context { tokens } else { 0 };
     }
 }

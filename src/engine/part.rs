@@ -65,7 +65,7 @@ impl<S: Sink> Engine<S> {
     }
 
     pub fn pulse(&self) -> Pulse {
-        let Spend { picos, tokens_in, tokens_out, .. } = self.load.spend;
+        let Spend { picos, tokens_in, tokens_out, .. } = self.budget.at_most();
         Pulse {
             has_timers: self.has_timers(),
             has_work: !self.clock.only_polls(),
@@ -86,7 +86,7 @@ impl<S: Sink> Engine<S> {
         self.outside.parts.counted = after;
         if after != before {
             let (picos, tokens_in) = ((after.0 - before.0).into(), after.1 - before.1);
-            self.spend_budget(Spend { picos, tokens_in, ..Spend::default() });
+            self.spend_budget(None, Spend { picos, tokens_in, ..Spend::default() });
         }
     }
 

@@ -1,7 +1,7 @@
 //! Which of a load's conversations one shard makes. Each keeps its number, and so its due time and its draws.
 
 use crate::{
-    scenario::{Budget, Load, Shape},
+    scenario::{Budget, Load, Shape, Turns},
     shard::Shard,
 };
 
@@ -47,9 +47,18 @@ impl Portion {
     }
 
     /// How many of the first `total` requests it makes. The last conversation may be cut short.
-    pub fn requests(self, total: u64, turns: u64) -> u64 {
-        let (whole, rest) = (total / turns, total % turns);
-        self.of(whole) * turns + if self.shard.owns(whole % self.round) { rest } else { 0 }
+    pub fn requests(self, total: u64, turns: &Turns) -> u64 {
+        if self.shard.is_only() {
+            return total;
+        }
+        let length = |conversation| turns.first(conversation + 1) - turns.first(conversation);
+        let in_first =
+            |conversations| (0..self.of(conversations)).map(|made| length(self.conversation(made))).sum::<u64>();
+        // Both the lengths and the dealing repeat after this many conversations.
+        let (whole, period) = (turns.conversation(total), self.round * turns.cycle());
+        let in_periods = if whole >= period { whole / period * in_first(period) } else { 0 };
+        let rest = if self.shard.owns(whole % self.round) { total - turns.first(whole) } else { 0 };
+        in_periods + in_first(whole % period) + rest
     }
 
     pub fn budget(self, whole: Budget) -> Budget {
@@ -63,13 +72,22 @@ mod tests {
 
     #[test]
     fn shards_make_every_request_once_and_know_their_count() {
-        for (count, round, turns, total) in [(4, 4, 1, 10), (4, 6, 3, 100), (5, 2, 2, 7), (3, 3, 4, 2), (1, 7, 2, 9)] {
+        let cases: [(_, _, &[u64], _); 6] = [
+            (4, 4, &[1], 10),
+            (4, 6, &[3], 100),
+            (5, 2, &[2], 7),
+            (3, 3, &[4], 2),
+            (1, 7, &[2], 9),
+            (3, 4, &[2, 1, 5], 101),
+        ];
+        for (count, round, lengths, total) in cases {
+            let turns = &Turns::new(lengths.iter().copied());
             let mut all = Vec::new();
             for index in 0..count {
                 let shard: Shard = format!("{index}/{count}").parse().unwrap();
                 let portion = Portion { shard, round, per_round: shard.share_of(round) };
                 let conversations = (0..total * portion.per_round).map(|made| portion.conversation(made));
-                let requests = conversations.flat_map(|number| number * turns..(number + 1) * turns);
+                let requests = conversations.flat_map(|number| turns.first(number)..turns.first(number + 1));
                 let own: Vec<_> = requests.filter(|&number| number < total).collect();
                 assert_eq!(own.len() as u64, portion.requests(total, turns));
                 all.extend(own);

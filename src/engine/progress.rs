@@ -36,8 +36,8 @@ impl<S: Sink> Engine<S> {
             in_flight: self.load.in_flight,
             p50_p99_ms: quantiles.first().copied().zip(quantiles.get(1).copied()),
             issued: self.load.issued,
-            usd: usd(self.load.spend.picos),
-            tokens: self.load.spend.tokens_in + self.load.spend.tokens_out,
+            usd: usd(self.budget.spend.picos),
+            tokens: self.budget.spend.tokens_in + self.budget.spend.tokens_out,
         }
     }
 

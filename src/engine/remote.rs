@@ -253,6 +253,7 @@ impl<S: Sink> Engine<S> {
             children: 0,
         };
         let id = self.outside.tasks.insert(task);
+        self.hold_budget(&lineage);
         self.trace_sponsored(agent, &lineage, sponsor);
         self.traced(|tracer, now| tracer.arrive(Slot::Real(id.index()), &lineage, now));
         if joinable && lineage.standing != Standing::Unattributed {
@@ -306,6 +307,7 @@ impl<S: Sink> Engine<S> {
             uncounted: 0,
         };
         self.charge_real(id.index(), spend);
+        self.reserve_budget(&lineage, price.at_most(&usage) - price.at_least(&usage));
     }
 
     /// A real task's reports can't be the whole of what it spent.
@@ -315,6 +317,13 @@ impl<S: Sink> Engine<S> {
             self.outside.shortfalls.insert((agent, why));
         }
         self.outside.tasks[id.index()].is_short = true;
+        if why == Shortfall::LastCallOnly && self.budget_counts_tokens_of(agent) {
+            let name = &self.plan.agent(agent).name;
+            let message = format!(
+                "The budget can't be measured: the replies of `{name}` hold only their last model call's usage. Use --via stream."
+            );
+            self.stop_load(Stop::new(StopCause::Budget, message));
+        }
         self.set_real_turn(id, true);
     }
 
@@ -323,7 +332,8 @@ impl<S: Sink> Engine<S> {
         if let Some(task) = task.filter(|&task| self.outside.tasks.get(task).is_some()) {
             self.outside.tasks[task.index()].arrived += wait;
         }
-        if let Some(Owner::Request(request)) = self.attempts.get(attempt).map(|attempt| self.calls[attempt.call].owner) {
+        if let Some(Owner::Request(request)) = self.attempts.get(attempt).map(|attempt| self.calls[attempt.call].owner)
+        {
             self.requests[request].due += wait;
         }
     }
@@ -365,6 +375,7 @@ impl<S: Sink> Engine<S> {
         }
         self.book_end(task.agent, &task.lineage, outcome, task.arrived);
         self.repay(task.sponsor, outcome, task.spent, task.arrived);
+        self.release_budget(&task.lineage, false);
         if outcome != Outcome::Rejected && task.started == Some(true) && !task.reported {
             self.doubt_budget(task.agent, if outcome == Outcome::Completed { SILENCE / 3 } else { SILENCE / 12 });
         }
@@ -404,11 +415,15 @@ impl<S: Sink> Engine<S> {
         self.traced(|tracer, _| tracer.spend(Slot::Real(index), spend));
     }
 
+    fn budget_counts_tokens_of(&self, agent: AgentId) -> bool {
+        let Some(budget) = self.plan.load.as_ref().map(|load| load.budget) else { return false };
+        let by_tokens = self.plan.agent(agent).price.is_some_and(|price| price.counts_tokens());
+        self.load.ended.is_none() && (budget.tokens.is_some() || budget.picos.is_some() && by_tokens)
+    }
+
     /// A budget that depends on usage which never comes would never trip, so it stops the run.
     fn doubt_budget(&mut self, agent: AgentId, weight: u32) {
-        let Some(budget) = self.plan.load.as_ref().map(|load| load.budget) else { return };
-        let by_tokens = self.plan.agent(agent).price.is_some_and(|price| price.counts_tokens());
-        if self.load.ended.is_some() || !(budget.tokens.is_some() || budget.picos.is_some() && by_tokens) {
+        if !self.budget_counts_tokens_of(agent) {
             return;
         }
         let Some(silent) = self.outside.silent.entry(agent).or_insert(Some(0)) else { return };

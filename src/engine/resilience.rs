@@ -96,7 +96,7 @@ impl<S: Sink> Engine<S> {
         let forward = self.plan.call(call.spec).forward;
         let context = match call.owner {
             Owner::Task(task) if forward > 0.0 => {
-                self.gates.extras.get(&task).map_or(0, |extra| (extra.context as f64 * forward).round() as u64)
+                self.gates.extras.get(&task).map_or(0, |extra| (extra.context.tokens as f64 * forward).round() as u64)
             }
             _ => 0,
         };

@@ -31,7 +31,7 @@ impl Schedule {
         let due = match &load.shape {
             Shape::Trace(rows) => rows.get(number as usize)?.at,
             Shape::Rate { stages, poisson, burst } => {
-                let size = (burst * load.turns) as f64;
+                let size = *burst as f64 * load.turns.mean();
                 if !poisson {
                     self.expected = (number / burst) as f64 * size;
                 } else if *burst == 1 || number.is_multiple_of(*burst) {
@@ -42,7 +42,7 @@ impl Schedule {
             Shape::Users(_) => return None,
         };
         let in_time = load.duration.is_none_or(|duration| due < duration);
-        (in_time && load.requests.is_none_or(|requests| number * load.turns < requests)).then_some((number, due))
+        (in_time && load.requests.is_none_or(|requests| load.turns.first(number) < requests)).then_some((number, due))
     }
 
     /// Inverts the integral of the rate. Within a stage it is `from·t + slope·t²/2`.

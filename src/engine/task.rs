@@ -3,6 +3,7 @@
 use super::{
     Arrival, Ending, Engine, Id, Lineage, Remarks, Reporter, Sink, Standing, Update,
     arena::NONE,
+    dedupe::Role,
     group::Group,
     timer::{Alarm, Kind},
     trace::Slot,
@@ -142,6 +143,11 @@ impl<S: Sink> Engine<S> {
         self.enter(now);
         let index = id.index();
         self.tell(index, Update::Resumed);
+        if let Some(Role::Duplicate(original)) = self.dedupe_role(index) {
+            self.tasks[index].turn = Turn::Open;
+            self.resume(now, original, restart);
+            return true;
+        }
         let asked_itself = matches!(self.tasks[index].phase, Phase::Ready);
         if let (true, Some(program)) = (asked_itself, restart) {
             self.leave_rounds(index);
@@ -180,6 +186,9 @@ impl<S: Sink> Engine<S> {
         self.release_slot(index);
         self.announce(index);
         self.tell(index, Update::Paused(question));
+        if let Some(Role::Original(message)) = self.dedupe_role(index) {
+            self.share_question(index, message, question);
+        }
     }
 
     #[inline]

@@ -138,3 +138,79 @@ fn times_of_day_pass_midnight_only_with_no_long_gap_there() {
 fn a_stray_quote_beside_a_cell_of_two_lines_is_no_fault() {
     assert_eq!(trace(b"time_s,item,note\n1,27\" monitor,\"first\nsecond\"\n2,a,b\n").unwrap().len(), 2);
 }
+
+#[test]
+fn two_stray_quotes_hide_no_rows() {
+    for (opening, closing) in [("\"big", "27\" screen"), ("\"big", "screen of 27\"")] {
+        let refusal = trace(format!("time_s,note\n1,a\n2,{opening}\n3,b\n4,{closing}\n5,c\n").as_bytes()).unwrap_err();
+        assert!(refusal.contains(":3: a quote"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_traces_unit_is_known_only_from_all_of_its_keys() {
+    let last = |more: &str, time: &str| {
+        let row = |time| format!("{{\"timestamp\": {time}, \"input_length\": 9, \"output_length\": 1{more}}}\n");
+        trace([row("0"), row(time)].concat().as_bytes()).map(|rows| rows[1].at)
+    };
+    assert_eq!(last(", \"hash_ids\": [1]", "2000"), Ok(2_000_000_000));
+    assert_eq!(last(", \"hash_ids\": [1], \"chat_id\": 1, \"parent_chat_id\": -1", "2"), Ok(2_000_000_000));
+    for (more, time) in [("", "2"), (", \"hash_ids\": [1]", "2.5"), (", \"hash_ids\": [1], \"turn\": 1", "2")] {
+        assert!(last(more, time).unwrap_err().contains("unit"), "{more} {time}");
+    }
+}
+
+/// The texts of each of the first conversations.
+fn conversations(name: &str, contents: &str, load: &str, count: u64) -> Vec<Vec<String>> {
+    let plan = compile(name, contents.as_bytes(), &format!("users = 1\nrequests = 9\nprompts = '{name}'\n{load}"), "")
+        .unwrap();
+    let load = plan.load.as_ref().unwrap();
+    let texts = |number| {
+        (load.turns.first(number)..load.turns.first(number + 1))
+            .map(|request| plan.message_text(load.call, request, Key(0), 0).into_owned())
+    };
+    (0..count).map(|number| texts(number).collect()).collect()
+}
+
+#[test]
+fn public_prompt_sets_are_sent_as_their_authors_meant() {
+    let two_turns = [
+        r#"{"messages": [{"role": "system", "content": "S"}, {"role": "user", "content": "A"}, {"role": "assistant", "content": "x"}, {"role": "user", "content": [{"type": "text", "text": "B"}]}]}"#,
+        r#"[{"id": "1", "conversations": [{"from": "gpt", "value": "x"}, {"from": "human", "value": "A"}, {"from": "gpt", "value": "x"}, {"from": "human", "value": "B"}]}]"#,
+        r#"{"question_id": 81, "turns": ["A", "B"]}"#,
+        r#"{"turns": [{"content": "A"}, {"content": "B"}]}"#,
+        r#"{"prompt": "A", "messages": [{"role": "user", "content": "A"}, {"role": "user", "content": "B"}]}"#,
+        r#"{"id": "0", "data": ["A", "x", "B", "x"]}"#,
+        r#"{"chosen": "\n\nHuman: A\n\nAssistant: x\n\nHuman: B\n\nAssistant: x", "rejected": "y"}"#,
+        r####"{"text": "### Human: A### Assistant: x### Human: B"}"####,
+        r#"{"custom_id": "1", "body": {"model": "m", "messages": [{"role": "user", "content": "A"}, {"role": "user", "content": "B"}]}}"#,
+        r#"{"contents": [{"role": "user", "parts": [{"text": "A"}]}, {"role": "model", "parts": [{"text": "x"}]}, {"role": "user", "parts": [{"text": "B"}]}]}"#,
+    ];
+    for row in two_turns {
+        assert_eq!(conversations("p.jsonl", row, "", 1), [["A", "B"]], "{row}");
+    }
+    let one_turn = [
+        (r#"{"instruction": "Sum.", "input": "1, 2", "output": "3", "text": "Sum. 1, 2 3"}"#, "Sum.\n\n1, 2"),
+        (r#"{"instruction": "Greet.", "input": "", "output": "Hi"}"#, "Greet."),
+        (r#"{"instruction": "When?", "context": "In May.", "response": "May"}"#, "When?\n\nIn May."),
+        (r#"{"context": "In May.", "question": "When?"}"#, "In May.\n\nWhen?"),
+        (r#"{"question": "Which?", "choices": ["Up", "Down"], "answer": 1}"#, "Which?\n\nA. Up\nB. Down"),
+        (r#"{"prompt": "[\"a\", \"b\"]"}"#, r#"["a", "b"]"#),
+        (
+            "{\"role\": \"assistant\", \"text\": \"x\", \"parent_id\": \"1\"}\n{\"role\": \"prompter\", \"text\": \"A\", \"parent_id\": null}",
+            "A",
+        ),
+    ];
+    for (row, wanted) in one_turn {
+        assert_eq!(conversations("p.jsonl", row, "", 2), [[wanted], [wanted]], "{row}");
+    }
+}
+
+#[test]
+fn conversations_keep_their_own_lengths_and_turns_caps_them() {
+    let file = "{\"turns\": [\"a\", \"b\", \"c\"]}\n{\"turns\": [\"d\"]}";
+    assert_eq!(conversations("p.jsonl", file, "", 3), [&["a", "b", "c"][..], &["d"], &["a", "b", "c"]]);
+    assert_eq!(conversations("p.jsonl", file, "turns = 2", 2), [&["a", "b"][..], &["d"]]);
+    let keys = "rate = 4\narrivals = 'constant'\nduration = '100s'\nprompts = 'p.jsonl'";
+    assert_eq!(hopmeter::simulate(&compile("p.jsonl", file.as_bytes(), keys, "").unwrap()).requests.offered, 400);
+}

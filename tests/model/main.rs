@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod budgets;
+mod context;
 mod docs;
 mod files;
 mod invariants;

@@ -1,4 +1,4 @@
-//! hopmeter against the official SDKs and public data. `scripts/install_peers.sh` installs the SDKs, and
+//! hopmeter against the official SDKs, real frameworks and public data. `scripts/install_peers.sh` installs the SDKs, and
 //! `HOPMETER_SHARED` names the folder with `captures/` and `traces/`. Run with `--ignored`.
 
 #[path = "../support/mod.rs"]
@@ -6,5 +6,6 @@ mod support;
 
 mod as_client;
 mod as_server;
+mod frameworks;
 mod public_data;
 mod sdk;

@@ -39,7 +39,7 @@ impl Sdk {
     pub fn bindings(self) -> &'static [&'static str] {
         match self {
             Self::Python => &["jsonrpc", "rest", "grpc"],
-            Self::Python03 => &["jsonrpc"],
+            Self::Python03 => &["jsonrpc", "rest"],
             Self::JavaScript => &["jsonrpc", "rest"],
         }
     }

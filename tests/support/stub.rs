@@ -9,7 +9,7 @@ use std::{
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
@@ -128,6 +128,8 @@ pub struct Exchange<'a> {
     pub heard: Heard,
     /// How many calls came before this one.
     pub number: usize,
+    /// How long its connection had been silent.
+    pub idled: Duration,
     pub url: &'a str,
     socket: &'a mut TcpStream,
 }
@@ -140,6 +142,11 @@ impl Exchange<'_> {
 
     pub fn respond(&mut self, status: u16, headers: &str, body: &str) {
         self.write(&format!("HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()));
+    }
+
+    pub fn respond_with_bytes(&mut self, headers: &str, body: &[u8]) {
+        self.write(&format!("HTTP/1.1 200 OK\r\n{headers}content-length: {}\r\n\r\n", body.len()));
+        let _ = self.socket.write_all(body);
     }
 
     pub fn json(&mut self, body: &Value) {
@@ -232,10 +239,12 @@ impl Stub {
                     most_open.fetch_max(open.fetch_add(1, SeqCst) + 1, SeqCst);
                     socket.set_nodelay(true).unwrap();
                     let mut reader = BufReader::new(socket.try_clone().unwrap());
+                    let mut last = Instant::now();
                     while let Some(heard) = Heard::read(&mut reader) {
                         all.lock().unwrap().push(heard.clone());
                         let number = posts.fetch_add(heard.line.starts_with("POST").into(), SeqCst);
-                        script(&mut Exchange { heard, number, url, socket: &mut socket });
+                        script(&mut Exchange { heard, number, idled: last.elapsed(), url, socket: &mut socket });
+                        last = Instant::now();
                     }
                     open.fetch_sub(1, SeqCst);
                 });

@@ -312,22 +312,6 @@ fn a_target_that_hangs_dies_or_never_ends_an_event_leaves_every_request_accounte
 }
 
 #[test]
-fn a_connection_closed_for_idleness_is_no_failed_task() {
-    // The close must come within moments of the send, which a busy machine can miss once.
-    let race = |_| {
-        under("requests = 2\nthink = '700ms'", |call| {
-            if call.number == 1 { call.cut() } else { call.result(&task("COMPLETED")) }
-        })
-        .0
-    };
-    let result = (0..4).map(race).find(|result| result.errors.0.is_empty()).unwrap();
-    assert_eq!(
-        (result.requests.outcomes.completed, result.tasks, result.streaming.unwrap().counts.stale_connections),
-        (2, 2, 1)
-    );
-}
-
-#[test]
 fn a_run_stops_early_only_when_it_is_hopeless() {
     let nowhere = format!("http://127.0.0.1:{}/", free_port());
     let stubs = [

@@ -3,9 +3,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bills;
 mod codecs;
 mod commands;
+mod connections;
 mod field_cases;
+mod gateways;
 mod http2;
 mod prediction;
 mod safety;

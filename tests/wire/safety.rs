@@ -175,3 +175,24 @@ fn a_self_signed_authority_is_trusted_only_if_given_current_and_for_that_name() 
     assert!(!completes("127.0.0.1", 2001, "own"));
     assert!(!completes("elsewhere.example", 4000, "own"));
 }
+
+#[test]
+fn a_secret_typed_where_its_variables_name_belongs_reaches_no_output() {
+    use crate::support::binary::{folder_with, hopmeter};
+    for secret in ["eyJhbGci.x-y_z", "AKIAIOSFODNN7EXAMPLE", "hunter_two"] {
+        let scenario = format!(
+            "load = {{ target = 'a', users = 1, requests = 1 }}\nagents.a = {{ url = 'http://127.0.0.1:1', auth.bearer.env = '{secret}' }}"
+        );
+        let (folder, header) = (folder_with(&[("s.toml", &scenario)]), format!("X-Key={secret}"));
+        let commands = [
+            &["load", "127.0.0.1:1", "--bearer-env", secret][..],
+            &["load", "127.0.0.1:1", "--header-env", &header],
+            &["sim", "s.toml", "--json"],
+        ];
+        for args in commands {
+            let ran = hopmeter(folder.path(), args);
+            assert!(!ran.out.contains(secret) && !ran.err.contains(secret), "{args:?}: {}", ran.err);
+            assert!(args[0] == "sim" || ran.err.contains("name and not its value"), "{}", ran.err);
+        }
+    }
+}

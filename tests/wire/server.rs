@@ -254,7 +254,7 @@ fn push_configurations_are_kept_posted_to_with_retries_and_deleted() {
 #[test]
 fn every_agent_and_replica_has_a_card_that_caches() {
     let fleet = Fleet::serve(
-        plan("agents.'my agent' = { layers = 2, replicas = 3 }"),
+        plan("agents.'my agent' = { layers = 2, replicas = 3, bindings = ['jsonrpc', 'rest', 'grpc'] }"),
         &Options { public_url: "https://proxy.example/a2a/".parse().ok(), ..Options::default() },
     )
     .unwrap();
@@ -296,7 +296,7 @@ fn an_old_client_is_served_only_where_0_3_is_on() {
         (&reply["id"], &reply["result"]["kind"], &reply["result"]["status"]["state"]),
         (&json!("x"), &json!("task"), &json!("completed"))
     );
-    assert_eq!(call(&serve("[agents.a]").url())["error"]["code"], -32009);
+    assert_eq!(call(&serve("agents.a.protocols = ['1.0']").url())["error"]["code"], -32009);
 }
 
 #[test]

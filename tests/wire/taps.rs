@@ -152,3 +152,67 @@ fn a_tap_passes_calls_unchanged_and_serves_the_card_at_its_own_address() {
     );
     assert_eq!((&reply.json()["odd"], &*reply.headers["x-served-by"]), (&json!(1.5), "real"));
 }
+
+#[test]
+fn a_tap_translates_for_a_caller_of_the_other_version() {
+    let steps = "steps = [{ interrupt = 'input' }, { emit = 3 }, { work = 0, tokens_in = 7 }, { fail = 'rejected', chance = 0.5 }]";
+    for (served, called) in
+        [("bindings = ['grpc']", "0.3"), ("bindings = ['rest']", "0.3"), ("protocols = ['0.3']", "1.0")]
+    {
+        for via in ["blocking", "stream", "poll"] {
+            let agent = serve(&format!("[agents.a]\n{served}\n{steps}"));
+            let tap = serve(&format!("agents.a.url = '{}'", agent.url()));
+            let result =
+                load(&tap.url(), &format!("requests = 8\nprotocol = '{called}'\nvia = '{via}'\npoll_every = '10ms'"));
+            let figures = |result: &RunResult| (result.requests.outcomes, result.cost.bill.tokens_in);
+            let truth = figures(&agent.stop());
+            assert_eq!((figures(&result), figures(&tap.stop())), (truth, truth), "{served} {via}: {:?}", result.errors);
+            assert_eq!((result.interrupts, result.chunks), (8, 24), "{served} {via}");
+        }
+    }
+}
+
+#[test]
+fn a_callers_credentials_that_a_tapped_agent_echoes_reach_no_result() {
+    let agent = Stub::agent(|call| {
+        let echoed = format!(
+            "{} {} {}",
+            &call.heard.headers["authorization"][12..],
+            call.heard.headers["cookie"],
+            call.heard.path()
+        );
+        let said = json!({ "messageId": "m", "parts": [{ "text": echoed }] });
+        if call.number == 0 {
+            call.respond(401, "", &echoed)
+        } else {
+            call.result(&with(task("FAILED"), "task.status.message", said))
+        }
+    });
+    let tap = serve(&format!("agents.a.url = '{}'", agent.url));
+    for _ in 0..2 {
+        let headers = [("authorization", "Bearer abcdeQQQQQQQQQQQQ"), ("cookie", "sid=ZZZZZ")];
+        rpc(&format!("{}/?key=XXXXXX", tap.url()), "SendMessage", &saying("hi"), &headers);
+    }
+    let errors = tap.stop().errors;
+    let shown = format!("{errors:?}");
+    assert!(errors.0.len() == 2 && ["QQQ", "ZZZ", "XXX"].iter().all(|piece| !shown.contains(piece)), "{shown}");
+}
+
+#[test]
+fn a_full_tracestate_stays_within_its_limit_through_a_tap() {
+    let port = free_port();
+    let theirs: Vec<_> = (0..32).map(|number| format!("v{number}=x")).collect();
+    let front = Stub::agent(move |call| {
+        let headers = [("traceparent", &*call.heard.headers["traceparent"]), ("tracestate", &theirs.join(","))];
+        rpc(&format!("http://127.0.0.1:{port}/agents/back"), "SendMessage", &saying("a"), &headers);
+        billed(call, "COMPLETED");
+    });
+    let back = Stub::agent(|call| billed(call, "COMPLETED"));
+    let agents = format!("agents = {{ front.url = '{}', back.url = '{}' }}", front.url, back.url);
+    run_with(
+        &format!("load = {{ target = 'front', users = 1, requests = 1 }}\n{agents}"),
+        &Options { port: Some(port), ..Options::default() },
+    );
+    let list = back.posts()[0].headers["tracestate"].clone();
+    assert!(list.split(',').count() == 32 && list.starts_with("hopmeter=") && list.ends_with("v30=x"), "{list}");
+}

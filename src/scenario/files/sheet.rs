@@ -82,6 +82,13 @@ pub fn is_json(text: &str) -> bool {
     matches!((start.next(), start.next()), (Some('{'), Some('"')) | (Some('['), Some('{' | '"' | '0'..='9')))
 }
 
+/// The keys of the first row of JSON.
+pub fn first_keys(text: &str) -> Vec<String> {
+    let rows = below_comments(text).trim_start().trim_start_matches('[');
+    let first = serde_json::Deserializer::from_str(rows).into_iter::<serde_json::Map<_, _>>().next();
+    first.and_then(Result::ok).into_iter().flatten().map(|(key, _)| key).collect()
+}
+
 /// The wanted columns, in order. `None` if no row is a header with the first of them.
 pub fn columns(
     path: &Path,
@@ -104,6 +111,28 @@ fn rows(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 fn is_units(record: &csv::StringRecord, first: usize) -> bool {
     let is_unit = |cell: &str| header_unit(cell).is_some() || ["", "tokens", "bytes", "utc"].contains(&&*plain(cell));
     !record.as_slice().contains(|c: char| c.is_ascii_digit()) && record.get(first).is_some_and(is_unit)
+}
+
+/// Whether a cell with line breaks comes of two stray quotes. `raw` is the record as the file has it.
+fn swallows_rows(raw: &str, record: &csv::StringRecord, width: usize, separator: u8, holds: Holds) -> bool {
+    let is_stray = |cell: &str| {
+        // A quote that is meant to close a cell stands at its end.
+        let is_well_quoted = raw.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
+        // Two strays can pass for a pair, but then the lines between them are rows of figures.
+        let is_row = |line: &str| {
+            line.bytes().filter(|&byte| byte == separator).count() + 1 >= width
+                && line
+                    .split(char::from(separator))
+                    .zip(record)
+                    .any(|(cell, first)| is_figure(cell) && is_figure(first))
+        };
+        !is_well_quoted || (holds == Holds::Figures || width > 1) && cell.lines().skip(1).all(is_row)
+    };
+    record.iter().any(|cell| cell.trim_end().contains('\n') && is_stray(cell))
+}
+
+fn is_figure(cell: &str) -> bool {
+    cell.trim_start().starts_with(|c: char| c.is_ascii_digit())
 }
 
 fn csv_columns(
@@ -151,6 +180,14 @@ fn csv_columns(
         let runs_to_the_end = reader.position().byte() as usize == text.len() && !text.trim_end().ends_with('"');
         if runs_to_the_end && record.iter().next_back().is_some_and(|cell| cell.contains('\n')) {
             return Err(flaw_at(path, line, "a quote is never closed", "close it, or remove it"));
+        }
+        let end = reader.position().byte() as usize;
+        if index > row
+            && swallows_rows(&text[start..end], &record, header.len(), if lone { 0 } else { separator }, holds)
+        {
+            let what =
+                "a quote that opens a cell here is closed only on a later line, so the rows between would be lost";
+            return Err(flaw_at(path, line, what, "remove the stray quote, or double it"));
         }
         if index <= row || record.iter().all(|cell| cell.trim().is_empty()) || record == header {
             continue;

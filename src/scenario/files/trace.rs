@@ -71,10 +71,8 @@ pub fn read_trace(path: &Path, layout: &TraceLayout<'_>) -> Result<Vec<TraceRow>
         }
     }
 
-    // The Mooncake format, which these column names mark, counts milliseconds.
-    let is_mooncake = tokens_in.as_ref().is_some_and(|column| plain(&column.header) == "inputlength");
     let unit = layout.unit.or_else(|| numbers::header_unit(&time.header));
-    let offsets = offsets(path, time, unit, is_mooncake.then_some(MILLISECOND as f64))?;
+    let offsets = offsets(path, time, unit, unit_of_known_set(&text, time))?;
     let mut rows: Vec<_> = offsets.into_iter().map(|at| TraceRow { at, ..TraceRow::default() }).collect();
     if rows.is_empty() {
         return Err(flaw_at(path, 1, "the trace has no rows", "add one row for each request"));
@@ -83,6 +81,20 @@ pub fn read_trace(path: &Path, layout: &TraceLayout<'_>) -> Result<Vec<TraceRow>
     fill_tokens(path, tokens_out.as_ref(), rows.iter_mut().map(|row| &mut row.tokens_out))?;
     rows.sort_by_key(|row| row.at);
     Ok(rows)
+}
+
+/// Mooncake's traces count milliseconds and Qwen-Bailian's seconds, under the same names. Only all the keys tell them apart.
+fn unit_of_known_set(text: &str, time: &Column) -> Option<f64> {
+    let keys = sheet::first_keys(text);
+    let has = |names: &[&str]| names.iter().all(|name| keys.iter().any(|key| plain(key) == *name));
+    if !has(&["timestamp", "inputlength", "outputlength", "hashids"]) {
+        None
+    } else if has(&["chatid", "parentchatid"]) {
+        Some(SECOND as f64)
+    } else {
+        let is_whole = time.cells().all(|(cell, _)| cell.parse::<f64>().is_ok_and(|time| time.fract() == 0.0));
+        (keys.len() == 4 && is_whole).then_some(MILLISECOND as f64)
+    }
 }
 
 fn offsets(path: &Path, column: &Column, unit: Option<f64>, customary: Option<f64>) -> Result<Vec<u64>, Flaw> {

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::{AgentId, CallId, Dist, Weighted};
+use super::{AgentId, CallId, Dist, Turns, Weighted};
 use crate::units::{Nanos, Picos};
 
 #[derive(Debug)]
@@ -10,8 +10,8 @@ pub struct Load {
     pub targets: Weighted<AgentId>,
     pub call: CallId,
     pub shape: Shape,
-    /// Requests in one conversation, which share a context and follow each other.
-    pub turns: u64,
+    /// The requests of one conversation share a context, and follow each other.
+    pub turns: Turns,
     /// Between a reply and the same user's or conversation's next request.
     pub think: Dist,
     /// When arrivals end, which stages imply.
@@ -66,10 +66,15 @@ pub struct Expectation {
 }
 
 impl Load {
+    /// Empty unless it replays one.
+    pub fn trace(&self) -> &[TraceRow] {
+        if let Shape::Trace(rows) = &self.shape { rows } else { &[] }
+    }
+
     /// A request's row of the trace; zeros if there is none.
     pub fn trace_row(&self, request: u64) -> TraceRow {
         match &self.shape {
-            Shape::Trace(rows) => rows[(request / self.turns % rows.len() as u64) as usize],
+            Shape::Trace(rows) => rows[(self.turns.conversation(request) % rows.len() as u64) as usize],
             _ => TraceRow::default(),
         }
     }
@@ -80,7 +85,7 @@ impl Load {
             Shape::Rate { stages, .. } => stages.iter().map(|stage| stage.from.max(stage.to)).reduce(f64::max),
             Shape::Trace(rows) => {
                 let span = rows.last().map(|row| row.at).filter(|&span| span > 0)?;
-                Some((rows.len() as u64 * self.turns) as f64 / crate::units::seconds(span))
+                Some(self.turns.first(rows.len() as u64) as f64 / crate::units::seconds(span))
             }
             Shape::Users(_) => None,
         }

@@ -11,6 +11,7 @@ mod placement;
 mod policy;
 mod price;
 mod program;
+mod turns;
 
 use std::borrow::Cow;
 
@@ -24,6 +25,7 @@ pub use load::*;
 pub use policy::*;
 pub use price::Price;
 pub use program::*;
+pub use turns::Turns;
 
 use crate::{metrics::Threshold, random::Key};
 

@@ -43,6 +43,13 @@ pub struct Work {
     pub model: Option<ModelUse>,
 }
 
+impl Work {
+    pub fn spends_tokens(&self) -> bool {
+        let is_none = |tokens: &Tokens| matches!(tokens, Tokens::Drawn(count) if count.is_zero());
+        !is_none(&self.tokens_in) || !is_none(&self.tokens_out) || self.model.as_ref().is_some_and(|used| used.context)
+    }
+}
+
 #[derive(Debug)]
 pub struct ModelUse {
     /// An index into `Plan::models`.

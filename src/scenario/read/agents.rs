@@ -1,8 +1,9 @@
 //! Reads `[agents]`, and expands layers.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use super::{
     access, dist,
@@ -19,23 +20,33 @@ use crate::{
 
 /// The names that a call can use: every layer, and each layered agent for its first.
 #[derive(Default)]
-pub struct Names(IndexMap<String, AgentId>);
+pub struct Names {
+    ids: IndexMap<String, AgentId>,
+    /// `None` where several names differ only in case.
+    by_lower_case: FxHashMap<String, Option<AgentId>>,
+    misses: Cell<u32>,
+}
+
+/// Each suggestion compares a name with every other, so only the first few misses get one.
+const MOST_SUGGESTIONS: u32 = 30;
 
 impl Names {
     pub fn resolve(&self, name: &str, field: &Field<'_>) -> Option<AgentId> {
         let unknown = || {
-            let hint = suggest(name, self.0.keys().map(String::as_str));
+            let hint = if self.misses.replace(self.misses.get() + 1) < MOST_SUGGESTIONS {
+                suggest(name, self.ids.keys().map(String::as_str))
+            } else {
+                "check its spelling".to_owned()
+            };
             field.refuse(format!("there is no agent `{}`", shorten(name, 60)), hint)
         };
-        let in_another_case = || {
-            let mut alike = self.0.iter().filter(|(known, _)| known.eq_ignore_ascii_case(name));
-            alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| id)
-        };
-        self.0.get(name).or_else(in_another_case).copied().or_else(unknown)
+        let in_another_case = || self.by_lower_case.get(&name.to_ascii_lowercase())?.as_ref();
+        self.ids.get(name).or_else(in_another_case).copied().or_else(unknown)
     }
 
     fn add(&mut self, name: String, id: AgentId, field: &Field<'_>) {
-        if self.0.insert(name.clone(), id).is_some() {
+        self.by_lower_case.entry(name.to_ascii_lowercase()).and_modify(|only| *only = None).or_insert(Some(id));
+        if self.ids.insert(name.clone(), id).is_some() {
             field.complain(format!("the name `{name}` is taken by a layer of another agent"), "rename one of them");
         }
     }

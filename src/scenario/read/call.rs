@@ -9,7 +9,7 @@ use super::{
 use crate::{
     limits,
     metrics::Outcome,
-    scenario::{Answer, Binding, Body, Call, Content, Http, OnInterrupt, Part, Version, Via, WireChoice, files},
+    scenario::{Answer, Binding, Body, Call, Content, Http, OnInterrupt, Part, Turns, Version, Via, WireChoice, files},
     units::MILLISECOND,
 };
 
@@ -20,13 +20,18 @@ pub const VERSIONS: [(&str, Version); 2] = [("1.0", Version::V1), ("0.3", Versio
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     Agent,
-    /// With whether its trace gives the size of each message.
     Load {
+        /// Its trace gives the size of each message.
         traced: bool,
+        /// How many turns of a prompt file's conversations it sends at most.
+        most_turns: u64,
     },
 }
 
-pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> Call {
+/// With the lengths of its conversations, if its prompts have several turns.
+pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> (Call, Option<Turns>) {
+    let most_turns = if let Caller::Load { most_turns, .. } = caller { most_turns } else { 1 };
+    let (content, turns) = read_content(table, most_turns).unzip();
     let failures = &Outcome::NAMES[1..8];
     let is_load = caller != Caller::Agent;
     let policies =
@@ -37,11 +42,11 @@ pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> Call {
         }
         policy => Some(policy),
     });
-    Call {
+    let call = Call {
         via: table.read("via", |field| field.choice(&Via::NAMES)).unwrap_or_default(),
         poll_every: table.read("poll_every", Field::positive_time).unwrap_or(500 * MILLISECOND),
-        content: read_content(table).unwrap_or_else(|| match caller {
-            Caller::Load { traced: true } => Content::Traced,
+        content: content.unwrap_or_else(|| match caller {
+            Caller::Load { traced: true, .. } => Content::Traced,
             _ => Content::Texts(vec!["Reply with one short sentence.".to_owned()]),
         }),
         metadata: table.read("metadata", read_metadata),
@@ -66,11 +71,16 @@ pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> Call {
         on_interrupt: on_interrupt.unwrap_or(if is_load { OnInterrupt::Answer } else { OnInterrupt::Escalate }),
         answer_time: table.read("answer", dist::time).unwrap_or_default(),
         max_turns: table.read("max_turns", |field| field.whole(0..=60_000)).unwrap_or(32),
-    }
+    };
+    (call, turns.flatten())
 }
 
 fn read_metadata(field: &Field<'_>) -> Option<serde_json::Value> {
-    if field.is_table() { Some(field.json()) } else { field.refuse("metadata is a table", "write { user_id = \"ada\" }") }
+    if field.is_table() {
+        Some(field.json())
+    } else {
+        field.refuse("metadata is a table", "write { user_id = \"ada\" }")
+    }
 }
 
 fn read_forward(field: &Field<'_>) -> Option<f64> {
@@ -92,25 +102,37 @@ fn read_wire(table: &Table<'_>) -> WireChoice {
     WireChoice { binding, version, http }
 }
 
-fn read_content(table: &Table<'_>) -> Option<Content> {
+fn read_content(table: &Table<'_>, most_turns: u64) -> Option<(Content, Option<Turns>)> {
     let (kind, field) = table.one_of(&["text", "bytes", "prompts", "parts"])?;
     if field.items().is_empty() {
         return field.refuse("the list is empty", "give at least one, or remove the key");
     }
-    match kind {
+    let content = match kind {
         "text" => Some(Content::Texts(table.each("text", |field| {
             field.spelling("text", "\"hello\"").map(|number| field.json().as_str().map_or(number, str::to_owned))
         }))),
         "bytes" => dist::read(&field, Unit::Bytes).map(Content::Filler),
         "parts" => Some(Content::Parts(table.each("parts", read_part))),
-        _ if field.is_table() => {
-            let source = field.table()?;
-            let column = source.read("column", Field::text);
-            let path = source.require("file", "\"prompts.csv\"", Field::file)?;
-            field.accept(files::read_prompts(&path, column)).map(Content::Texts)
-        }
-        _ => field.accept(files::read_prompts(&field.file()?, None)).map(Content::Texts),
+        _ => return read_prompts(&field, most_turns),
+    };
+    Some((content?, None))
+}
+
+fn read_prompts(field: &Field<'_>, most_turns: u64) -> Option<(Content, Option<Turns>)> {
+    let (path, column) = if field.is_table() {
+        let source = field.table()?;
+        let column = source.read("column", Field::text);
+        (source.require("file", "\"prompts.csv\"", Field::file)?, column)
+    } else {
+        (field.file()?, None)
+    };
+    let mut conversations = field.accept(files::read_prompts(&path, column))?;
+    let has_several_turns = conversations.iter().any(|turns| turns.len() > 1);
+    for turns in &mut conversations {
+        turns.truncate(most_turns as usize);
     }
+    let turns = has_several_turns.then(|| Turns::new(conversations.iter().map(|turns| turns.len() as u64)));
+    Some((Content::Texts(conversations.concat()), turns))
 }
 
 /// Text, or a table with one of `text`, `data`, `file`, `raw` and `url`.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     limits,
-    scenario::{AgentId, Budget, Expectation, Load, Shape, Stage, Weighted, files, tree::Value},
+    scenario::{AgentId, Budget, Expectation, Load, Shape, Stage, Turns, Weighted, files, tree::Value},
     text::duration,
     units::{Nanos, YEAR, picos},
 };
@@ -21,7 +21,11 @@ pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>) -> Option<Loa
     let targets = table.require("target", "\"NAME\"", |field| read_targets(field, names));
     let shape = read_shape(table);
     let traced = matches!(&shape, Some(Shape::Trace(rows)) if rows.iter().any(|row| row.tokens_in > 0));
-    let call = code.add_call(call::read(table, Caller::Load { traced }, names));
+    let asked_turns = table.read("turns", |field| field.whole(1..=limits::COUNT));
+    // Each row of a trace is one request, unless the user says otherwise.
+    let most_turns = asked_turns.unwrap_or(if table.has("trace") { 1 } else { limits::COUNT });
+    let (call, prompted_turns) = call::read(table, Caller::Load { traced, most_turns }, names);
+    let call = code.add_call(call);
 
     let requests = table.read("requests", |field| field.whole(1..=1 << 48));
     let staged = match &shape {
@@ -41,8 +45,8 @@ pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>) -> Option<Loa
         ),
         (warmup, _) => Some(warmup),
     });
-    let turns = table.read("turns", |field| field.whole(1..=limits::COUNT)).unwrap_or(1);
-    if !table.has("users") && !table.has("turns") {
+    let turns = prompted_turns.unwrap_or_else(|| Turns::new([asked_turns.unwrap_or(1)]));
+    if !table.has("users") && !table.has("turns") && turns.is_single() {
         table.forbid("think", "`users` or `turns`");
     }
     let think = table.read("think", dist::time).unwrap_or_default();

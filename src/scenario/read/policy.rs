@@ -4,6 +4,7 @@ use super::{
     agents::{Names, read_price},
     dist,
     field::{Field, Table},
+    units,
 };
 use crate::{
     scenario::{Agent, Breaker, ColdStart, Fault, Harm, Model, RateLimit, tree::Value},
@@ -28,9 +29,17 @@ fn read_model(name: &str, table: &Table<'_>) -> Model {
         rejects: false,
     };
     if let Some(limits) = table.read("limits", Field::table) {
-        let burst = seconds(limits.read("burst", Field::positive_time).unwrap_or(SECOND));
-        [model.requests, model.tokens] = ["requests", "tokens"]
-            .map(|key| limits.read(key, positive_rate).map(|per_s| RateLimit { per_s, burst: per_s * burst }));
+        let burst = limits.read("burst", Field::positive_time);
+        let read_limit = |field: &Field<'_>| {
+            let per_s = positive_rate(field)?;
+            // A provider's limit for a minute may all be used at once.
+            let period = field.json().as_str().and_then(|text| units::parse_rate_and_period(text).ok());
+            Some(RateLimit {
+                per_s,
+                burst: per_s * seconds(burst.or(period.map(|(_, period)| period)).unwrap_or(SECOND)),
+            })
+        };
+        [model.requests, model.tokens] = ["requests", "tokens"].map(|key| limits.read(key, read_limit));
         model.rejects =
             limits.read("on_limit", |field| field.choice(&[("wait", false), ("reject", true)])).unwrap_or(false);
     }

@@ -184,7 +184,7 @@ impl<'c, 'a> Compiler<'c, 'a> {
         });
         let tolerant =
             table.read("on_failure", |field| field.choice(&[("fail", false), ("continue", true)])).unwrap_or(false);
-        let call = self.code.add_call(call::read(table, Caller::Agent, self.names));
+        let call = self.code.add_call(call::read(table, Caller::Agent, self.names).0);
         Some(Delegate { targets: targets.into_iter().collect::<Option<_>>()?, fanout, quorum, tolerant, call })
     }
 

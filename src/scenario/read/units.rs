@@ -72,15 +72,20 @@ pub fn split_unit(text: &str) -> (&str, &str) {
 
 /// Reads `40`, `40/s`, `30/min` or `5/10s`, as a number a second.
 pub fn parse_rate(text: &str) -> Result<f64, Flaw> {
+    parse_rate_and_period(text).map(|(rate, _)| rate)
+}
+
+/// With the time that it was written for: a minute for `30/min`.
+pub fn parse_rate_and_period(text: &str) -> Result<(f64, Nanos), Flaw> {
     let lower = text.to_lowercase().replace(" per ", "/").replace("rps", "/s").replace("rpm", "/min");
     let (amount, period) = lower.split_once('/').unwrap_or((&lower, "s"));
     let period = parse_time(&format!("1{period}"))
         .ok()
         .filter(|_| !period.trim().starts_with(|c: char| c.is_ascii_digit()))
         .or_else(|| parse_time(period).ok());
-    let rate = parse_number(amount).ok().zip(period).map(|(amount, period)| amount / seconds(period));
+    let rate = parse_number(amount).ok().zip(period).map(|(amount, period)| (amount / seconds(period), period));
     match rate {
-        Some(rate) if (0.0..=limits::RATE_PER_S).contains(&rate) => Ok(rate),
+        Some(found) if (0.0..=limits::RATE_PER_S).contains(&found.0) => Ok(found),
         Some(_) => {
             Err(Flaw::new(format!("{text} is out of range"), format!("use a rate from 0 to {}/s", limits::RATE_PER_S)))
         }

@@ -1,10 +1,19 @@
 //! What a plan implies without running it: its graph, its worst case, and its likely bottleneck.
 
-use super::{Action, AgentId, Call, Delegate, Failure, OnInterrupt, Pc, Plan, Shape, Tokens, Work};
+mod rules;
+mod tokens;
+
+use self::{
+    rules::RuleShares,
+    tokens::{MeanBill, mean_tokens},
+};
+use super::{Action, AgentId, Call, Delegate, Failure, OnInterrupt, Pc, Plan, Shape, Work};
 use crate::{
     text::{duration, number, percent},
     units::{Nanos, SECOND},
 };
+
+const MOST_RULE_ROUNDS: usize = 8;
 
 /// Estimates for one request, taking every call to succeed at the first try and nothing to queue.
 #[derive(Debug)]
@@ -19,6 +28,7 @@ pub struct Analysis {
     pub latency: f64,
     /// The rate limit or model limit that binds first, and the highest rate of requests that it can allow.
     pub tightest_limit: Option<(String, f64)>,
+    pub bill: MeanBill,
     pub warnings: Vec<String>,
 }
 
@@ -63,11 +73,21 @@ fn times(a: f64, b: f64) -> f64 {
 
 impl Analysis {
     pub fn new(plan: &Plan) -> Self {
-        let edges: Vec<_> = plan.agent_ids().map(|agent| plan.edges(agent)).collect();
         let entries: Vec<(f64, AgentId)> = match &plan.load {
             Some(load) => load.targets.shares().map(|(share, &agent)| (share, agent)).collect(),
             None => plan.root_agent().map(|agent| (1.0, agent)).into_iter().collect(),
         };
+        let mut analysis = Self::with_shares(plan, &entries, &RuleShares::default());
+        // Which rules apply depends on who calls, and that on the rules above, so each round settles one more layer.
+        for _ in 0..plan.agents.iter().filter(|agent| !agent.rules.is_empty()).take(MOST_RULE_ROUNDS).count() {
+            let tasks: Vec<_> = analysis.agents.iter().map(|load| load.tasks).collect();
+            analysis = Self::with_shares(plan, &entries, &RuleShares::new(plan, &entries, &tasks, &analysis.edges));
+        }
+        analysis
+    }
+
+    fn with_shares(plan: &Plan, entries: &[(f64, AgentId)], shares: &RuleShares) -> Self {
+        let edges: Vec<_> = plan.agent_ids().map(|agent| edges_of(plan, agent, shares)).collect();
         // A cycle's figures depend on the hops that are left, so they are built up one hop at a time.
         let mut below = vec![(1.0, Times::default()); plan.agents.len()];
         let mut level = vec![0.0; plan.agents.len()];
@@ -75,10 +95,13 @@ impl Analysis {
         let mut agents = vec![AgentLoad::default(); plan.agents.len()];
         for _ in 0..plan.max_hops {
             let own = |agent: AgentId| {
-                let spec = plan.agent(agent);
-                let programs = std::iter::once(spec.program).chain(spec.rules.iter().map(|rule| rule.program));
-                let worst = programs.map(|program| worst_tasks(plan, agent, program.start, &below)).fold(0.0, f64::max);
-                (1.0 + worst, mean_times(plan, agent, spec.program.start, &below))
+                let (mut worst, mut mean) = (0.0_f64, Times::default());
+                for (program, share) in shares.programs(plan, agent) {
+                    worst = worst.max(worst_tasks(plan, agent, program.start, &below));
+                    let Times { total, held } = mean_times(plan, agent, program.start, &below);
+                    mean = Times { total: mean.total + times(share, total), held: mean.held + times(share, held) };
+                }
+                (1.0 + worst, mean)
             };
             let next: Vec<_> = plan.agent_ids().map(own).collect();
             let settled = next.iter().zip(&below).all(|(a, b)| a.0 == b.0 && a.1.total == b.1.total);
@@ -104,11 +127,13 @@ impl Analysis {
                 .as_ref()
                 .map_or(below[agent as usize].0, |load| worst_of_call(plan.call(load.call), agent, &below))
         };
+        let demand = tokens::demand(plan, shares, entries);
         let mut analysis = Self {
             tasks: agents.iter().map(|load| load.tasks).chain(level).sum(),
             worst_tasks: entries.iter().map(|&(_, agent)| worst(agent)).fold(0.0, f64::max),
             latency: entries.iter().map(|&(share, agent)| share * round_trip(agent)).sum(),
-            tightest_limit: tightest_limit(plan, &agents),
+            tightest_limit: tightest_limit(plan, &agents, &demand.models),
+            bill: demand.bill,
             edges,
             agents,
             warnings: Vec::new(),
@@ -245,27 +270,37 @@ fn visit(plan: &Plan, start: Pc, mean: f64, each: &mut dyn FnMut(Pc, f64)) -> f6
     through
 }
 
+fn edges_of(plan: &Plan, agent: AgentId, shares: &RuleShares) -> Vec<Edge> {
+    let mut edges = Vec::new();
+    for (program, share) in shares.programs(plan, agent) {
+        visit(plan, program.start, share, &mut |pc, mean| {
+            let Some(step) = delegate_at(plan, pc) else { return };
+            let calls = times(mean, step.fanout.mean());
+            let targets = step.targets.iter().filter_map(|&target| plan.agent(agent).resolve(target));
+            edges.extend(targets.map(|to| Edge { to, calls, pc }));
+            edges.extend(plan.call(step.call).fallback.map(|to| Edge { to, calls: 0.0, pc }));
+        });
+    }
+    edges
+}
+
 impl Plan {
-    /// Whom an agent calls, and how often.
+    /// Whom an agent may call. Its rules' calls are taken never to happen.
     pub fn edges(&self, agent: AgentId) -> Vec<Edge> {
-        let spec = self.agent(agent);
-        let mut edges = Vec::new();
-        // How often a rule matches isn't known, so its calls count only towards the worst case.
-        for (program, share) in
-            std::iter::once((spec.program, 1.0)).chain(spec.rules.iter().map(|rule| (rule.program, 0.0)))
-        {
-            visit(self, program.start, share, &mut |pc, mean| {
-                let Some(step) = delegate_at(self, pc) else { return };
-                let calls = times(mean, step.fanout.mean());
-                edges.extend(step.targets.iter().filter_map(|&target| spec.resolve(target)).map(|to| Edge {
-                    to,
-                    calls,
-                    pc,
-                }));
-                edges.extend(self.call(step.call).fallback.map(|to| Edge { to, calls: 0.0, pc }));
+        edges_of(self, agent, &RuleShares::default())
+    }
+
+    /// The steps that take time or spend tokens, among an agent's own and its rules'.
+    pub fn work_of(&self, agent: AgentId) -> Vec<&Work> {
+        let mut found = Vec::new();
+        for (program, _) in RuleShares::default().programs(self, agent) {
+            visit(self, program.start, 1.0, &mut |pc, _| {
+                if let Action::Work(work) = &self.op(pc).action {
+                    found.push(work);
+                }
             });
         }
-        edges
+        found
     }
 }
 
@@ -292,32 +327,9 @@ fn work_time(plan: &Plan, work: &Work) -> f64 {
     work.time.mean() + model.first_token.mean() + times(mean_tokens(plan, work)[1], model.token_time)
 }
 
-/// In and out.
-fn mean_tokens(plan: &Plan, work: &Work) -> [f64; 2] {
-    let rows = || plan.load.iter().flat_map(|load| (0..100).map(|request| load.trace_row(request)));
-    [(&work.tokens_in, true), (&work.tokens_out, false)].map(|(tokens, is_input)| match tokens {
-        Tokens::Drawn(count) => count.mean(),
-        Tokens::Traced => {
-            rows().map(|row| f64::from(if is_input { row.tokens_in } else { row.tokens_out })).sum::<f64>() / 100.0
-        }
-    })
-}
-
-/// Context that is read again isn't counted, so a limit on tokens may bind sooner.
-fn tightest_limit(plan: &Plan, loads: &[AgentLoad]) -> Option<(String, f64)> {
-    let mut demands = vec![(0.0, 0.0); plan.models.len()];
-    for (agent, load) in plan.agents.iter().zip(loads) {
-        visit(plan, agent.program.start, load.tasks, &mut |pc, often| {
-            if let Action::Work(work) = &plan.op(pc).action
-                && let Some(used) = &work.model
-            {
-                let (requests, tokens) = &mut demands[used.model as usize];
-                *requests += often;
-                *tokens += times(often, mean_tokens(plan, work).iter().sum());
-            }
-        });
-    }
-    let of_models = plan.models.iter().zip(demands).flat_map(|(model, (requests, tokens))| {
+/// `demands` are each model's calls and tokens, for one request.
+fn tightest_limit(plan: &Plan, loads: &[AgentLoad], demands: &[(f64, f64)]) -> Option<(String, f64)> {
+    let of_models = plan.models.iter().zip(demands).flat_map(|(model, &(requests, tokens))| {
         [(model.requests, requests), (model.tokens, tokens)]
             .map(|(limit, demand)| ("limits of the model", &model.name, limit, demand))
     });

@@ -1,0 +1,124 @@
+//! Foretells what the requests under way will still cost, from what those before them did. Amounts are shares of the limit.
+
+use std::collections::BTreeMap;
+
+use crate::units::Nanos;
+
+/// The margin of doubt may reach this far past the limit.
+const TOLERANCE: f64 = 1.08;
+/// A request that has taken twice as long as any before it may be of a dearer kind, by up to this much.
+const STRAGGLER_COST: f64 = 30.0;
+const MOST_STRAGGLERS: usize = 1000;
+
+#[derive(Default)]
+pub struct Forecast {
+    /// What the scenario says that a request costs, if it does.
+    expected: Option<f64>,
+    spent: f64,
+    /// The part of that which belongs to no open request.
+    stray: f64,
+    open: BTreeMap<u64, OpenRequest>,
+    spent_by_open: f64,
+    /// Of the ended requests that spent anything or completed. The others say nothing of those still open.
+    samples: f64,
+    sum: f64,
+    squares: f64,
+    ended: f64,
+    longest: Nanos,
+}
+
+struct OpenRequest {
+    since: Nanos,
+    spent: f64,
+    /// The request itself, and each of its real tasks, which may outlive it.
+    holders: u32,
+    has_completed: bool,
+}
+
+impl Forecast {
+    pub fn new(expected: Option<f64>) -> Self {
+        Self { expected, ..Self::default() }
+    }
+
+    pub fn open(&mut self, request: u64, now: Nanos) {
+        self.open.insert(request, OpenRequest { since: now, spent: 0.0, holders: 1, has_completed: false });
+    }
+
+    pub fn hold(&mut self, request: u64) {
+        if let Some(open) = self.open.get_mut(&request) {
+            open.holders += 1;
+        }
+    }
+
+    pub fn release(&mut self, request: u64, has_completed: bool, now: Nanos) {
+        let Some(open) = self.open.get_mut(&request) else { return };
+        open.holders -= 1;
+        open.has_completed |= has_completed;
+        if open.holders > 0 {
+            return;
+        }
+        let OpenRequest { since, spent, has_completed, .. } = *open;
+        self.open.remove(&request);
+        self.spent_by_open -= spent;
+        self.ended += 1.0;
+        self.longest = self.longest.max(now - since);
+        if spent > 0.0 || has_completed {
+            (self.samples, self.sum, self.squares) =
+                (self.samples + 1.0, self.sum + spent, self.squares + spent * spent);
+        }
+    }
+
+    pub fn spend(&mut self, request: Option<u64>, amount: f64) {
+        self.spent += amount;
+        match request.and_then(|request| self.open.get_mut(&request)) {
+            Some(open) => {
+                open.spent += amount;
+                self.spent_by_open += amount;
+            }
+            None => self.stray += amount,
+        }
+    }
+
+    pub fn is_blind(&self) -> bool {
+        // A few requests that cost nothing may only have failed to say.
+        let needed = if self.sum + self.stray > 0.0 { 1.0 } else { 5.0 };
+        self.expected.is_none() && self.samples < needed
+    }
+
+    /// The mean cost of an open request. Dear ones tend to last longer, so each counts by its cost.
+    fn cost(&self) -> f64 {
+        let own = if self.sum > 0.0 { self.squares / self.sum } else { 0.0 };
+        // Open requests are on average halfway through what strays.
+        let stray = self.stray / (self.samples + self.open.len() as f64 / 2.0).max(1.0);
+        (own + stray).max(self.expected.unwrap_or(0.0))
+    }
+
+    /// What will have been spent once the open requests have ended, on average.
+    pub fn projected(&self) -> f64 {
+        let open = self.open.len() as f64;
+        let by_samples = open * self.cost() - self.spent_by_open;
+        // The first to end may be the cheap ones, which leaves more than the mean to the rest.
+        let by_scenario =
+            self.expected.map_or(0.0, |cost| ((self.ended + open) * cost - self.spent).min(3.0 * open * cost));
+        self.spent + by_samples.max(by_scenario).max(0.0)
+    }
+
+    /// Two standard errors of that. Few samples may all be cheap by chance, so they start with a wide spread.
+    fn doubt(&self, now: Nanos) -> f64 {
+        if self.expected.is_some() {
+            return 0.0;
+        }
+        let (open, cost) = (self.open.len() as f64, self.cost());
+        let variance =
+            ((self.squares - self.sum * self.sum / self.samples).max(0.0) + 4.0 * cost * cost) / self.samples;
+        let is_straggler = |request: &&OpenRequest| now - request.since > 2 * self.longest;
+        let stragglers = self.open.values().take(MOST_STRAGGLERS).take_while(is_straggler).count();
+        2.0 * (variance * (open + open * open / self.samples)).sqrt() + stragglers as f64 * STRAGGLER_COST * cost
+    }
+
+    /// Whether one more request may start. Call it only once it isn't blind.
+    pub fn has_room(&self, now: Nanos) -> bool {
+        // The margin is for sums such as ten times a tenth.
+        self.projected() < 1.0 - 1e-9 && self.projected() + self.doubt(now) < TOLERANCE
+    }
+}
