@@ -128,7 +128,10 @@ impl<S: Sink> Engine<S> {
             }
             Action::Fail(failure) => {
                 match *failure {
-                    Failure::Hang => self.tasks[index].phase = Phase::Hung,
+                    Failure::Hang => {
+                        self.tasks[index].phase = Phase::Hung;
+                        self.set_budget_hold(index, false);
+                    }
                     Failure::Failed => self.end_task(index, Ending::Failed),
                     Failure::Rejected => self.end_task(index, Ending::Rejected),
                     Failure::Break(how) => self.end_task(index, Ending::Broken(how)),

@@ -33,6 +33,8 @@ pub struct Task<T> {
     pub has_slot: bool,
     pub started: bool,
     pub announced: bool,
+    /// Its request's cost is still open because of it.
+    pub holds_budget: bool,
     pub turn: Turn,
 }
 
@@ -108,8 +110,10 @@ impl<S: Sink> Engine<S> {
             has_slot: false,
             started: false,
             announced: false,
+            holds_budget: false,
             turn: Turn::Open,
         });
+        self.set_budget_hold(id.index(), true);
         self.traced(|tracer, now| tracer.arrive(Slot::Mock(id.index()), &lineage, now));
         id
     }
@@ -148,6 +152,7 @@ impl<S: Sink> Engine<S> {
             self.resume(now, original, restart);
             return true;
         }
+        self.set_budget_hold(index, true);
         let asked_itself = matches!(self.tasks[index].phase, Phase::Ready);
         if let (true, Some(program)) = (asked_itself, restart) {
             self.leave_rounds(index);
@@ -180,6 +185,7 @@ impl<S: Sink> Engine<S> {
 
     pub(super) fn pause(&mut self, index: u32, question: Question) {
         self.tasks[index].turn = Turn::Paused;
+        self.set_budget_hold(index, false);
         if !matches!(self.tasks[index].phase, Phase::Calling(_)) {
             self.mark(index, Activity::Answer);
         }
@@ -198,6 +204,7 @@ impl<S: Sink> Engine<S> {
         let remarks = if self.gates.extras.is_empty() { Remarks::default() } else { self.leave_gates(index, ending) };
         self.tell(index, Update::Ended { ending, spent: self.tasks[index].spent, remarks });
         self.traced(|tracer, now| tracer.end(Slot::Mock(index), ending.outcome(), now));
+        self.set_budget_hold(index, false);
         let id = self.tasks.id(index);
         self.chunks_of.take(index);
         let task = self.tasks.remove(index);

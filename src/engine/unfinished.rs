@@ -18,7 +18,7 @@ fn note_shortfall(agent: &str, why: Shortfall) -> String {
     };
     match why {
         Shortfall::LastCallOnly => format!(
-            "The replies of `{agent}` hold only their last model call's usage, so its tokens and cost are a lower bound. For the whole, use --via stream."
+            "The replies of `{agent}` hold only their last model call's usage, so its tokens and cost are a lower bound. For the whole, use --via stream, or ask ADK for its newer executor: -H \"A2A-Extensions: https://google.github.io/adk-docs/a2a/a2a-extension/\"."
         ),
         Shortfall::MissedEvents => format!(
             "Streams from `{agent}` were cut and may have lost reports of usage, so its tokens and cost are a lower bound. For the whole, raise the idle timeout of whatever cut them."

@@ -40,7 +40,7 @@ fn every_spelling_of_a_trace_reads_the_same() {
         "```csv\ntime,tokens_in,tokens_out\nms,-,-\n0,1200,5\n1500,40,6\nTotal,1240,11\n```\n",
         "# January\n{\"time_s\": 0, \"tokens_in\": 1200, \"tokens_out\": 5}\n{\"time_s\": 1.5, \"tokens_in\": 40, \"tokens_out\": 6}",
         "tokens_out,tokens_in,timestamp\n6,40,1801439999500\n5,1200,1801439998000",
-        "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5}\n\n{\"timestamp\": 1500, \"input_length\": 40, \"output_length\": 6}\n",
+        "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5, \"hash_ids\": []}\n\n{\"timestamp\": 1500, \"input_length\": 40, \"output_length\": 6}\n",
         "[{\"at\": \"2027-01-31T23:59:59.500Z\", \"tokens_in\": 1200, \"tokens_out\": 5}, {\"at\": \"2027-02-01T00:00:01Z\", \"tokens_in\": 40, \"tokens_out\": 6}]",
     ];
     for spelling in spellings {

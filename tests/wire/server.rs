@@ -269,7 +269,7 @@ fn every_agent_and_replica_has_a_card_that_caches() {
             &json!("my agent-2/1")
         )
     );
-    assert!(card.json().get("url").is_none() && card.headers["cache-control"].contains("max-age"));
+    assert!(card.json()["url"] == interfaces[0]["url"] && card.headers["cache-control"].contains("max-age"));
     for condition in [("if-none-match", &*card.headers["etag"]), ("if-modified-since", &card.headers["last-modified"])]
     {
         assert_eq!(

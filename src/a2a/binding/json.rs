@@ -201,7 +201,9 @@ pub fn read_event(body: &[u8]) -> Result<Event, Fault> {
 /// parsed again instead, up to there.
 fn path_to(error: &serde_json::Error, json: &str) -> Option<String> {
     let lines_before: usize = json.split_inclusive('\n').take(error.line().checked_sub(1)?).map(str::len).sum();
-    let start = json.as_bytes().get(..(lines_before + error.column()).checked_sub(1)?)?;
+    let (read, rest) = json.as_bytes().split_at_checked(lines_before + error.column())?;
+    // The parser stops before a list or an object that it didn't expect, and after any other value.
+    let start = if rest.starts_with(b"[") || rest.starts_with(b"{") { read } else { read.split_last()?.1 };
     // No value ends in this letter, so the parser stops inside the one that was cut.
     let cut = [start, b"E"].concat();
     let stop = serde_path_to_error::deserialize::<_, Value>(&mut serde_json::Deserializer::from_slice(&cut)).err()?;

@@ -66,7 +66,7 @@ pub fn read_card(json: &Value) -> serde_json::Result<AgentCard> {
     Ok(card)
 }
 
-fn fill_in(object: &mut Value, defaults: [(&str, &Value); 3]) {
+fn fill_in<const N: usize>(object: &mut Value, defaults: [(&str, &Value); N]) {
     for (key, default) in defaults {
         if object.is_object() && object[key].is_null() {
             object[key] = default.clone();
@@ -85,8 +85,10 @@ pub fn add_legacy_shape(card: &mut Value) {
     let (text, list) = (json!(""), json!([]));
     fill_in(card, [("description", &text), ("version", &text), ("capabilities", &json!({}))]);
     fill_in(card, ["defaultInputModes", "defaultOutputModes", "skills"].map(|key| (key, &list)));
+    let (input, output) = (card["defaultInputModes"].clone(), card["defaultOutputModes"].clone());
     for skill in card["skills"].as_array_mut().into_iter().flatten() {
         fill_in(skill, [("name", &text), ("description", &text), ("tags", &list)]);
+        fill_in(skill, [("inputModes", &input), ("outputModes", &output)]);
     }
     if card["capabilities"]["extendedAgentCard"] == true {
         card["supportsAuthenticatedExtendedCard"] = json!(true);

@@ -30,7 +30,7 @@ pub struct Forecast {
 struct OpenRequest {
     since: Nanos,
     spent: f64,
-    /// The request itself, and each of its real tasks, which may outlive it.
+    /// The request itself, and each of its tasks, which may outlive it.
     holders: u32,
     has_completed: bool,
 }

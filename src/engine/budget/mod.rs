@@ -169,14 +169,23 @@ impl<S: Sink> Engine<S> {
         false
     }
 
-    /// A real task keeps its request's cost open, even if it was given up.
+    /// A mock's task holds the budget only while it can spend, since one that hangs or asks may never end.
+    #[inline(always)]
+    pub(super) fn set_budget_hold(&mut self, index: u32, holds: bool) {
+        if self.budget.is_set() && std::mem::replace(&mut self.tasks[index].holds_budget, holds) != holds {
+            let lineage = self.tasks[index].lineage;
+            if holds { self.hold_budget(&lineage) } else { self.release_budget(&lineage, false) }
+        }
+    }
+
+    /// A task keeps its request's cost open, even if it was given up.
     pub(super) fn hold_budget(&mut self, lineage: &Lineage) {
         if let Some(request) = lineage.known_request() {
             self.budget.forecasts().for_each(|forecast| forecast.hold(request));
         }
     }
 
-    /// Of a real task or a request.
+    /// Of a task or a request.
     pub(super) fn release_budget(&mut self, lineage: &Lineage, has_completed: bool) {
         let now = self.now;
         if let Some(request) = lineage.known_request() {

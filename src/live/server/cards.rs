@@ -79,6 +79,10 @@ fn security(require: &Require) -> BTreeMap<String, SecurityScheme> {
     schemes.into_iter().filter(|(demanded, ..)| *demanded).map(|(_, name, scheme)| (name.to_owned(), scheme)).collect()
 }
 
+fn modes() -> Vec<String> {
+    vec!["text/plain".to_owned(), "application/json".to_owned()]
+}
+
 fn skill(skill: &Skill) -> a2a::Skill {
     let Skill { id, name, description, tags, examples } = skill;
     a2a::Skill {
@@ -87,6 +91,9 @@ fn skill(skill: &Skill) -> a2a::Skill {
         description: description.clone(),
         tags: tags.clone(),
         examples: examples.clone(),
+        // They may be left out, but fasta2a's client demands them.
+        input_modes: modes(),
+        output_modes: modes(),
         ..a2a::Skill::default()
     }
 }
@@ -108,7 +115,6 @@ pub fn of_mock(hub: &Hub, head: &Parts, address: Address, extended: bool) -> Age
     }
     skills.extend(serving.extended_skills.iter().flatten().filter(|_| extended).map(skill));
     let security_schemes = security(&serving.require);
-    let modes = || vec!["text/plain".to_owned(), "application/json".to_owned()];
     AgentCard {
         name: address.replica.map_or_else(|| agent.name.clone(), |replica| format!("{}/{replica}", agent.name)),
         description,
