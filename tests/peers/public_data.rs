@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use hopmeter::a2a::*;
 
-use crate::support::sim;
+use crate::support::{assert_near, sim};
 
 pub fn shared(path: &str) -> PathBuf {
     PathBuf::from(
@@ -139,22 +139,58 @@ fn public_arrival_traces_replay_every_row_and_token() {
     }
 }
 
+/// One request of the scenario that the files give, at $3 in, $0.30 cached and $15 out for a million tokens.
+fn fitted(names: &[String]) -> hopmeter::RunResult {
+    let paths: Vec<_> = names.iter().map(|name| shared(name)).collect();
+    let (scenario, _) = hopmeter::study::fit(&paths, &Vec::new()).unwrap();
+    let price = "price = { input = 3, output = 15, cached = 0.3 }";
+    let result = sim(&scenario.replace("# price = { input = ?, output = ?, cached = ? }", price));
+    assert_eq!(result.requests.offered, 1, "{scenario}");
+    result
+}
+
+fn tokens(result: &hopmeter::RunResult) -> [u64; 3] {
+    [result.cost.bill.tokens_in.unwrap(), result.cost.tokens_cached, result.cost.bill.tokens_out.unwrap()]
+}
+
 #[test]
 #[ignore = "needs the shared folder"]
-fn one_request_of_a_fitted_scenario_spends_the_true_tokens_of_its_spans() {
-    // The first two are as CREDITS.md gives them; the third is the sum of its six model calls.
+fn public_spans_give_one_agent_with_its_true_tokens_and_time() {
+    // The first two totals are as CREDITS.md gives them. The rest is read from the root span and the model calls.
     let files = [
-        ("jaeger_kagent_a2a.json", 3776, 130),
-        ("otlp_tempo_kagent_a2a.json", 4648, 129),
-        ("otlp_deep_research.json", 17_952, 7122),
+        ("jaeger_kagent_a2a.json", [3776, 1792, 130], 4180.0, 1),
+        ("otlp_tempo_kagent_a2a.json", [4648, 0, 129], 4661.0, 1),
+        ("otlp_deep_research.json", [17_952, 5504, 7122], 94_683.0, 0),
     ];
-    for (name, input, output) in files {
-        let (scenario, _) = hopmeter::study::fit(&[shared(&format!("traces/{name}"))], &Vec::new()).unwrap();
-        let result = sim(&scenario);
-        assert_eq!(
-            (result.requests.offered, result.cost.bill.tokens_in, result.cost.bill.tokens_out),
-            (1, Some(input), Some(output)),
-            "{scenario}"
-        );
+    for (name, true_tokens, latency_ms, tools) in files {
+        let result = fitted(&[format!("traces/{name}")]);
+        assert_eq!((result.tasks, tokens(&result), result.tools.len()), (1, true_tokens, tools), "{name}");
+        assert_near(result.latency_ms.mean, latency_ms, latency_ms / 1000.0);
+    }
+}
+
+#[test]
+#[ignore = "needs the shared folder"]
+fn the_frameworks_spans_give_their_chain_and_its_true_bill() {
+    // Latencies are the means of the two root spans.
+    let cases: [(&[&str], &[&str], f64); 5] = [
+        (&["maf", "adk", "strands"], &["planner", "researcher", "writer"], 1578.5),
+        (&["strands", "maf", "adk", "maf"], &["planner", "researcher", "writer"], 1578.5),
+        (&["adk", "strands"], &["researcher", "writer"], 1081.5),
+        (&["strands"], &["writer"], 537.5),
+        (&["pydantic"], &["pydantic"], 485.0),
+    ];
+    for (files, agents, latency_ms) in cases {
+        let names: Vec<_> = files.iter().map(|name| format!("peers/frameworks/captures/{name}.spans.jsonl")).collect();
+        let result = fitted(&names);
+        let tasks = agents.len() as u64;
+        assert_eq!(result.agents.keys().collect::<Vec<_>>(), agents);
+        assert_eq!((result.depths.len(), result.multipliers.calls), (agents.len(), Some(tasks as f64)));
+        assert_eq!(tokens(&result), [2500, 1000, 240].map(|each| each * tasks));
+        assert_eq!(result.tools.iter().map(|(name, tool)| (&**name, tool.calls)).collect::<Vec<_>>(), [("lookup", 1)]);
+        for agent in result.agents.values() {
+            assert_near(agent.row.bill.usd, 0.0084, 1e-12);
+        }
+        assert_near(result.latency_ms.mean, latency_ms, latency_ms / 100.0);
     }
 }

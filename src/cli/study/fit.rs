@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Spans as OTLP JSON or Jaeger JSON, or one result.json
+    /// Spans as JSON from OpenTelemetry, Jaeger, Zipkin, Phoenix or Langfuse, or one result.json
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The tasks that an agent works on at once, over all its replicas; a bare N is for every agent
@@ -27,10 +27,16 @@ fn slots(text: &str) -> Result<(Option<String>, u32), &'static str> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
-    let (scenario, gaps) = fit(&args.files, &args.slots)?;
+    let (scenario, notes) = fit(&args.files, &args.slots)?;
+    print(&scenario)?;
     // On a terminal the scenario's own comments already say these.
-    gaps.iter()
-        .filter(|_| !std::io::stdout().is_terminal())
-        .for_each(|gap| note(format_args!("Not inferred: {}", printable(gap))));
-    print(&scenario).map(|()| Exit::Ran)
+    if !std::io::stdout().is_terminal() {
+        for gap in notes.iter() {
+            note(format_args!("Note: {}", printable(gap)));
+        }
+    }
+    if let Some(check) = notes.check {
+        note(format_args!("\n{check}"));
+    }
+    Ok(Exit::Ran)
 }

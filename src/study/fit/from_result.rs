@@ -3,7 +3,7 @@
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::writing::{Draft, chance, inline, quoted, rounded, step_list, time_distribution};
+use super::writing::{Draft, Table, cached_share, chance, inline, quoted, rounded, step_list, time_distribution};
 use crate::{
     RunResult,
     metrics::{AgentRow, FORMAT, Latencies},
@@ -41,6 +41,7 @@ pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
         match key.to_lowercase().as_str() {
             "load" => draft.load = as_written(value),
             "agents" => draft.agents = entries(value).map(|(name, agent)| (name, as_written(agent))).collect(),
+            "models" => draft.models = entries(value).map(|(name, model)| (name, as_written(model))).collect(),
             key => _ = draft.top.insert(key.to_owned(), inline(value)),
         }
     }
@@ -56,8 +57,19 @@ pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
         );
         draft.use_placeholder_load();
     }
+    // A result has one count of cached tokens, for all agents together.
+    let spenders = result.agents.values().filter(|agent| agent.real || !draft.models.is_empty());
+    let inputs: Vec<_> = spenders.filter_map(|agent| agent.row.bill.tokens_in).filter(|&input| input > 0).collect();
+    let cached = cached_share(result.cost.tokens_cached, inputs.iter().sum());
+    if !cached.is_empty() && !real.is_empty() && inputs.len() > 1 {
+        draft.gaps.push("Which agent's tokens were cached is not in a result, so each has the same share.".to_owned());
+    }
     for (name, agent) in &real {
-        let steps = step_list(&stand_in(result, name, agent, &mut draft.gaps));
+        let mut model = String::new();
+        if !cached.is_empty() && agent.row.bill.tokens_in > Some(0) {
+            model = format!("model = {}{cached}, ", quoted(&add_model(&mut draft, result, name)));
+        }
+        let steps = step_list(&stand_in(result, name, agent, &model, &mut draft.gaps));
         let keys = &mut draft.agents[*name];
         keys.retain(|key, _| key != "headers");
         keys.insert("steps".to_owned(), steps);
@@ -75,7 +87,28 @@ pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
     Ok(draft)
 }
 
-fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, gaps: &mut Vec<String>) -> Vec<String> {
+/// Only a model step can have cached tokens, and only a model's price applies to them. Returns the model's name.
+fn add_model(draft: &mut Draft, result: &RunResult, agent: &str) -> String {
+    let mut name = agent.to_owned();
+    while draft.models.contains_key(&name) {
+        name.push_str("-model");
+    }
+    let mut keys = Table::new();
+    let price = &result.scenario["agents"][agent]["price"];
+    if price.get("cached").is_some() {
+        let of_tokens = entries(price).filter(|(key, _)| ["input", "output", "cached"].contains(&key.as_str()));
+        keys.insert("price".to_owned(), inline(&of_tokens.map(|(key, usd)| (key, usd.clone())).collect()));
+    } else if price.is_object() {
+        draft
+            .gaps
+            .push(format!("The price of `{agent}`'s cached tokens is unknown, so they cost as much as the rest."));
+    }
+    draft.models.insert(name.clone(), keys);
+    name
+}
+
+/// `model` is what starts its step of work, if that uses one.
+fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, model: &str, gaps: &mut Vec<String>) -> Vec<String> {
     let (row, outcomes) = (&agent.row, agent.row.outcomes);
     let is_only_hop = result.tasks == row.tasks;
     // The load's own figure leaves out the time that it took to answer.
@@ -95,8 +128,14 @@ fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, gaps: &mut Vec<Str
             "work = 0".to_owned()
         }
     };
-    let reporting =
-        row.tasks as f64 * if row.bill.tokens_partial { result.cost.reported_share.unwrap_or(1.0) } else { 1.0 };
+    // Tasks that reported nothing are taken to be like the rest. The share that did is known only for all agents.
+    let is_only_real = result.agents.values().filter(|agent| agent.real).count() == 1;
+    let reporting = row.tasks as f64 * result.cost.reported_share.filter(|_| is_only_real).unwrap_or(1.0);
+    if row.bill.tokens_partial && row.bill.tokens_in.is_some() {
+        gaps.push(format!(
+            "`{name}` reported only some of its usage, so its tokens and cost are at least these, and may be far more. Fit from its spans to get them all."
+        ));
+    }
     match row.bill.tokens_in.zip(row.bill.tokens_out).filter(|_| reporting > 0.0) {
         Some((input, output)) => work.push_str(&format!(
             ", tokens_in = {}, tokens_out = {}",
@@ -120,7 +159,7 @@ fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, gaps: &mut Vec<Str
         .filter(|(_, count)| *count > 0)
         .map(|(kind, count)| failure(kind, count))
         .collect();
-    steps.push(work);
+    steps.push(format!("{model}{work}"));
     let questions = result.interrupts as f64 / row.tasks as f64;
     steps.extend((is_only_hop && questions > 0.0).then(|| {
         format!(

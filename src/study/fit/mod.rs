@@ -1,44 +1,77 @@
 //! Turns traces, or a saved result, into a scenario that a person can read and edit.
+//!
+//! `read` gives spans, `trace` makes tasks of them, `from_tasks` writes their steps, and `check` simulates those.
 
+mod calls;
+mod check;
 mod from_result;
 mod from_tasks;
-mod spans;
-mod tasks;
+mod read;
+mod span;
+mod trace;
+mod work;
 mod writing;
 
 use std::path::PathBuf;
 
-use self::writing::Draft;
-use crate::{
-    limits,
-    scenario::{Flaw, read_text},
-};
+use self::{check::Check, read::Export, trace::Traces, writing::Draft};
+use crate::{scenario::Flaw, text::counted};
 
 /// Slots by agent, which no trace shows. With no name, they are for every agent.
 pub type Slots = Vec<(Option<String>, u32)>;
 
-/// Returns the scenario, and what could not be inferred, which it also says in comments.
-pub fn fit(files: &[PathBuf], slots: &Slots) -> Result<(String, Vec<String>), Flaw> {
-    let mut all = Vec::new();
+/// What the reader of a fitted scenario should know.
+#[derive(Debug)]
+pub struct Notes {
+    gaps: Vec<String>,
+    /// Only a scenario from spans has one.
+    pub check: Option<Check>,
+}
+
+impl Notes {
+    /// What could not be inferred, which the scenario also says in comments.
+    pub fn iter(&self) -> impl Iterator<Item = &String> {
+        self.gaps.iter()
+    }
+}
+
+/// Returns the scenario as TOML.
+pub fn fit(files: &[PathBuf], slots: &Slots) -> Result<(String, Notes), Flaw> {
+    let (mut export, mut draft) = (Export::default(), Draft::default());
     for path in files {
-        let text = read_text(path, limits::DATA_FILE_BYTES)?;
         let located = |flaw: Flaw| Flaw::new(format!("{}: {}", path.display(), flaw.what), flaw.hint);
-        match from_result::read(&text).map_err(located)? {
-            Some(result) if files.len() == 1 => return from_result::draft(&result).map_err(located)?.finish(slots),
-            Some(_) => {
-                return Err(located(Flaw::new(
-                    "this is a result, which is fitted alone",
-                    "give one result, or only span files",
-                )));
+        let text = read::text_of(path).map_err(located)?;
+        if let Some(result) = from_result::read(&text).map_err(located)? {
+            if files.len() > 1 {
+                let hint = "give one result, or only span files";
+                return Err(located(Flaw::new("this is a result, which is fitted alone", hint)));
             }
-            None => all.extend(spans::read(&text).map_err(located)?),
+            let (scenario, gaps) = from_result::draft(&result).map_err(located)?.finish(slots)?;
+            return Ok((scenario, Notes { gaps, check: None }));
+        }
+        if let Some(skipped) = export.add(&text).map_err(located)? {
+            draft.gaps.push(format!("{}: skipped {skipped}.", path.display()));
         }
     }
-    let mut draft = Draft::default();
-    let tasks = tasks::from_spans(all, &mut draft.gaps);
-    from_tasks::fill(&mut draft, &tasks);
-    if draft.agents.is_empty() {
-        return Err(Flaw::new("no span is a whole task of an agent", "export whole traces, with their root spans"));
+    let undated = (export.undated > 0)
+        .then(|| format!("{} with no start time, or with no believable end", counted(export.undated, "span")));
+    let traces = Traces::new(export.spans, export.names, &mut draft.gaps);
+    if traces.tasks.is_empty() {
+        let names: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
+        let cause = undated.map(|undated| format!(", after skipping {undated}")).unwrap_or_default();
+        return Err(Flaw::new(
+            format!("{}: no span is a whole task of an agent{cause}", names.join(", ")),
+            "export whole traces, with their root spans",
+        ));
     }
-    draft.finish(slots)
+    draft.gaps.extend(undated.map(|undated| format!("Skipped {undated}.")));
+    from_tasks::fill(&mut draft, &traces);
+    let check = Check::new(&draft, &traces);
+    let warning = match &check {
+        Some(check) => check.warning(),
+        None => Some("This scenario is too large to check against the traces by simulating it.".to_owned()),
+    };
+    draft.gaps.splice(..0, warning);
+    let (scenario, gaps) = draft.finish(slots)?;
+    Ok((scenario, Notes { gaps, check }))
 }

@@ -1,12 +1,16 @@
 //! Writes a fitted scenario as TOML.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::Slots;
 use crate::{
+    limits,
     scenario::{Dist, Flaw, Quantiles},
     text::{printable, suggest},
+    units::{YEAR, millis},
 };
 
 /// A scenario whose values are already TOML.
@@ -14,10 +18,13 @@ use crate::{
 pub struct Draft {
     /// What could not be inferred.
     pub gaps: Vec<String>,
-    pub top: IndexMap<String, String>,
-    pub load: IndexMap<String, String>,
-    pub agents: IndexMap<String, IndexMap<String, String>>,
+    pub top: Table,
+    pub load: Table,
+    pub models: IndexMap<String, Table>,
+    pub agents: IndexMap<String, Table>,
 }
+
+pub type Table = IndexMap<String, String>;
 
 pub fn quoted(text: &str) -> String {
     // JSON's escapes are TOML's too, but for one control character that JSON leaves bare.
@@ -62,7 +69,27 @@ pub fn chance(share: f64) -> String {
     if share < 1.0 { format!(", chance = {}", rounded(share)) } else { String::new() }
 }
 
+/// `step` as often as it was taken. `taken` has a count for each task that took it, out of `tasks`.
+pub fn repeated(step: &str, taken: Vec<u64>, tasks: usize) -> String {
+    let sometimes = chance(taken.len() as f64 / tasks as f64);
+    if taken.iter().all(|&count| count == 1) {
+        format!("{step}{sometimes}")
+    } else {
+        format!("repeat = {}{sometimes}, steps = [{{ {step} }}]", counts(taken))
+    }
+}
+
+/// With digits enough to give the same whole tokens back.
+pub fn cached_share(cached: u64, input: u64) -> String {
+    if cached == 0 || input == 0 {
+        return String::new();
+    }
+    format!(", cached = {}", (cached.min(input) as f64 / input as f64 * 1e7).round() / 1e7)
+}
+
 fn time(ms: f64) -> String {
+    // Rounding must not carry it past the longest time that a scenario can state.
+    let ms = ms.min(0.999 * millis(YEAR));
     if ms >= 1000.0 { format!("\"{}s\"", rounded(ms / 1000.0)) } else { format!("\"{}ms\"", rounded(ms)) }
 }
 
@@ -110,24 +137,35 @@ pub fn times(mut samples_ms: Vec<f64>) -> String {
 
 /// A constant, or a mix of a few values with the same mean.
 pub fn counts(mut samples: Vec<u64>) -> String {
-    const MOST_VALUES: usize = 5;
+    const MOST_GROUPS: usize = 5;
+    /// Rounding a mean below this could put it out by more than half a percent.
+    const SMALL: u64 = 100;
     samples.sort_unstable();
     let mut groups: Vec<&[u64]> = samples.chunk_by(u64::eq).collect();
-    if groups.len() > MOST_VALUES {
-        groups = samples.chunks(samples.len().div_ceil(MOST_VALUES)).collect();
+    if groups.len() > MOST_GROUPS {
+        groups = samples.chunks(samples.len().div_ceil(MOST_GROUPS)).collect();
     }
-    let mean = |group: &[u64]| (group.iter().sum::<u64>() as f64 / group.len() as f64).round();
-    match groups[..] {
-        [only] => mean(only).to_string(),
-        _ => format!(
-            "{{ mix = [{}] }}",
-            groups
-                .iter()
-                .map(|group| format!("{{ weight = {}, value = {} }}", group.len(), mean(group)))
-                .collect::<Vec<_>>()
-                .join(", ")
-        ),
+    let mut weights: BTreeMap<u64, u64> = BTreeMap::new();
+    for group in groups {
+        let (sum, size) = (group.iter().sum::<u64>(), group.len() as u64);
+        if sum / size < SMALL {
+            *weights.entry(sum / size).or_default() += size - sum % size;
+            *weights.entry(sum / size + 1).or_default() += sum % size;
+        } else {
+            *weights.entry(((sum + size / 2) / size).min(limits::TOKENS)).or_default() += size;
+        }
     }
+    weights.retain(|_, weight| *weight > 0);
+    if let Some((only, _)) = weights.first_key_value().filter(|_| weights.len() == 1) {
+        return only.to_string();
+    }
+    let parts: Vec<_> =
+        weights.iter().map(|(value, weight)| format!("{{ weight = {weight}, value = {value} }}")).collect();
+    format!("{{ mix = [{}] }}", parts.join(", "))
+}
+
+fn lines(table: &Table) -> String {
+    table.iter().map(|(name, value)| [&key(name), " = ", value, "\n"].concat()).collect()
 }
 
 impl Draft {
@@ -155,18 +193,28 @@ impl Draft {
                 "Slots and replicas can't be seen from outside, so nothing queues. Give them with --slots.".to_owned(),
             );
         }
-        if self.agents.values().all(|keys| !keys.contains_key("price")) {
-            self.gaps.push("Prices are unknown. Add `price` to each agent to see costs.".to_owned());
+        if self.agents.values().chain(self.models.values()).all(|keys| !keys.contains_key("price")) {
+            let priced = if self.models.is_empty() { "agent" } else { "model" };
+            self.gaps
+                .push(format!("Prices are unknown, and so is cost: it shows as $0 until each {priced} has a `price`."));
         }
-        let table = |keys: &IndexMap<String, String>| {
-            keys.iter().map(|(name, value)| [&key(name), " = ", value, "\n"].concat()).collect::<String>()
-        };
         let mut text = "# Fitted by `hopmeter fit`. What it could not infer:\n".to_owned();
         text.extend(self.gaps.iter().map(|gap| format!("#   - {}\n", printable(gap))));
-        text.extend((!self.top.is_empty()).then(|| format!("\n{}", table(&self.top))));
-        text.extend([format!("\n[load]\n{}", table(&self.load))]);
-        text.extend(self.agents.iter().map(|(name, keys)| format!("\n[agents.{}]\n{}", key(name), table(keys))));
-        Ok((text, self.gaps))
+        Ok((text + &self.toml(&self.load), self.gaps))
+    }
+
+    /// The scenario under a given load.
+    pub fn toml(&self, load: &Table) -> String {
+        let mut text = if self.top.is_empty() { String::new() } else { format!("\n{}", lines(&self.top)) };
+        text += &format!("\n[load]\n{}", lines(load));
+        for (name, keys) in &self.models {
+            text += &format!("\n[models.{}]\n{}", key(name), lines(keys));
+            if keys.is_empty() {
+                text += "# price = { input = ?, output = ?, cached = ? }  # US dollars for a million tokens\n";
+            }
+        }
+        text.extend(self.agents.iter().map(|(name, keys)| format!("\n[agents.{}]\n{}", key(name), lines(keys))));
+        text
     }
 
     pub fn use_placeholder_load(&mut self) {

@@ -1,0 +1,136 @@
+//! Infers an agent's `call` steps and its failures.
+
+use indexmap::IndexMap;
+
+use super::{
+    trace::{Task, Traces},
+    writing::{chance, counts, quoted, repeated},
+};
+use crate::{limits, units::Nanos};
+
+/// One call, with its retries folded in.
+struct Called<'a> {
+    agent: &'a str,
+    end: Nanos,
+    failed: bool,
+    retries: u64,
+}
+
+/// A task's calls in waves: those of one wave overlap in time.
+fn waves<'a>(task: &'a Task, traces: &'a Traces) -> Vec<Vec<Called<'a>>> {
+    let mut waves: Vec<Vec<Called<'_>>> = Vec::new();
+    let mut last_to_end: Option<&Task> = None;
+    // Places in the last wave.
+    let mut failed: Vec<usize> = Vec::new();
+    for call in traces.callees(task) {
+        let called = Called { agent: traces.agent(call), end: call.end, failed: call.failed, retries: 0 };
+        // A server may close its span a moment after its caller has moved on.
+        let overlaps = |earlier: &Task| {
+            let moment = (call.end - call.start).min(earlier.end - earlier.start) / 20;
+            call.start + moment < earlier.end
+        };
+        let is_retried = |earlier: &Called<'_>| earlier.agent == called.agent && earlier.end <= call.start;
+        let retried = waves.last().and_then(|wave| failed.iter().position(|&place| is_retried(&wave[place])));
+        let place = match (waves.last_mut(), retried) {
+            (Some(wave), Some(retried)) => {
+                let place = failed.swap_remove(retried);
+                wave[place] = Called { retries: wave[place].retries + 1, ..called };
+                place
+            }
+            (Some(wave), None) if last_to_end.is_some_and(overlaps) => {
+                wave.push(called);
+                wave.len() - 1
+            }
+            _ => {
+                waves.push(vec![called]);
+                failed.clear();
+                0
+            }
+        };
+        if call.failed {
+            failed.push(place);
+        }
+        last_to_end = last_to_end.filter(|earlier| earlier.end > call.end).or(Some(call));
+    }
+    waves
+}
+
+/// Whether a task failed because one of its calls did.
+pub fn is_harmed(task: &Task, traces: &Traces) -> bool {
+    task.failed && waves(task, traces).iter().flatten().any(|call| call.failed)
+}
+
+/// The shortest list that a wave is a multiple of: an agent with more of the calls is named more often.
+fn targets<'a>(wave: &[Called<'a>]) -> Vec<&'a str> {
+    let mut agents: Vec<_> = wave.iter().map(|call| call.agent).collect();
+    agents.sort_unstable();
+    let runs: Vec<_> = agents.chunk_by(PartialEq::eq).map(<[_]>::len).collect();
+    let fanout = (1..=wave.len()).rev().find(|&times| runs.iter().all(|run| run % times == 0)).unwrap_or(1);
+    agents.into_iter().step_by(fanout).collect()
+}
+
+/// A step for each set of agents that was called side by side, and then the tasks' own failures.
+pub fn steps(tasks: &[&Task], traces: &Traces) -> Vec<String> {
+    let mut kinds: IndexMap<Vec<&str>, Vec<(usize, Vec<Called<'_>>)>> = IndexMap::new();
+    let (mut unharmed, mut failed_alone) = (0_u32, 0_u32);
+    // For each task, the last step that it could reach.
+    let mut reach = vec![usize::MAX; tasks.len()];
+    // Tasks that went on to the end set the order of the steps.
+    let mut in_order: Vec<_> = tasks.iter().enumerate().collect();
+    in_order.sort_by_key(|(_, task)| task.failed);
+    for (index, task) in in_order {
+        let mut last = 0;
+        for wave in waves(task, traces) {
+            let kind = kinds.entry(targets(&wave));
+            last = last.max(kind.index());
+            kind.or_default().push((index, wave));
+        }
+        if is_harmed(task, traces) {
+            reach[index] = last;
+        } else {
+            unharmed += 1;
+            failed_alone += u32::from(task.failed);
+        }
+    }
+    let mut steps = Vec::new();
+    for (place, (agents, waves)) in kinds.iter().enumerate() {
+        let taken = waves.chunk_by(|a, b| a.0 == b.0).map(|of_task| of_task.len() as u64).collect();
+        let reached = reach.iter().filter(|&&last| last >= place).count();
+        steps.push(repeated(&call_step(agents, waves, tasks), taken, reached));
+    }
+    if failed_alone > 0 {
+        steps.push(format!("fail = \"failed\"{}", chance(f64::from(failed_alone) / f64::from(unharmed))));
+    }
+    steps
+}
+
+/// Each wave comes with the place of its task.
+fn call_step(agents: &[&str], waves: &[(usize, Vec<Called<'_>>)], tasks: &[&Task]) -> String {
+    let names: Vec<_> = agents.iter().map(|agent| quoted(agent)).collect();
+    let mut step =
+        if let [only] = &names[..] { format!("call = {only}") } else { format!("call = [{}]", names.join(", ")) };
+    let fanouts: Vec<_> = waves.iter().map(|(_, wave)| (wave.len() / agents.len()) as u64).collect();
+    let fewest = fanouts.iter().min().map_or(1, |fanout| fanout * agents.len() as u64);
+    if fanouts.iter().any(|&fanout| fanout > 1) {
+        step += &format!(", fanout = {}", counts(fanouts));
+    }
+    // A caller that completes before some of its calls do was waiting only for a quorum.
+    let completed = || waves.iter().map(|(task, wave)| (tasks[*task], wave)).filter(|(task, _)| !task.failed);
+    let is_late = |call: &Called<'_>, task: &Task| call.end > task.end + (task.end - task.start) / 100;
+    let with_stragglers = completed().filter(|(task, wave)| wave.iter().any(|call| is_late(call, task))).count();
+    let quorum = completed()
+        .map(|(task, wave)| wave.iter().filter(|call| !call.failed && !is_late(call, task)).count() as u64)
+        .min();
+    match quorum.filter(|quorum| 5 * with_stragglers > completed().count() && (1..fewest).contains(quorum)) {
+        Some(quorum) => step += &format!(", wait = {quorum}"),
+        None if completed().any(|(_, wave)| wave.iter().any(|call| call.failed)) => {
+            step += ", on_failure = \"continue\"";
+        }
+        None => {}
+    }
+    let retries = waves.iter().flat_map(|(_, wave)| wave).map(|call| call.retries).max().unwrap_or(0);
+    if retries > 0 {
+        step += &format!(", retries = {}, backoff = 0", retries.min(limits::RETRIES));
+    }
+    step
+}

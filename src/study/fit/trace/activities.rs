@@ -1,0 +1,211 @@
+//! Finds each task's model calls and tools, and counts every token and moment once.
+
+use rustc_hash::FxHashMap;
+
+use super::forest::Forest;
+use crate::{
+    study::fit::span::{Name, Role, Span},
+    units::Nanos,
+    usage::Usage,
+};
+
+/// A model call or the use of a tool.
+pub struct Activity {
+    /// The model's or the tool's.
+    pub name: Name,
+    /// `None` for a tool.
+    pub usage: Option<Usage>,
+    /// Its share of the task's time.
+    pub time: Nanos,
+}
+
+/// What the spans of one task show.
+#[derive(Default)]
+pub struct Found {
+    /// Places of spans, each with whether it lies within another activity.
+    spans: Vec<(usize, bool)>,
+    /// Usage on spans that are no model calls, which may be the task's own or the sum of its callees'.
+    pub claimed: Option<(Usage, Name)>,
+    /// Usage that the task's model calls add up to, as the agent's span gives it.
+    total: Option<Usage>,
+    /// Model calls that succeeded and reported nothing.
+    pub unreported: u64,
+}
+
+/// What is below a span within its task.
+#[derive(Clone, Copy, Default)]
+struct Inside {
+    usage: bool,
+    /// ADK keeps a model's span open while tools run, and what those spend is not that call's.
+    usage_outside_tools: bool,
+    model: bool,
+    task: bool,
+}
+
+/// By the place of each task's span. `owners` gives the task's span above each span.
+pub fn find(forest: &mut Forest, owners: &[Option<usize>]) -> FxHashMap<usize, Found> {
+    let holders = forest.inherit(|_, parent, above| match forest.spans[parent].role {
+        Role::Model | Role::Tool => Some(parent),
+        Role::Agent => None,
+        _ => above,
+    });
+    for index in forest.downwards() {
+        if let Some(outer) = holders[index] {
+            share_details(&mut forest.spans, outer, index);
+        }
+    }
+    let mut found: FxHashMap<usize, Found> = FxHashMap::default();
+    let mut inside = vec![Inside::default(); forest.spans.len()];
+    for index in forest.downwards().rev() {
+        let (span, below) = (&forest.spans[index], inside[index]);
+        let is_task = span.role == Role::Agent;
+        let Some(owner) = is_task.then_some(index).or(owners[index]) else { continue };
+        let holder = holders[index].filter(|_| !is_task).map(|holder| &forest.spans[holder]);
+        // Each layer of tracing repeats a call's usage, and agents sum theirs, so only the innermost counts.
+        let is_repeat = if span.role == Role::Model { below.usage_outside_tools } else { below.usage };
+        match span.usage.as_deref() {
+            Some(&usage) if is_repeat && span.role != Role::Model => {
+                found.entry(owner).or_default().total = Some(usage)
+            }
+            Some(_) if is_repeat => {}
+            Some(_) if span.role == Role::Model => {
+                found.entry(owner).or_default().spans.push((index, holder.is_some()))
+            }
+            Some(&usage) => {
+                let claimed = found.entry(owner).or_default().claimed.get_or_insert_default();
+                *claimed = (claimed.0 + usage, claimed.1.or(span.model));
+            }
+            None if span.role == Role::Model && !span.failed && !below.model && !below.usage => {
+                if holder.is_none_or(|holder| holder.usage.is_none()) {
+                    found.entry(owner).or_default().unreported += 1;
+                }
+            }
+            None => {}
+        }
+        // A tool that calls an agent is that hop, and an MCP call has a span in each layer and at each end.
+        let is_inner_view = holder.is_some_and(|outer| {
+            outer.role == Role::Tool && (span.kind != outer.kind || forest.names.related(outer.name, span.name))
+        });
+        if span.role == Role::Tool && !below.task && !is_inner_view {
+            found.entry(owner).or_default().spans.push((index, holder.is_some()));
+        }
+        if let Some(parent) = forest.parent(index) {
+            let sum = &mut inside[parent];
+            sum.task |= is_task || below.task;
+            if !is_task {
+                sum.usage |= span.usage.is_some() || below.usage;
+                sum.usage_outside_tools |=
+                    span.role != Role::Tool && (span.usage.is_some() || below.usage_outside_tools);
+                sum.model |= span.role == Role::Model || below.model;
+            }
+        }
+    }
+    found
+}
+
+/// Of two layers' spans for one model call, either may be the one that knows the model or the cached tokens.
+fn share_details(spans: &mut [Span], outer: usize, inner: usize) {
+    if spans[outer].role != Role::Model || spans[inner].role != Role::Model {
+        return;
+    }
+    spans[inner].model = spans[inner].model.or(spans[outer].model);
+    if let Some((&known, usage)) = spans[outer].usage.clone().as_deref().zip(spans[inner].usage.as_deref_mut())
+        && (known.output == usage.output && known.uncached() == usage.input || known.input == usage.input)
+    {
+        *usage = usage.max(known);
+    }
+}
+
+impl Found {
+    /// In order of their start. `calls` are when the task's callees ran.
+    pub fn activities(&mut self, forest: &Forest, task: &Span, calls: &[(Nanos, Nanos)]) -> Vec<Activity> {
+        self.spans.sort_by_key(|&(index, _)| (forest.spans[index].start, !forest.spans[index].end, index));
+        self.drop_twins(forest);
+        let stretches = self.spans.iter().map(|&(index, is_nested)| {
+            let span = &forest.spans[index];
+            (span.start, span.end, if is_nested { 1 } else { 2 })
+        });
+        let all: Vec<_> = stretches.chain(calls.iter().map(|&(start, end)| (start, end, 0))).collect();
+        let activity = |(&(index, _), time): (&(usize, bool), Nanos)| {
+            let span = &forest.spans[index];
+            let usage = span.usage.as_deref().copied().filter(|_| span.role == Role::Model);
+            Activity { name: if usage.is_some() { span.model } else { span.name }, usage, time }
+        };
+        let mut activities: Vec<_> = self.spans.iter().zip(shares(&all, task)).map(activity).collect();
+
+        let spent = spent(&activities);
+        self.claimed = self.claimed.filter(|(claimed, _)| !is_same(claimed, &spent));
+        // Some frameworks count cached tokens only in the agent's total.
+        if let Some(total) = self.total.filter(|total| is_same(total, &spent) && spent.cached == 0) {
+            let mut left = total.cached;
+            for usage in activities.iter_mut().rev().filter_map(|activity| activity.usage.as_mut()) {
+                usage.cached = left.min(usage.input);
+                left -= usage.cached;
+            }
+        }
+        activities
+    }
+
+    /// Two tracers that don't share a context put their spans for one call side by side.
+    fn drop_twins(&mut self, forest: &Forest) {
+        const LOOKED_BACK: usize = 32;
+        let mut kept: Vec<((usize, bool), bool)> = Vec::new();
+        for &(index, is_nested) in &self.spans {
+            let span = &forest.spans[index];
+            let is_twin = |other: &Span| {
+                let is_same_call = match other.usage.as_deref().zip(span.usage.as_deref()) {
+                    Some((a, b)) => is_same(a, b) && forest.names.related(other.model, span.model),
+                    None => other.name == span.name,
+                };
+                let has_other_source = (other.label, other.service) != (span.label, span.service);
+                other.role == span.role
+                    && is_same_call
+                    && has_other_source
+                    && other.end >= span.start.midpoint(span.end)
+            };
+            let mut recent = kept.iter_mut().rev().take(LOOKED_BACK);
+            match recent.find(|((other, _), has_twin)| !*has_twin && is_twin(&forest.spans[*other])) {
+                Some((first, has_twin)) => {
+                    let cached = |span: &Span| span.usage.as_ref().map_or(0, |usage| usage.cached);
+                    if cached(span) > cached(&forest.spans[first.0]) {
+                        first.0 = index;
+                    }
+                    *has_twin = true;
+                }
+                None => kept.push(((index, is_nested), false)),
+            }
+        }
+        self.spans = kept.into_iter().map(|(span, _)| span).collect();
+    }
+}
+
+pub fn spent(activities: &[Activity]) -> Usage {
+    activities.iter().filter_map(|activity| activity.usage).fold(Usage::default(), |sum, usage| sum + usage)
+}
+
+pub fn is_same(a: &Usage, b: &Usage) -> bool {
+    (a.input, a.output) == (b.input, b.output)
+}
+
+/// Steps run in turn, so each moment of a task is split evenly among the stretches of the lowest rank that cover it.
+/// Each stretch is a start, an end and a rank of at most 2.
+pub fn shares(stretches: &[(Nanos, Nanos, usize)], task: &Span) -> Vec<Nanos> {
+    let edges = stretches.iter().enumerate().flat_map(|(place, &(start, end, _))| {
+        [(start, false), (end, true)].map(|(time, is_end)| (time.clamp(task.start, task.end), is_end, place))
+    });
+    let mut edges: Vec<_> = edges.collect();
+    edges.sort_unstable();
+    // By rank: how many are running, and what one that had run all along would have got.
+    let (mut running, mut earned) = ([0_u64; 3], [0; 3]);
+    let (mut shares, mut before) = (vec![0; stretches.len()], task.start);
+    for (time, is_end, place) in edges {
+        if let Some(rank) = running.iter().position(|&count| count > 0) {
+            earned[rank] += (time - before) / running[rank];
+        }
+        before = time;
+        let rank = stretches[place].2;
+        shares[place] = earned[rank] - shares[place];
+        running[rank] = if is_end { running[rank] - 1 } else { running[rank] + 1 };
+    }
+    shares
+}

@@ -1,0 +1,85 @@
+//! Every token counts once, and keeps its model and its cache.
+
+use crate::{spans::*, support::assert_near};
+
+#[test]
+fn each_model_keeps_its_calls_and_its_cached_tokens() {
+    let fitted = fit_each(|_| {
+        let small = chat(4, 1, 10, (900, 1000)).with("gen_ai.request.model", "openai/mini");
+        [agent(1, 0, "a", (0, 1000)), chat(2, 1, 1000, (0, 300)), chat(3, 1, 1500, (300, 900)).cached(1000), small]
+    });
+    fitted.assert_is(&["a"], 1000.0, 2510);
+    assert_near(fitted.result.cost.usd_per_completed, (1510.0 * 3.0 + 1000.0 * 0.3 + 251.0 * 15.0) / 1e6, 1e-12);
+    assert!(["[models.\"gpt-4.1\"]", "[models.\"openai/mini\"]"].iter().all(|table| fitted.scenario.contains(table)));
+    assert!(fitted.notes.contains("Prices are unknown"));
+}
+
+#[test]
+fn a_total_on_a_parent_is_not_added_to_its_parts() {
+    let workers = || [agent(2, 1, "left", (0, 400)), agent(4, 1, "right", (500, 900))];
+    let lead = |input| agent(1, 0, "lead", (0, 1000)).used(input);
+    let calls = || [chat(3, 2, 100, (0, 400)), chat(5, 4, 200, (500, 900))];
+    let all = ["lead", "left", "right"];
+    fit_each(|_| workers().into_iter().chain(calls()).chain([lead(300)])).assert_is(&all, 1000.0, 300);
+    fit_each(|_| workers().into_iter().chain(calls()).chain([lead(350)])).assert_is(&all, 1000.0, 350);
+    fit_each(|_| workers().into_iter().chain(calls()).chain([lead(350), chat(6, 1, 50, (900, 1000))]))
+        .assert_is(&all, 1000.0, 350);
+    fit_each(|_| workers().map(|span| span.used(100)).into_iter().chain([lead(200)])).assert_is(&all, 1000.0, 200);
+    // This is less than its workers', so it is its own.
+    fit_each(|_| workers().into_iter().chain(calls()).chain([lead(50)])).assert_is(&all, 1000.0, 350);
+}
+
+#[test]
+fn layers_of_tracing_count_a_call_once() {
+    let renamed = |name: &str, span: Span| Span { name: name.to_owned(), ..span };
+    for inner_below in [2, 1] {
+        let fitted = fit_each(|_| {
+            let outer = renamed("ChatOpenAI", chat(2, 1, 100, (0, 900))).cached(40);
+            [agent(1, 0, "a", (0, 1000)).used(100), outer, chat(3, inner_below, 100, (5, 895))]
+        });
+        fitted.assert_is(&["a"], 1000.0, 100);
+        assert_eq!(fitted.per_request(fitted.result.cost.tokens_cached), 40.0);
+    }
+}
+
+#[test]
+fn calls_that_only_look_like_repeats_all_count() {
+    let side_by_side = |_| [agent(1, 0, "a", (0, 1000)), chat(2, 1, 100, (0, 900)), chat(3, 1, 100, (0, 900))];
+    fit_each(side_by_side).assert_is(&["a"], 1000.0, 200);
+    // ADK's span for a model call stays open while its tools run.
+    let within = |_| {
+        [
+            agent(1, 0, "a", (0, 1000)),
+            chat(2, 1, 100, (0, 900)),
+            tool(3, 2, "sum", (500, 900)),
+            chat(4, 3, 100, (600, 900)),
+        ]
+    };
+    fit_each(within).assert_is(&["a"], 1000.0, 200);
+    let mocks = |_| [agent(1, 0, "a", (0, 1000)).used(100), agent(2, 1, "b", (500, 1000)).used(100)];
+    fit_each(mocks).assert_is(&["a", "b"], 1000.0, 200);
+}
+
+#[test]
+fn cached_tokens_that_only_the_agents_total_has_are_kept() {
+    let fitted = fit_each(|_| {
+        [agent(1, 0, "a", (0, 1000)).used(300).cached(250), chat(2, 1, 100, (0, 400)), chat(3, 1, 200, (400, 900))]
+    });
+    assert_eq!((fitted.tokens_in(), fitted.per_request(fitted.result.cost.tokens_cached)), (300.0, 250.0));
+}
+
+#[test]
+fn other_numbers_are_no_tokens_and_missing_usage_is_named() {
+    let fitted = fit_each(|_| {
+        let silent =
+            span(3, 1, "chat", (500, 900)).with("gen_ai.operation.name", "chat").with("gen_ai.request.max_tokens", 900);
+        [
+            agent(1, 0, "a", (0, 1000)),
+            chat(2, 1, 100, (0, 400)),
+            silent,
+            tool(4, 1, "add", (400, 500)).with("total", 7).with("input", 3),
+        ]
+    });
+    fitted.assert_is(&["a"], 1000.0, 100);
+    assert!(fitted.notes.contains("No usage is reported for 24 model calls"), "{}", fitted.notes);
+}
