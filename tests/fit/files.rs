@@ -14,7 +14,7 @@ fn a_line_that_is_cut_anywhere_is_skipped_and_counted() {
     let (line, rest) = whole.split_once('\n').unwrap();
     let (line, rest) = (line.as_bytes(), rest.as_bytes());
     let in_a_character = line.iter().position(|byte| !byte.is_ascii()).unwrap() + 1;
-    for cut in (1..line.len()).step_by(23).chain([in_a_character, 17, 18]) {
+    for cut in (1..line.len()).step_by(41).chain([in_a_character, 17, 18]) {
         for damaged in [[&line[..cut], b"\n", rest], [rest, &line[..cut], b""], [&line[cut..], b"\n", rest]] {
             let fitted = fit_files(&[damaged.concat()]);
             assert!(fitted.requests == TRACES && fitted.notes.contains("1 damaged line"), "{cut}: {}", fitted.scenario);

@@ -252,6 +252,19 @@ fn langfuse_from_its_api_and_from_its_exports() {
 }
 
 #[test]
+fn a_langfuse_trace_with_no_root_observation_is_one_request() {
+    let calls = placed(TRACES, |_| [span(1, 0, "plan", (0, 400)), span(2, 0, "answer", (500, 1000))]);
+    let generation = |span: &Span| {
+        json!({
+            "id": span.span_id(), "traceId": span.trace_id(), "type": "GENERATION", "name": span.name,
+            "startTime": date(span.start), "endTime": date(span.end), "usage": { "input": 100, "output": 10 },
+        })
+    };
+    let page = json!({ "data": calls.iter().map(generation).collect::<Vec<_>>(), "meta": { "page": 1 } });
+    fit_files(&[page.to_string()]).assert_is(&["agent"], 1000.0, 200);
+}
+
+#[test]
 fn each_services_file_joins_the_others_and_repeats_count_once() {
     let (front, back): (Vec<_>, Vec<_>) = system().into_iter().partition(|span| span.service == "front");
     assert_is_the_system(&[tempo(&back), jaeger(&front), String::new(), otlp(&system()), otlp(&back)]);

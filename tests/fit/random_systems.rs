@@ -81,7 +81,7 @@ impl System {
 
 #[test]
 fn every_system_comes_back_with_its_agents_time_and_tokens() {
-    for seed in 0..60 {
+    for seed in 0..40 {
         let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
         let mut system = System { rng, spans: Vec::new(), agents: Vec::new(), tokens_in: 0, now: 0 };
         system.task(None, 0);

@@ -15,6 +15,8 @@ fn agents_below_one_span_are_one_request() {
     let below = |root: Span| fit_each(|_| [vec![root.clone()], three_in_turn(1)].concat());
     below(workflow(1, 0, "desk", (0, 1000))).assert_is(&["desk", "gather", "draft", "polish"], 1000.0, 300);
     below(http(1, 0, SERVER, (0, 1000))).assert_is(&["app", "gather", "draft", "polish"], 1000.0, 300);
+    // The span itself was not exported.
+    fit_each(|_| three_in_turn(1)).assert_is(&["app", "gather", "draft", "polish"], 900.0, 300);
 }
 
 #[test]
@@ -108,6 +110,39 @@ fn a_clock_that_is_off_changes_nothing() {
         fitted.assert_is(&["lead", "gather", "draft", "polish"], 1000.0, 300);
         assert!(fitted.scenario.contains("work = \"100ms\""), "{skew}: {}", fitted.scenario);
     }
+}
+
+#[test]
+fn work_after_a_quorum_is_not_taken_for_waiting() {
+    let worker = |id, end| agent(id, 1, "worker", (100, end));
+    let fitted = fit_each(|_| [agent(1, 0, "boss", (0, 700)), worker(2, 300), worker(3, 500), worker(4, 900)]);
+    assert!(fitted.scenario.contains("{ work = \"300ms\" }"), "{}", fitted.scenario);
+}
+
+#[test]
+fn times_in_two_groups_keep_the_gap_between_them() {
+    let fitted = fit_each(|request| [agent(1, 0, "a", (0, if request % 4 == 0 { 5000 } else { 10 }))]);
+    assert_near(fitted.result.latency_ms.p50, 10.0, 0.1);
+    assert_near(fitted.result.latency_ms.p90, 5000.0, 5.0);
+}
+
+#[test]
+fn a_hand_over_to_a_remote_agent_is_one_hop() {
+    // As ADK writes it: the handler's span ends when the stream begins, and the two agents are siblings.
+    let fitted = fit_each(|_| {
+        [
+            span(1, 0, "a2a.server.handle_requests", (0, 20)).kind(SERVER),
+            span(2, 1, "a2a.server.on_message_send", (0, 10)).kind(SERVER),
+            workflow(3, 2, "triage", (5, 1000)),
+            agent(4, 3, "triage", (5, 300)),
+            chat(5, 4, 100, (5, 290)),
+            tool(6, 4, "transfer_to_agent", (290, 291)),
+            agent(7, 3, "expert", (300, 1000)),
+            agent(8, 7, "back", (310, 990)).on("back"),
+        ]
+    });
+    fitted.assert_is(&["triage", "back"], 1000.0, 100);
+    assert_eq!(fitted.tools(), []);
 }
 
 #[test]

@@ -69,8 +69,9 @@ fn targets<'a>(wave: &[Called<'a>]) -> Vec<&'a str> {
     agents.into_iter().step_by(fanout).collect()
 }
 
-/// A step for each set of agents that was called side by side, and then the tasks' own failures.
-pub fn steps(tasks: &[&Task], traces: &Traces) -> Vec<String> {
+/// A step for each set of agents that was called side by side, and then the tasks' own failures. Also gives each
+/// task's time in which calls were running and it was no longer waiting for them.
+pub fn steps(tasks: &[&Task], traces: &Traces) -> (Vec<String>, Vec<Nanos>) {
     let mut kinds: IndexMap<Vec<&str>, Vec<(usize, Vec<Called<'_>>)>> = IndexMap::new();
     let (mut unharmed, mut failed_alone) = (0_u32, 0_u32);
     // For each task, the last step that it could reach.
@@ -92,41 +93,56 @@ pub fn steps(tasks: &[&Task], traces: &Traces) -> Vec<String> {
             failed_alone += u32::from(task.failed);
         }
     }
-    let mut steps = Vec::new();
+    let (mut steps, mut not_waiting) = (Vec::new(), vec![0; tasks.len()]);
     for (place, (agents, waves)) in kinds.iter().enumerate() {
         let taken = waves.chunk_by(|a, b| a.0 == b.0).map(|of_task| of_task.len() as u64).collect();
         let reached = reach.iter().filter(|&&last| last >= place).count();
-        steps.push(repeated(&call_step(agents, waves, tasks), taken, reached));
+        let quorum = quorum(waves, tasks);
+        steps.push(repeated(&call_step(agents, waves, tasks, quorum), taken, reached));
+        if let Some(quorum) = quorum {
+            for (task, wave) in waves {
+                not_waiting[*task] += after_quorum(wave, quorum, tasks[*task]);
+            }
+        }
     }
     if failed_alone > 0 {
         steps.push(format!("fail = \"failed\"{}", chance(f64::from(failed_alone) / f64::from(unharmed))));
     }
-    steps
+    (steps, not_waiting)
+}
+
+/// A caller that often completes before some of its calls do was waiting only for this many.
+fn quorum(waves: &[(usize, Vec<Called<'_>>)], tasks: &[&Task]) -> Option<usize> {
+    let completed = || waves.iter().map(|(task, wave)| (tasks[*task], wave)).filter(|(task, _)| !task.failed);
+    let is_late = |call: &Called<'_>, task: &Task| call.end > task.end + (task.end - task.start) / 100;
+    let with_stragglers = completed().filter(|(task, wave)| wave.iter().any(|call| is_late(call, task))).count();
+    let in_time =
+        completed().map(|(task, wave)| wave.iter().filter(|call| !call.failed && !is_late(call, task)).count());
+    let fewest = waves.iter().map(|(_, wave)| wave.len()).min()?;
+    in_time.min().filter(|quorum| 5 * with_stragglers > completed().count() && (1..fewest).contains(quorum))
+}
+
+/// How long a wave ran on within its task once the quorum was reached.
+fn after_quorum(wave: &[Called<'_>], quorum: usize, task: &Task) -> Nanos {
+    let mut successes: Vec<_> = wave.iter().filter(|call| !call.failed).map(|call| call.end).collect();
+    successes.sort_unstable();
+    let last = wave.iter().map(|call| call.end.min(task.end)).max().unwrap_or(0);
+    successes.get(quorum - 1).map_or(0, |&reached| last.saturating_sub(reached))
 }
 
 /// Each wave comes with the place of its task.
-fn call_step(agents: &[&str], waves: &[(usize, Vec<Called<'_>>)], tasks: &[&Task]) -> String {
+fn call_step(agents: &[&str], waves: &[(usize, Vec<Called<'_>>)], tasks: &[&Task], quorum: Option<usize>) -> String {
     let names: Vec<_> = agents.iter().map(|agent| quoted(agent)).collect();
     let mut step =
         if let [only] = &names[..] { format!("call = {only}") } else { format!("call = [{}]", names.join(", ")) };
     let fanouts: Vec<_> = waves.iter().map(|(_, wave)| (wave.len() / agents.len()) as u64).collect();
-    let fewest = fanouts.iter().min().map_or(1, |fanout| fanout * agents.len() as u64);
     if fanouts.iter().any(|&fanout| fanout > 1) {
         step += &format!(", fanout = {}", counts(fanouts));
     }
-    // A caller that completes before some of its calls do was waiting only for a quorum.
-    let completed = || waves.iter().map(|(task, wave)| (tasks[*task], wave)).filter(|(task, _)| !task.failed);
-    let is_late = |call: &Called<'_>, task: &Task| call.end > task.end + (task.end - task.start) / 100;
-    let with_stragglers = completed().filter(|(task, wave)| wave.iter().any(|call| is_late(call, task))).count();
-    let quorum = completed()
-        .map(|(task, wave)| wave.iter().filter(|call| !call.failed && !is_late(call, task)).count() as u64)
-        .min();
-    match quorum.filter(|quorum| 5 * with_stragglers > completed().count() && (1..fewest).contains(quorum)) {
-        Some(quorum) => step += &format!(", wait = {quorum}"),
-        None if completed().any(|(_, wave)| wave.iter().any(|call| call.failed)) => {
-            step += ", on_failure = \"continue\"";
-        }
-        None => {}
+    if let Some(quorum) = quorum {
+        step += &format!(", wait = {quorum}");
+    } else if waves.iter().any(|(task, wave)| !tasks[*task].failed && wave.iter().any(|call| call.failed)) {
+        step += ", on_failure = \"continue\"";
     }
     let retries = waves.iter().flat_map(|(_, wave)| wave).map(|call| call.retries).max().unwrap_or(0);
     if retries > 0 {

@@ -59,7 +59,9 @@ impl Check {
         let usage = traces.tasks.iter().fold(Usage::default(), |sum, task| sum + task.usage());
         if usage != Usage::default() {
             add_mean("Tokens in", usage.input, result.cost.bill.tokens_in.unwrap_or(0), number);
-            add_mean("Tokens cached", usage.cached, result.cost.tokens_cached, number);
+            if usage.cached > 0 {
+                add_mean("Tokens cached", usage.cached, result.cost.tokens_cached, number);
+            }
             add_mean("Tokens out", usage.output, result.cost.bill.tokens_out.unwrap_or(0), number);
         }
         add_mean("Completed", latencies.len() as u64, result.requests.outcomes.completed, percent);

@@ -87,23 +87,19 @@ pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
     Ok(draft)
 }
 
-/// Only a model step can have cached tokens, and only a model's price applies to them. Returns the model's name.
+/// Only a model step can have cached tokens. The agent's own price still applies. Returns the model's name.
 fn add_model(draft: &mut Draft, result: &RunResult, agent: &str) -> String {
     let mut name = agent.to_owned();
     while draft.models.contains_key(&name) {
         name.push_str("-model");
     }
-    let mut keys = Table::new();
     let price = &result.scenario["agents"][agent]["price"];
-    if price.get("cached").is_some() {
-        let of_tokens = entries(price).filter(|(key, _)| ["input", "output", "cached"].contains(&key.as_str()));
-        keys.insert("price".to_owned(), inline(&of_tokens.map(|(key, usd)| (key, usd.clone())).collect()));
-    } else if price.is_object() {
+    if price.is_object() && price.get("cached").is_none() {
         draft
             .gaps
             .push(format!("The price of `{agent}`'s cached tokens is unknown, so they cost as much as the rest."));
     }
-    draft.models.insert(name.clone(), keys);
+    draft.models.insert(name.clone(), Table::new());
     name
 }
 

@@ -22,8 +22,10 @@ pub fn fill(draft: &mut Draft, traces: &Traces) {
         by_agent.entry(traces.agent(task)).or_default().push(task);
     }
     for (agent, tasks) in &by_agent {
-        let mut steps_of =
-            |tasks: &[&Task]| [work::steps(tasks, traces, &mut draft.models), calls::steps(tasks, traces)].concat();
+        let mut steps_of = |tasks: &[&Task]| {
+            let (calls, not_waiting) = calls::steps(tasks, traces);
+            [work::steps(tasks, &not_waiting, traces, &mut draft.models), calls].concat()
+        };
         let steps = match &by_behaviour(tasks, traces)[..] {
             [only] => steps_of(only),
             several => {

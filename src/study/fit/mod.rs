@@ -50,7 +50,7 @@ pub fn fit(files: &[PathBuf], slots: &Slots) -> Result<(String, Notes), Flaw> {
             return Ok((scenario, Notes { gaps, check: None }));
         }
         if let Some(skipped) = export.add(&text).map_err(located)? {
-            draft.gaps.push(format!("{}: skipped {skipped}.", path.display()));
+            draft.gaps.push(format!("{}: skipped {skipped}. Tasks may lack what was there.", path.display()));
         }
     }
     let undated = (export.undated > 0)

@@ -32,6 +32,8 @@ pub struct Span {
     pub is_open: bool,
     /// In Zipkin, a server's span may share the id of the client's.
     pub is_shared: bool,
+    /// Langfuse's spans may hang from their trace, which is no span.
+    pub is_observation: bool,
     /// Its tracer may have called it an agent only because its name holds that word.
     pub is_doubtful: bool,
     /// A health check, a card fetch or a poll.

@@ -7,7 +7,10 @@ use super::{
     trace::{Activity, Task, Traces},
     writing::{Table, cached_share, counts, quoted, repeated, times},
 };
-use crate::{units::millis, usage::Usage};
+use crate::{
+    units::{Nanos, millis},
+    usage::Usage,
+};
 
 /// For model calls whose spans name no model.
 const UNNAMED_MODEL: &str = "default";
@@ -17,8 +20,13 @@ fn is_plain(activity: &Activity) -> bool {
     activity.name == Name::NONE && activity.time == 0 && activity.usage.is_some_and(|usage| usage.cached == 0)
 }
 
-/// Adds the models that the steps use to `models`.
-pub fn steps(tasks: &[&Task], traces: &Traces, models: &mut IndexMap<String, Table>) -> Vec<String> {
+/// `more_time` is added to each task's own. The models that the steps use are added to `models`.
+pub fn steps(
+    tasks: &[&Task],
+    more_time: &[Nanos],
+    traces: &Traces,
+    models: &mut IndexMap<String, Table>,
+) -> Vec<String> {
     // By whether it is a model, and its name: each use, with the place of its task.
     let mut kinds: IndexMap<(bool, Name), Vec<(usize, &Activity)>> = IndexMap::new();
     let mut plain = vec![Usage::default(); tasks.len()];
@@ -31,7 +39,7 @@ pub fn steps(tasks: &[&Task], traces: &Traces, models: &mut IndexMap<String, Tab
             }
         }
     }
-    let own_times = tasks.iter().map(|task| millis(task.own_time)).collect();
+    let own_times = tasks.iter().zip(more_time).map(|(task, more)| millis(task.own_time + more)).collect();
     let mut steps = vec![format!("work = {}{}", times(own_times), tokens(&plain))];
     for (&(is_model, name), uses) in &kinds {
         let name = match traces.names.text(name) {

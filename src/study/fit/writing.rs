@@ -127,8 +127,20 @@ pub fn time_distribution(count: u64, mean_ms: f64, at: impl Fn(f64) -> f64) -> S
     )
 }
 
+/// A mix of two distributions if the samples fall in two groups, since percentiles would fill the gap between them.
 pub fn times(mut samples_ms: Vec<f64>) -> String {
+    const ENOUGH_SAMPLES: usize = 8;
     samples_ms.sort_by(f64::total_cmp);
+    let count = samples_ms.len();
+    let range = samples_ms[count - 1] - samples_ms[0];
+    let has_spread = count >= ENOUGH_SAMPLES && range > 0.1 * samples_ms[count - 1];
+    let is_gap = |&split: &usize| has_spread && samples_ms[split] - samples_ms[split - 1] > range / 2.0;
+    let Some(split) = (1..count).find(is_gap) else { return sorted_times(&samples_ms) };
+    let part = |group: &[f64]| format!("{{ weight = {}, value = {} }}", group.len(), sorted_times(group));
+    format!("{{ mix = [{}, {}] }}", part(&samples_ms[..split]), part(&samples_ms[split..]))
+}
+
+fn sorted_times(samples_ms: &[f64]) -> String {
     let count = samples_ms.len();
     time_distribution(count as u64, samples_ms.iter().sum::<f64>() / count as f64, |share| {
         samples_ms[((share * count as f64) as usize).min(count - 1)]

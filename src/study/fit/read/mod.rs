@@ -97,15 +97,26 @@ impl Export {
         }
         let before = (self.spans.len(), self.undated);
         let mut reader = serde_json::Deserializer::from_str(text);
-        match Walk(self).deserialize(&mut reader) {
-            Ok(()) => (reader.into_iter::<IgnoredAny>().byte_offset(), None),
-            Err(error) => {
-                self.spans.truncate(before.0);
-                self.undated = before.1;
-                (text.split_inclusive('\n').take(error.line()).map(str::len).sum(), Some(error))
+        let (length, error) = match Walk(self).deserialize(&mut reader) {
+            Ok(()) => {
+                let length = reader.into_iter::<IgnoredAny>().byte_offset();
+                if may_follow_a_document(&text[length..]) {
+                    return (length, None);
+                }
+                (length, serde::de::Error::custom("trailing characters"))
             }
-        }
+            Err(error) => (text.split_inclusive('\n').take(error.line()).map(str::len).sum(), error),
+        };
+        self.spans.truncate(before.0);
+        self.undated = before.1;
+        (length, Some(error))
     }
+}
+
+/// A line whose start is cut off may begin with a value that was inside it, and which lacks its service.
+fn may_follow_a_document(text: &str) -> bool {
+    let text = text.trim_start_matches([' ', '\t']);
+    text.is_empty() || text.starts_with(['{', '[', '\0']) || text.trim_start_matches(',').starts_with(['\r', '\n'])
 }
 
 /// From the next line that isn't the inside of an indented document.

@@ -114,6 +114,7 @@ impl<'a> Record<'a> {
             label: hash(&label) as u32,
             kind: self.kind(),
             failed: self.has_failed(),
+            is_observation: self.observation.is_some(),
             is_shared: self.shared.is_some_and(|shared| shared.text() == "true"),
             ..Span::default()
         };

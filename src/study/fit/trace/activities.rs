@@ -63,6 +63,8 @@ pub fn find(forest: &mut Forest, owners: &[Option<usize>]) -> FxHashMap<usize, F
         let holder = holders[index].filter(|_| !is_task).map(|holder| &forest.spans[holder]);
         // Each layer of tracing repeats a call's usage, and agents sum theirs, so only the innermost counts.
         let is_repeat = if span.role == Role::Model { below.usage_outside_tools } else { below.usage };
+        let is_innermost_call = span.role == Role::Model && !below.model && !below.usage;
+        let is_unreported = is_innermost_call && !span.failed && holder.is_none_or(|holder| holder.usage.is_none());
         match span.usage.as_deref() {
             Some(&usage) if is_repeat && span.role != Role::Model => {
                 found.entry(owner).or_default().total = Some(usage)
@@ -75,11 +77,7 @@ pub fn find(forest: &mut Forest, owners: &[Option<usize>]) -> FxHashMap<usize, F
                 let claimed = found.entry(owner).or_default().claimed.get_or_insert_default();
                 *claimed = (claimed.0 + usage, claimed.1.or(span.model));
             }
-            None if span.role == Role::Model && !span.failed && !below.model && !below.usage => {
-                if holder.is_none_or(|holder| holder.usage.is_none()) {
-                    found.entry(owner).or_default().unreported += 1;
-                }
-            }
+            None if is_unreported => found.entry(owner).or_default().unreported += 1,
             None => {}
         }
         // A tool that calls an agent is that hop, and an MCP call has a span in each layer and at each end.

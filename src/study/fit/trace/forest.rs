@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub struct Forest {
-    /// Each trace's spans lie together, at first in order of their start.
+    /// By trace and then by start, as they were read.
     pub spans: Vec<Span>,
     pub names: Names,
     parents: Vec<Option<u32>>,
@@ -33,6 +33,8 @@ pub struct Below {
     pub workflow: Name,
     /// As the outermost spans report them.
     pub tokens: u64,
+    /// When the last agent, model call or tool of the same service ended.
+    pub busy_until: Nanos,
     /// From the first start to the last end.
     extent: Option<(Nanos, Nanos)>,
 }
@@ -40,10 +42,6 @@ pub struct Below {
 impl Below {
     pub fn first_agent(&self) -> Option<usize> {
         (self.agents > 0).then_some(self.first_agent as usize)
-    }
-
-    pub fn only_agent(&self) -> Option<usize> {
-        self.first_agent().filter(|_| self.agents == 1)
     }
 
     pub fn has_work(&self) -> bool {
@@ -83,6 +81,13 @@ impl Forest {
         let mut forest = Self { spans, names, parents, order: Vec::new() };
         forest.adopt([]);
         forest
+    }
+
+    /// Adds a root, which takes its place at the next [`Self::adopt`].
+    pub fn push(&mut self, span: Span) -> usize {
+        self.spans.push(span);
+        self.parents.push(None);
+        self.spans.len() - 1
     }
 
     /// Gives each child its new parent. A cycle, which only a damaged file has, is cut.
@@ -172,6 +177,8 @@ impl Forest {
         part.is_remote |= span.is_transport() || !span.same_service(&self.spans[parent]);
         part.serves_a2a |= span.serves_a2a;
         part.has_probe = (part.has_probe || span.is_probe) && span.same_service(&self.spans[parent]);
+        let busy_until = if span.role == Role::Other { below.busy_until } else { span.end };
+        part.busy_until = if span.same_service(&self.spans[parent]) { busy_until } else { 0 };
         part.tokens = if span.usage.is_some() { span.tokens() } else { below.tokens };
         part.extent = Some(hull(below.extent, (span.start, span.end)));
         part
@@ -196,6 +203,7 @@ impl Forest {
         sum.serves_a2a |= part.serves_a2a;
         sum.has_probe |= part.has_probe;
         sum.tokens += part.tokens;
+        sum.busy_until = sum.busy_until.max(part.busy_until);
         sum.extent = part.extent.map(|extent| hull(sum.extent, extent));
     }
 }

@@ -110,6 +110,10 @@ pub fn add_missing_agents(forest: &mut Forest) -> u64 {
             return;
         };
         let entry = &mut forest.spans[index];
+        // A handler's span may end as soon as its stream has begun.
+        if entry.role == Role::Other {
+            entry.end = entry.end.max(below.busy_until);
+        }
         (entry.role, entry.name, entry.kind) = (Role::Agent, name, Kind::Server);
         added.insert(index);
     });
@@ -140,7 +144,7 @@ fn looks_like_a_caller(forest: &Forest, span: &Span, below: &Below, is_nested: b
     let is_namesake = forest.names.alike(span.name, callee.name);
     let adds_tokens = span.usage.is_some() && span.tokens() != below.tokens;
     let only_waits = |share: f64| !adds_tokens && below.agents == 1 && below.share_of(span) >= share;
-    Some(if below.is_remote || callee.kind == Kind::Server && span.kind == Kind::Client {
+    Some(if below.is_remote || span.kind == Kind::Client && callee.kind != Kind::Client {
         span.kind == Kind::Client || is_namesake && (is_nested || !adds_tokens) || is_nested && only_waits(0.75)
     } else {
         // Two tracers in one process each wrap the same run.
@@ -155,7 +159,9 @@ pub fn find_callers(forest: &mut Forest) {
     let spans = &forest.spans;
     let is_nested = forest.inherit(|index, parent, above| {
         let over = &spans[parent];
-        over.same_service(&spans[index]) && (over.role == Role::Agent || above && !over.is_transport())
+        let does_more = below[parent].agents > 1 || below[parent].has_work();
+let is_caller = over.role == Role::Agent || over.role == Role::Workflow && does_more;
+        over.same_service(&spans[index]) && (is_caller || above && !over.is_transport())
     });
     let agents: Vec<_> = forest.downwards().rev().filter(|&index| spans[index].role == Role::Agent).collect();
     let key = |span: &Span, index: usize| (span.service, span.name, span.by_hopmeter, is_nested[index]);

@@ -31,6 +31,8 @@ pub fn adopt_orphans(forest: &mut Forest) -> u64 {
         .filter(is_whole)
         .filter_map(|root| Some((spans[root].trace, top_agent(forest, root, &below)?)))
         .collect();
+    let may_call = |&index: &usize| matches!(spans[index].role, Role::Agent | Role::Tool | Role::Workflow);
+    let callers: Vec<_> = (0..spans.len()).filter(may_call).collect();
     let (mut joins, mut taken, mut agents) = (Vec::new(), FxHashSet::default(), 0);
     for index in (0..spans.len()).filter(|&index| forest.is_orphan(index)) {
         let (orphan, agent) = (&spans[index], top_agent(forest, index, &below));
@@ -43,14 +45,11 @@ pub fn adopt_orphans(forest: &mut Forest) -> u64 {
         };
         let is_same_agent =
             |span: &Span| agent.is_some_and(|agent| spans[agent].name == span.name && spans[agent].same_service(span));
-        let earlier = (0..index).rev().take(NEIGHBOURS).take_while(|&other| spans[other].trace == orphan.trace);
+        let earlier = callers[..callers.partition_point(|&other| other < index)].iter().copied().rev();
+        let earlier = earlier.take(NEIGHBOURS).take_while(|&other| spans[other].trace == orphan.trace);
         let running = earlier.filter(|&other| {
             let span = &spans[other];
-            matches!(span.role, Role::Agent | Role::Tool | Role::Workflow)
-                && span.encloses(orphan)
-                && roots[other] != index
-                && !is_peer(&spans[roots[other]])
-                && !is_same_agent(span)
+            span.encloses(orphan) && roots[other] != index && !is_peer(&spans[roots[other]]) && !is_same_agent(span)
         });
         let is_likely = |other: usize| match agent {
             Some(_) => may_be_a_call(&spans[other], &below[other]) && !taken.contains(&other),
@@ -67,6 +66,38 @@ pub fn adopt_orphans(forest: &mut Forest) -> u64 {
     }
     forest.adopt(joins);
     agents
+}
+
+/// Gives trees that are one request a root, where the export has none: Langfuse keeps it apart, and a filter that
+/// passes only the spans of agents drops it.
+pub fn add_missing_roots(forest: &mut Forest) {
+    let below = forest.below();
+    let spans = &forest.spans;
+    let mut groups: IndexMap<(u128, u64), Vec<usize>> = IndexMap::new();
+    for (index, span) in spans.iter().enumerate().filter(|(index, _)| forest.parent(*index).is_none()) {
+        if span.trace != 0 && (span.is_observation || top_agent(forest, index, &below).is_some()) {
+            groups.entry((span.trace, span.parent)).or_default().push(index);
+        }
+    }
+    // Many runs of a few agents are the requests of a client that keeps one trace.
+    let is_workflow = |roots: &[usize]| {
+        let agents = roots.iter().filter_map(|&root| top_agent(forest, root, &below));
+        let names: FxHashSet<_> = agents.map(|agent| spans[agent].name).collect();
+        names.len() > 1 && roots.len() <= 3 * names.len()
+    };
+    // Where only a few roots are missing, the export was cut there.
+    let is_usual = 2 * groups.values().filter(|roots| is_workflow(roots)).count() >= groups.len();
+    groups.retain(|&(_, parent), roots| {
+        is_usual && is_workflow(roots) || parent == 0 && roots.len() > 1 && spans[roots[0]].is_observation
+    });
+    let mut joins = Vec::new();
+    for ((trace, _), roots) in groups {
+        let Span { service, instance, start, .. } = forest.spans[roots[0]];
+        let end = roots.iter().map(|&root| forest.spans[root].end).fold(start, Nanos::max);
+        let added = forest.push(Span { trace, service, instance, start, end, ..Span::default() });
+        joins.extend(roots.into_iter().map(|root| (root, added)));
+    }
+    forest.adopt(joins);
 }
 
 /// A tree that may be what some call set off.
@@ -93,7 +124,7 @@ fn callees(forest: &Forest, roots: &[usize]) -> Vec<Callee> {
 }
 
 /// Pairs calls with callees in other services that ran within them, the closest fits first.
-fn pair_up<'c>(forest: &Forest, calls: &[usize], callees: &'c [Callee]) -> Vec<(usize, &'c Callee)> {
+fn pair_up<'c>(forest: &Forest, roots: &[usize], calls: &[usize], callees: &'c [Callee]) -> Vec<(usize, &'c Callee)> {
     const TRIED: usize = 8;
     let mut fits = Vec::new();
     for &index in calls {
@@ -102,7 +133,7 @@ fn pair_up<'c>(forest: &Forest, calls: &[usize], callees: &'c [Callee]) -> Vec<(
         let first = callees.partition_point(|callee| callee.start + margin < call.start);
         let during = (first..callees.len()).take(NEIGHBOURS).take_while(|&place| callees[place].start <= call.end);
         let mut own: Vec<_> = during
-            .filter(|&place| callees[place].end <= call.end + margin)
+            .filter(|&place| callees[place].end <= call.end + margin && callees[place].root != roots[index])
             .filter(|&place| !forest.spans[callees[place].agent].same_service(call))
             .map(|place| {
                 (call.start.abs_diff(callees[place].start) + call.end.abs_diff(callees[place].end), index, place)
@@ -134,17 +165,23 @@ pub fn join_traces(forest: &mut Forest) -> u64 {
         Role::Agent => false,
         _ => above,
     });
-    let is_call = |&index: &usize| {
+    let owners = forest.nearest_above(|index| spans[index].role == Role::Agent);
+    // A service's only agent is its own, whatever little is seen of it.
+    let is_made_by_an_agent = |index: usize| {
         let (span, root) = (&spans[index], roots[index]);
-        let is_lone_agent = root == index || spans[root].role != Role::Agent && below[root].only_agent() == Some(index);
+        match owners[index] {
+            Some(owner) => span.role == Role::Tool || spans[owner].same_service(span),
+            None => span.role == Role::Agent && below[root].agents > 1 && spans[root].same_service(span),
+        }
+    };
+    let is_call = |&index: &usize| {
+        let span = &spans[index];
         let is_inner_tool = span.role == Role::Tool && in_tool[index];
-        may_be_a_call(span, &below[index])
-            && top_agent(forest, root, &below).is_some()
-            && (span.is_observer() || !is_lone_agent && !is_inner_tool)
+        may_be_a_call(span, &below[index]) && (span.is_observer() || is_made_by_an_agent(index) && !is_inner_tool)
     };
     let calls: Vec<_> = (0..spans.len()).filter(is_call).collect();
     let callees = callees(forest, &roots);
-    let pairs = pair_up(forest, &calls, &callees);
+    let pairs = pair_up(forest, &roots, &calls, &callees);
 
     #[derive(Default)]
     struct Tally {

@@ -23,6 +23,7 @@ impl Traces {
         let mut forest = Forest::new(spans, names);
         hops::drop_phantoms(&mut forest);
         let adopted = joins::adopt_orphans(&mut forest);
+        joins::add_missing_roots(&mut forest);
         let joined = joins::join_traces(&mut forest);
         clocks::align(&mut forest);
         joins::merge_hopmeter(&mut forest);
