@@ -289,6 +289,18 @@ fn hopmeters_spans_and_the_agents_own_describe_each_task_once() {
 }
 
 #[test]
+fn hopmeters_requests_find_their_tasks_behind_a_queue() {
+    // Three requests come at once to an agent that takes one at a time, and each is polled for a while longer.
+    let request = |turn: u64| {
+        let (id, start) = (10 * turn + 1, 400 * turn as i64);
+        let outside = agent(id, 0, "target", (0, start + 900)).with("hopmeter.outcome", "completed").kind(CLIENT);
+        [outside.in_trace(id), agent(id + 1, 0, "a", (start, start + 400)).used(100).in_trace(id + 1)]
+    };
+    let fitted = fit_files(&[otlp(&placed(TRACES / 3, |_| (0..3).flat_map(request)))]);
+    assert_eq!((fitted.requests, fitted.result.multipliers.calls, fitted.tokens_in()), (TRACES, Some(1.0), 100.0));
+}
+
+#[test]
 fn a_step_that_a_failure_kept_tasks_from_is_not_made_rarer() {
     let fitted = fit_each(|request| {
         let fails = request % 2 == 0;

@@ -160,7 +160,7 @@ pub fn find_callers(forest: &mut Forest) {
     let is_nested = forest.inherit(|index, parent, above| {
         let over = &spans[parent];
         let does_more = below[parent].agents > 1 || below[parent].has_work();
-let is_caller = over.role == Role::Agent || over.role == Role::Workflow && does_more;
+        let is_caller = over.role == Role::Agent || over.role == Role::Workflow && does_more;
         over.same_service(&spans[index]) && (is_caller || above && !over.is_transport())
     });
     let agents: Vec<_> = forest.downwards().rev().filter(|&index| spans[index].role == Role::Agent).collect();

@@ -1,19 +1,19 @@
-//! Joins trees that no parent's id joins, by when they ran.
+//! Joins the trees of one trace that no parent's id joins.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::forest::{Below, Forest, hull};
+use super::forest::{Below, Forest};
 use crate::{
-    study::fit::span::{Name, Role, Span},
-    units::{MILLISECOND, Nanos},
+    study::fit::span::{Role, Span},
+    units::Nanos,
 };
 
 /// How many spans are looked at for one join, which keeps a huge trace from taking quadratic time.
-const NEIGHBOURS: usize = 500;
+pub const NEIGHBOURS: usize = 500;
 
 /// A tool's or an agent's span with nothing below it to account for its time, as a call to an untraced agent has.
-fn may_be_a_call(span: &Span, below: &Below) -> bool {
+pub fn may_be_a_call(span: &Span, below: &Below) -> bool {
     let is_agent = span.role == Role::Agent && !below.has_tool && (span.is_observer() || !span.by_hopmeter);
     (is_agent || span.role == Role::Tool) && below.agents == 0 && !below.has_model
 }
@@ -98,126 +98,6 @@ pub fn add_missing_roots(forest: &mut Forest) {
         joins.extend(roots.into_iter().map(|root| (root, added)));
     }
     forest.adopt(joins);
-}
-
-/// A tree that may be what some call set off.
-struct Callee {
-    root: usize,
-    agent: usize,
-    start: Nanos,
-    end: Nanos,
-}
-
-fn callees(forest: &Forest, roots: &[usize]) -> Vec<Callee> {
-    let mut by_root: IndexMap<usize, Callee> = IndexMap::new();
-    let above = forest.nearest_above(|index| forest.spans[index].role == Role::Agent);
-    for (agent, span) in forest.spans.iter().enumerate() {
-        if span.role == Role::Agent && !span.by_hopmeter && above[agent].is_none() {
-            let root = roots[agent];
-            let callee = by_root.entry(root).or_insert(Callee { root, agent, start: span.start, end: span.end });
-            (callee.start, callee.end) = hull(Some((callee.start, callee.end)), (span.start, span.end));
-        }
-    }
-    let mut callees: Vec<_> = by_root.into_values().collect();
-    callees.sort_by_key(|callee| callee.start);
-    callees
-}
-
-/// Pairs calls with callees in other services that ran within them, the closest fits first.
-fn pair_up<'c>(forest: &Forest, roots: &[usize], calls: &[usize], callees: &'c [Callee]) -> Vec<(usize, &'c Callee)> {
-    const TRIED: usize = 8;
-    let mut fits = Vec::new();
-    for &index in calls {
-        let call = &forest.spans[index];
-        let margin = 5 * MILLISECOND + call.duration() / 50;
-        let first = callees.partition_point(|callee| callee.start + margin < call.start);
-        let during = (first..callees.len()).take(NEIGHBOURS).take_while(|&place| callees[place].start <= call.end);
-        let mut own: Vec<_> = during
-            .filter(|&place| callees[place].end <= call.end + margin && callees[place].root != roots[index])
-            .filter(|&place| !forest.spans[callees[place].agent].same_service(call))
-            .map(|place| {
-                (call.start.abs_diff(callees[place].start) + call.end.abs_diff(callees[place].end), index, place)
-            })
-            .collect();
-        own.sort_unstable();
-        fits.extend(own.into_iter().take(TRIED));
-    }
-    fits.sort_unstable();
-    let (mut paired_calls, mut paired_callees, mut pairs) = (FxHashSet::default(), FxHashSet::default(), Vec::new());
-    for (_, call, place) in fits {
-        if !paired_calls.contains(&call) && paired_callees.insert(place) {
-            paired_calls.insert(call);
-            pairs.push((call, &callees[place]));
-        }
-    }
-    pairs
-}
-
-/// Frameworks forward no trace header unaided, so each service starts a trace of its own. One trace within a call
-/// proves nothing, so they are joined only if nearly all calls of a name, and nearly all tasks of the callee, pair up
-/// closely. Returns how many were.
-pub fn join_traces(forest: &mut Forest) -> u64 {
-    const NEARLY_ALL: f64 = 0.8;
-    let (below, roots) = (forest.below(), forest.roots());
-    let spans = &forest.spans;
-    let in_tool = forest.inherit(|_, parent, above| match spans[parent].role {
-        Role::Tool => true,
-        Role::Agent => false,
-        _ => above,
-    });
-    let owners = forest.nearest_above(|index| spans[index].role == Role::Agent);
-    // A service's only agent is its own, whatever little is seen of it.
-    let is_made_by_an_agent = |index: usize| {
-        let (span, root) = (&spans[index], roots[index]);
-        match owners[index] {
-            Some(owner) => span.role == Role::Tool || spans[owner].same_service(span),
-            None => span.role == Role::Agent && below[root].agents > 1 && spans[root].same_service(span),
-        }
-    };
-    let is_call = |&index: &usize| {
-        let span = &spans[index];
-        let is_inner_tool = span.role == Role::Tool && in_tool[index];
-        may_be_a_call(span, &below[index]) && (span.is_observer() || is_made_by_an_agent(index) && !is_inner_tool)
-    };
-    let calls: Vec<_> = (0..spans.len()).filter(is_call).collect();
-    let callees = callees(forest, &roots);
-    let pairs = pair_up(forest, &roots, &calls, &callees);
-
-    #[derive(Default)]
-    struct Tally {
-        all: f64,
-        paired: f64,
-        close: f64,
-    }
-    let mut tallies: FxHashMap<(Name, Name, bool), Tally> = FxHashMap::default();
-    let call_key = |index: usize| (spans[index].service, spans[index].name, true);
-    let callee_key = |callee: &Callee| (spans[callee.agent].service, spans[callee.agent].name, false);
-    for key in calls.iter().map(|&call| call_key(call)).chain(callees.iter().map(callee_key)) {
-        tallies.entry(key).or_default().all += 1.0;
-    }
-    for &(call, callee) in &pairs {
-        let is_close = (callee.end - callee.start) as f64 >= NEARLY_ALL * spans[call].duration() as f64;
-        for key in [call_key(call), callee_key(callee)] {
-            let tally = tallies.entry(key).or_default();
-            tally.paired += 1.0;
-            tally.close += if is_close { 1.0 } else { 0.0 };
-        }
-    }
-    let pairs_up = |key| tallies[&key].paired >= NEARLY_ALL * tallies[&key].all;
-    let is_close = |key| 2.0 * tallies[&key].close >= tallies[&key].paired;
-    let is_sound = |&&(call, callee): &&(usize, &Callee)| {
-        // hopmeter's span is known to be a call, and a call that bears the callee's name is very likely one.
-        let is_known = spans[call].is_observer() || forest.names.alike(spans[call].name, spans[callee.agent].name);
-        if is_known {
-            pairs_up(call_key(call)) || pairs_up(callee_key(callee))
-        } else {
-            pairs_up(call_key(call)) && pairs_up(callee_key(callee)) && is_close(call_key(call))
-        }
-    };
-    let joins: Vec<_> = pairs.iter().filter(is_sound).map(|(call, callee)| (callee.root, *call)).collect();
-    let joined = joins.len() as u64;
-    forest.adopt(joins);
-    joined
 }
 
 /// hopmeter hangs a real agent's calls from its own span of that agent. Where the agent's spans are there too, each

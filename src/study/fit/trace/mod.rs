@@ -6,6 +6,7 @@ mod forest;
 mod hops;
 mod joins;
 mod tasks;
+mod timing;
 
 use self::forest::Forest;
 pub use self::{activities::Activity, tasks::Task};
@@ -24,7 +25,7 @@ impl Traces {
         hops::drop_phantoms(&mut forest);
         let adopted = joins::adopt_orphans(&mut forest);
         joins::add_missing_roots(&mut forest);
-        let joined = joins::join_traces(&mut forest);
+        let joined = timing::join_traces(&mut forest);
         clocks::align(&mut forest);
         joins::merge_hopmeter(&mut forest);
         let by_service = hops::add_missing_agents(&mut forest);
