@@ -102,6 +102,8 @@ fn a_clock_that_is_off_changes_nothing() {
             _ => span,
         };
         fit_each(|_| remote_call("back").into_iter().map(skewed)).assert_is(&["front", "back"], 1000.0, 300);
+        let one_name = |_| remote_call("back").into_iter().map(|span| skewed(span).on("app"));
+        fit_each(one_name).assert_is(&["front", "back"], 1000.0, 300);
         let in_turn = |_| {
             let callees = three_in_turn(1).into_iter().map(|span| skewed(span.on("back")));
             callees.chain([agent(1, 0, "lead", (0, 1000))])

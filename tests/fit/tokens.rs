@@ -25,6 +25,11 @@ fn a_total_on_a_parent_is_not_added_to_its_parts() {
     fit_each(|_| workers().into_iter().chain(calls()).chain([lead(350), chat(6, 1, 50, (900, 1000))]))
         .assert_is(&all, 1000.0, 350);
     fit_each(|_| workers().map(|span| span.used(100)).into_iter().chain([lead(200)])).assert_is(&all, 1000.0, 200);
+    let left_in_a_tool = |_| {
+        let moved = workers().map(|span| if span.id == 2 { Span { parent: 6, ..span } } else { span });
+        moved.into_iter().chain(calls()).chain([lead(300), tool(6, 1, "ask", (0, 400)).used(100)])
+    };
+    fit_each(left_in_a_tool).assert_is(&all, 1000.0, 300);
     // This is less than its workers', so it is its own.
     fit_each(|_| workers().into_iter().chain(calls()).chain([lead(50)])).assert_is(&all, 1000.0, 350);
 }

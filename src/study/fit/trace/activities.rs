@@ -40,6 +40,7 @@ struct Inside {
     usage_outside_tools: bool,
     model: bool,
     task: bool,
+    usage_of_tasks: bool,
 }
 
 /// By the place of each task's span. `owners` gives the task's span above each span.
@@ -65,7 +66,10 @@ pub fn find(forest: &mut Forest, owners: &[Option<usize>]) -> FxHashMap<usize, F
         let is_repeat = if span.role == Role::Model { below.usage_outside_tools } else { below.usage };
         let is_innermost_call = span.role == Role::Model && !below.model && !below.usage;
         let is_unreported = is_innermost_call && !span.failed && holder.is_none_or(|holder| holder.usage.is_none());
-        match span.usage.as_deref() {
+        // A workflow or a tool spends nothing itself, so what it gives is its agents' usage.
+        let is_sum = matches!(span.role, Role::Workflow | Role::Tool) && below.usage_of_tasks;
+        let usage = span.usage.as_deref().filter(|_| !is_sum);
+        match usage {
             Some(&usage) if is_repeat && span.role != Role::Model => {
                 found.entry(owner).or_default().total = Some(usage)
             }
@@ -90,10 +94,10 @@ pub fn find(forest: &mut Forest, owners: &[Option<usize>]) -> FxHashMap<usize, F
         if let Some(parent) = forest.parent(index) {
             let sum = &mut inside[parent];
             sum.task |= is_task || below.task;
+            sum.usage_of_tasks |= below.usage_of_tasks || is_task && (usage.is_some() || below.usage);
             if !is_task {
-                sum.usage |= span.usage.is_some() || below.usage;
-                sum.usage_outside_tools |=
-                    span.role != Role::Tool && (span.usage.is_some() || below.usage_outside_tools);
+                sum.usage |= usage.is_some() || below.usage;
+                sum.usage_outside_tools |= span.role != Role::Tool && (usage.is_some() || below.usage_outside_tools);
                 sum.model |= span.role == Role::Model || below.model;
             }
         }

@@ -5,14 +5,18 @@ use rustc_hash::FxHashMap;
 use super::forest::{Forest, hull};
 use crate::{
     study::fit::span::{Kind, Role, Span},
-    units::Nanos,
+    units::{MILLISECOND, Nanos},
 };
 
 pub fn align(forest: &mut Forest) {
     let spans = &forest.spans;
     let clock = |index: usize| (spans[index].service, spans[index].instance, spans[index].by_hopmeter);
     let is_foreign = |index: usize, parent: usize| {
-        clock(index) != clock(parent) && !(spans[index].by_hopmeter && spans[parent].by_hopmeter)
+        let (span, over) = (&spans[index], &spans[parent]);
+        // Not every export tells hosts apart. A request, or a start before the parent's, shows another one anyway.
+        let is_request = over.kind == Kind::Client && span.kind == Kind::Server;
+        let is_early = (span.is_transport() || span.role == Role::Agent) && span.start + 5 * MILLISECOND < over.start;
+        (clock(index) != clock(parent) || is_request || is_early) && !(span.by_hopmeter && over.by_hopmeter)
     };
     // The children that one host has under one parent move together, which keeps their order.
     let mut extents = FxHashMap::default();
