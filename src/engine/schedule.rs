@@ -22,6 +22,21 @@ pub struct Schedule {
     stage_start: (Nanos, f64),
 }
 
+impl Load {
+    /// The rate at which a counted load's requests happen to be due with this seed, from the first to the last.
+    pub fn drawn_rate(&self, seed: u64) -> Option<f64> {
+        let (mut schedule, root) = (Schedule::default(), Key::seeded(seed));
+        let (_, first) = schedule.next(self, root).filter(|_| self.requests.is_some())?;
+        let (mut before_last, mut last) = (0, first);
+        while let Some((number, due)) = schedule.next(self, root) {
+            if due > last {
+                (before_last, last) = (number * self.turns, due);
+            }
+        }
+        (last > first).then(|| before_last as f64 / seconds(last - first))
+    }
+}
+
 impl Schedule {
     /// The next conversation's number and due time.
     #[inline]

@@ -41,7 +41,7 @@ pub use piece::*;
 pub use queues::Queues;
 pub use reliability::GENERATOR_LIMITS;
 pub use result::*;
-pub use stability::UNSTABLE;
+pub use stability::{UNSTABLE, callers_see_growth};
 pub use stalls::Stalls;
 pub use study::*;
 pub use summarize::{AgentLabel, Heading};

@@ -20,16 +20,20 @@ fn wander(requests: f64, burst: u64) -> f64 {
 
 /// The callers' view decides for any agent. Mocks' own queues also show work that no caller waits for any more.
 pub fn is_unstable(ledger: &Ledger, batches: &[Batch], queues: Queues) -> bool {
-    ledger.pace.users == 0 && (callers_fall_behind(ledger, batches) || mocks_fall_behind(ledger, queues))
+    let Ledger { pace, cohorts, .. } = ledger;
+    let ended_s = pace.arrivals(ledger.window, ledger.offered).map_or(0.0, |(start, length)| start + length);
+    // A timeout caps the latency, however long the queue gets.
+    pace.users == 0
+        && (callers_see_growth(batches, pace.burst, ended_s)
+            || cohorts.end_in_timeouts()
+            || mocks_fall_behind(ledger, queues))
 }
 
-fn callers_fall_behind(ledger: &Ledger, batches: &[Batch]) -> bool {
-    let Some((start, length)) = ledger.pace.arrivals(ledger.window, ledger.offered) else { return false };
+/// Whether the latency of requests that came in bursts of `burst` until `ended_s` shows a queue that keeps growing.
+pub fn callers_see_growth(batches: &[Batch], burst: u64, ended_s: f64) -> bool {
     // An agent that shares itself among its tasks speeds up once arrivals end, which hides the rise in the last ones.
-    let in_time = batches.iter().take_while(|batch| batch.end_s() <= start + length).count();
-    let grows = |batches| wait_grows(batches, ledger.pace.burst);
-    // A timeout caps the latency, however long the queue gets.
-    grows(batches) || in_time >= batches.len() / 2 && grows(&batches[..in_time]) || ledger.cohorts.end_in_timeouts()
+    let in_time = batches.iter().take_while(|batch| batch.end_s() <= ended_s).count();
+    wait_grows(batches, burst) || in_time >= batches.len() / 2 && wait_grows(&batches[..in_time], burst)
 }
 
 fn wait_grows(batches: &[Batch], burst: u64) -> bool {

@@ -20,8 +20,11 @@ pub struct StudyResult {
     pub thresholds: Vec<String>,
     /// In a capacity search, by rising rate.
     pub variants: Vec<Variant>,
-    /// The highest rate that met the thresholds; `None` if none did, and in a sweep.
+    /// The highest stable rate that meets the thresholds; `None` if that wasn't found, and in a sweep.
     pub capacity_per_s: Option<f64>,
+    /// Of a live search.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity_interval: Option<CapacityInterval>,
     pub bottleneck: Option<String>,
     pub notes: Vec<String>,
     pub scenario: Value,
@@ -30,6 +33,18 @@ pub struct StudyResult {
     pub partial: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub piece: Option<SweepPiece>,
+}
+
+/// Where a live search placed the capacity, and on how many requests.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CapacityInterval {
+    /// `None` if no rate was shown to be borne.
+    pub low: Option<f64>,
+    /// `None` if no limit was found.
+    pub high: Option<f64>,
+    /// In all trials, and those of them that completed behind a queue, which give the service rate.
+    pub requests: u64,
+    pub queued_requests: u64,
 }
 
 impl StudyResult {
@@ -59,6 +74,12 @@ pub struct Variant {
     pub passed: bool,
     /// No variant that passed costs less for each completed request.
     pub cheapest: bool,
+    /// A live trial met the thresholds, but that doesn't show that its rate is borne.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undecided: bool,
+    /// Of a live trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u64>,
 }
 
 /// A mean over repeats, with its 95% interval if there was more than one.

@@ -170,6 +170,7 @@ pub fn variants(study: &StudyResult, most: usize) -> Grid {
         let mut cells: Vec<Cell> = study.keys.iter().map(value).collect();
         cells.push(match variant {
             _ if variant.unstable => Cell::toned("overloaded", Tone::Bad),
+            _ if variant.undecided => "can’t tell".into(),
             _ if !variant.passed => Cell::toned(format!("FAIL {}", variant.failed.join(", ")), Tone::Bad),
             _ if study.thresholds.is_empty() => "–".into(),
             _ if variant.cheapest => Cell::toned("cheapest", Tone::Good),

@@ -94,6 +94,9 @@ impl Overview {
         let (tone, verdict) = match study.study {
             StudyKind::Capacity => match study.capacity_per_s {
                 Some(rate) => (Tone::Good, format!("Capacity {}", per_second(Some(rate)))),
+                None if passed > 0 || study.variants.iter().any(|variant| variant.undecided) => {
+                    (Tone::Plain, "Capacity not found".to_owned())
+                }
                 None => (Tone::Bad, "No rate passed".to_owned()),
             },
             StudyKind::Sweep if study.partial => (Tone::Bad, PARTIAL.to_owned()),

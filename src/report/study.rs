@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     metrics::{Mode, StudyKind, StudyResult, Variant},
-    text::{counted, number, printable},
+    text::{count, counted, number, printable},
 };
 
 fn heading(key: &str) -> &str {
@@ -29,6 +29,7 @@ fn verdict(variant: &Variant) -> &'static str {
         Variant { unstable: true, .. } => "unstable",
         Variant { cheapest: true, .. } => "cheapest",
         Variant { passed: true, .. } => "pass",
+        Variant { undecided: true, .. } => "can't tell",
         _ => "fail",
     }
 }
@@ -46,7 +47,11 @@ pub fn summary(study: &StudyResult, title: &str) -> String {
         style(format!("{}, {runs}", counted(study.variants.len() as u64, kind))).dim()
     );
     if let Some(capacity) = study.capacity_per_s {
-        out += &format!("{} {}/s\n", style("Capacity  ").bold(), number(capacity));
+        let interval = study.capacity_interval.and_then(|found| {
+            let (low, high) = (number(found.low?), number(found.high?));
+            Some(format!(" (between {low} and {high}, from {})", counted(found.requests, "request")))
+        });
+        out += &format!("{} {}/s{}\n", style("Capacity  ").bold(), number(capacity), interval.unwrap_or_default());
         out += &format!(
             "{} {}\n\n",
             style("Bottleneck").bold(),
@@ -68,6 +73,7 @@ pub fn summary(study: &StudyResult, title: &str) -> String {
         .keys
         .iter()
         .map(|key| key.strip_prefix("agents.").or(key.strip_prefix("load.")).unwrap_or(key))
+        .chain(study.variants.iter().any(|variant| variant.requests.is_some()).then_some("requests"))
         .chain(keys.iter().map(|key| heading(key)));
     let header: Vec<_> = names.chain(judges.then_some("")).map(printable).collect();
     let row = |variant: &Variant| {
@@ -76,7 +82,14 @@ pub fn summary(study: &StudyResult, title: &str) -> String {
         };
         let verdict =
             (judges && (variant.unstable || !study.thresholds.is_empty())).then(|| verdict(variant).to_owned());
-        variant.values.values().map(setting).chain(keys.iter().map(cell)).chain(verdict).collect()
+        variant
+            .values
+            .values()
+            .map(setting)
+            .chain(variant.requests.map(count))
+            .chain(keys.iter().map(cell))
+            .chain(verdict)
+            .collect()
     };
     out += &table(&header.iter().map(String::as_str).collect::<Vec<_>>(), study.variants.iter().map(row));
     if !study.thresholds.is_empty() {

@@ -6,7 +6,7 @@ mod fit;
 mod repeats;
 mod sweep;
 
-pub use capacity::{LiveSearch, capacity, live_capacity};
+pub use capacity::{Bounds, Step, bounded_capacity, capacity, live_capacity};
 pub use explain::{Explained, explain};
 pub use fit::{Slots, fit};
 pub use repeats::{Effort, estimate};

@@ -38,6 +38,7 @@ pub struct Effort<'a> {
 }
 
 /// What is kept of one run.
+#[derive(Clone)]
 pub struct Reading {
     /// By result key.
     pub figures: IndexMap<String, Option<f64>>,
@@ -53,7 +54,7 @@ pub struct Reading {
 impl Reading {
     pub fn new(mut result: RunResult, plan: &Plan, extra: &[String]) -> Self {
         let (thresholds, analysis) = (&plan.thresholds, Analysis::new(plan));
-        (result.histograms, result.timeline) = Default::default();
+        (result.histograms, result.timeline, result.batches) = Default::default();
         let json: Value = serde_json::to_value(&result).expect("a result has only string keys");
         let keys = ALWAYS_MEASURED
             .into_iter()
@@ -187,7 +188,16 @@ pub fn variant(values: IndexMap<String, Value>, readings: &[Reading], thresholds
         !(metrics[threshold.key()].is_some_and(|found| threshold.holds(found.mean)) && is_proven(threshold))
     };
     let failed: Vec<_> = thresholds.iter().filter(missed).map(Threshold::to_string).collect();
-    Variant { values, metrics, unstable, passed: failed.is_empty() && !unstable, failed, cheapest: false }
+    Variant {
+        values,
+        metrics,
+        unstable,
+        passed: failed.is_empty() && !unstable,
+        failed,
+        cheapest: false,
+        undecided: false,
+        requests: None,
+    }
 }
 
 #[cfg(test)]

@@ -160,6 +160,7 @@ pub fn sweep_shard(
         thresholds,
         variants,
         capacity_per_s: None,
+        capacity_interval: None,
         bottleneck: None,
         notes: notes.into_iter().flatten().collect(),
         scenario: source.redacted(),

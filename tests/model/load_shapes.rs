@@ -51,16 +51,41 @@ fn the_drain_does_not_flatter_an_overload() {
     let result =
         under("rate = 20\narrivals = 'constant'\nduration = '20s'\nwarmup = '10s'", &format!("slots = 1\n{QUICK}"));
     assert_eq!((result.requests.offered, result.tasks, result.success_rate), (200, 200, Some(1.0)));
-    assert_eq!((result.throughput_per_s, result.backlog, result.agents["a"].utilization), (Some(10.0), 200, Some(1.0)));
+    assert_eq!((result.backlog, result.agents["a"].utilization), (200, Some(1.0)));
+    assert_near(result.throughput_per_s, 10.0, 0.05);
 }
 
 #[test]
-fn counted_requests_are_timed_from_the_first_arrival_to_the_last_end() {
-    assert_near(
-        under("rate = 10\narrivals = 'constant'\nrequests = 10", "steps = [{ work = '1100ms' }]").throughput_per_s,
-        5.0,
-        1e-9,
-    );
+fn a_slow_agent_that_keeps_up_has_the_throughput_of_its_load() {
+    let slow = "steps = [{ work = '6s' }]";
+    for (load, wanted) in [
+        ("rate = 10\narrivals = 'constant'\nrequests = 10", 10.0),
+        ("rate = 10\narrivals = 'constant'\nburst = 5\nrequests = 20", 10.0),
+        ("rate = 20\narrivals = 'constant'\nduration = '5s'", 20.0),
+        ("users = 12\nduration = '5s'", 2.0),
+        ("users = 12\nthink = '2s'\nrequests = 30", 1.5),
+    ] {
+        assert_near(under(load, slow).throughput_per_s, wanted, 1e-9);
+    }
+}
+
+#[test]
+fn ten_requests_at_once_do_not_flatter_one_slot() {
+    for load in ["rate = 10\nrequests = 10", "rate = 10\nburst = 10\nrequests = 10", "users = 10\nduration = '1s'"] {
+        assert_near(under(load, "slots = 1\nsteps = [{ work = '5s' }]").throughput_per_s, 0.2, 0.01);
+    }
+}
+
+#[test]
+fn a_depths_multiplier_passes_no_limit_on_a_partial_total() {
+    // The second depth has no price, so the sum down to the third is partial though that row's own bill is whole.
+    let result =
+        sim("thresholds = ['depths.0.cost_multiplier < 9', 'depths.2.cost_multiplier < 9', 'multipliers.cost < 9']
+        load = { target = 'a', users = 1, requests = 1 }
+        agents.a = { price.task = 1, steps = [{ call = 'b' }] }
+        agents.b = { url = 'http://localhost', steps = [{ call = 'c' }] }
+        agents.c = { price.task = 1 }");
+    assert_eq!(result.thresholds.iter().map(|verdict| verdict.passed).collect::<Vec<_>>(), [true, false, false]);
 }
 
 #[test]

@@ -12,3 +12,4 @@ mod odd_input;
 mod problems;
 mod studies;
 mod theory;
+mod verdicts;

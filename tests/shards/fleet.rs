@@ -232,3 +232,14 @@ fn what_can_not_cross_between_parts_is_refused() {
         assert!(code == 2 && site.read("p.log").contains(said), "{said}: {}", site.read("p.log"));
     }
 }
+
+#[test]
+fn users_whose_polled_tasks_hang_end_as_they_do_in_one_process() {
+    let mut site = Site::new(
+        "load = { target = 'a', users = 2, requests = 30, via = 'poll', poll_every = '50ms' }
+         agents.a.steps = [{ fail = 'hang', chance = 0.3 }, { work = '20ms' }]",
+    );
+    let merged = site.run(1, &[""]);
+    assert_eq!((&merged["requests"], merged["stopped"].is_null()), (&site.simulated()["requests"], true));
+    assert_eq!((&merged["requests"]["unfinished"], &merged["agents"]["a"]["unfinished"]), (&2.into(), &2.into()));
+}

@@ -146,3 +146,20 @@ fn bad_flags_say_what_to_write() {
     ];
     cases.into_iter().for_each(|(flags, said)| assert_refused(&site.hopmeter(&format!("run s.toml {flags}")), said));
 }
+
+#[test]
+fn shards_of_a_load_shorter_than_its_latency_merge_to_its_rate() {
+    let site = Site::new(
+        "load = { target = 'a', rate = 30, arrivals = 'constant', duration = '1s' }\nagents.a.steps = [{ work = '1500ms' }]",
+    );
+    for mut shard in site.start_shards(3, &in_seconds(4)) {
+        assert_eq!(shard.wait(), 0);
+    }
+    let merged = site.merge().json();
+    assert_near(merged["throughput_per_s"].as_f64(), 30.0, 1.5);
+    let batches = |result: &serde_json::Value| {
+        let all = result["batches"].as_array().unwrap().iter();
+        all.map(|batch| (batch["completed"].clone(), batch["due_s"].clone())).collect::<Vec<_>>()
+    };
+    assert_eq!((batches(&merged), &merged["unstable"]), (batches(&site.simulated()), &false.into()));
+}

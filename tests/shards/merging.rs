@@ -109,3 +109,25 @@ fn a_result_of_the_first_release_opens_whole_and_merge_says_why_it_is_no_piece()
     assert_eq!(site.hopmeter("compare old.json old.json --fail-on-regression").code, 0);
     assert_refused(&site.hopmeter("merge old.json"), "made with --shard");
 }
+
+#[test]
+fn shards_that_saved_no_pace_and_counted_nothing_as_unfinished_still_merge() {
+    let mut site = Site::new(
+        "load = { target = 'a', rate = 100, requests = 20 }\nagents.a.steps = [{ fail = 'hang', chance = 0.3 }]",
+    );
+    let whole = site.run(2, &[]);
+    for name in ["s0", "s1"] {
+        let mut shard = site.result(name);
+        let ledger = &mut shard["piece"]["books"]["ledger"];
+        for key in ["pace", "cohorts", "stalls"] {
+            ledger.as_object_mut().unwrap().remove(key).unwrap();
+        }
+        ledger["window"].as_object_mut().unwrap().remove("is_timed").unwrap();
+        ledger["requests"]["unfinished"] = 0.into();
+        ledger["agents"][0]["outcomes"]["unfinished"] = 0.into();
+        std::fs::write(site.path().join(format!("{name}.json")), shard.to_string()).unwrap();
+    }
+    let merged = site.merge().json();
+    assert!(whole["requests"]["unfinished"].as_u64() > Some(0) && merged["throughput_per_s"].as_f64() > Some(0.0));
+    assert_eq!((&merged["requests"], &merged["agents"]), (&whole["requests"], &whole["agents"]));
+}

@@ -30,17 +30,19 @@ fn a_model_fitted_at_light_load_has_the_agents_failures_tokens_and_time() {
 #[test]
 fn a_live_search_finds_a_rate_limit_and_keeps_to_its_bounds() {
     let fleet =
-        serve("agents.a = { rate_limit = { rate = 100, burst = 10 }, steps = [{ work = '5ms', tokens_in = 10 }] }");
+        serve("agents.a = { rate_limit = { rate = 100, burst = 20 }, steps = [{ work = '50ms', tokens_in = 10 }] }");
     let search = |more: &[&str]| {
-        let args =
-            ["capacity", &fleet.url(), "--step", "1s", "--rate", "40", "--set", "load.arrivals=constant", "--json"];
+        let args = ["capacity", &fleet.url(), "--rate", "40", "--set", "load.arrivals=constant", "--json"];
         hopmeter(folder_with(&[]).path(), &[&args[..], more].concat()).json()
     };
-    // The burst lets a one-second trial through at up to 110/s.
-    let capacity = search(&[])["capacity_per_s"].as_f64().unwrap();
-    assert!((75.0..115.0).contains(&capacity), "{capacity}");
-    for bound in [["--max-requests", "100"], ["--budget", "600 tokens"]] {
+    // The burst lets a trial of a second or two through at a fifth more.
+    let study = search(&[]);
+    assert!(study["capacity_per_s"].as_f64().is_some_and(|rate| (75.0..125.0).contains(&rate)), "{study}");
+    for (bound, most) in [(["--max-requests", "40"], 40), (["--budget", "300 tokens"], 30)] {
         let study = search(&bound);
-        assert!(study["capacity_per_s"].is_null() && study["variants"].as_array().unwrap().len() == 1, "{study}");
+        assert!(
+            study["capacity_per_s"].is_null() && study["capacity_interval"]["requests"].as_u64() <= Some(most),
+            "{study}"
+        );
     }
 }

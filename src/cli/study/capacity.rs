@@ -15,8 +15,8 @@ use crate::{
     live::raise_file_limit,
     report,
     scenario::parse_time,
-    study::{LiveSearch, capacity, live_capacity},
-    text::number,
+    study::{Bounds, Step, capacity, live_capacity},
+    text::{counted, duration, duration_ms, number},
     units::Nanos,
 };
 
@@ -28,11 +28,11 @@ pub struct Args {
     /// Search on real sockets, calling the scenario's real agents
     #[arg(long)]
     live: bool,
-    /// Live: how long each rate is tried
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_time)]
-    step: Nanos,
+    /// Live: how long each rate is tried [default: chosen from the agent's latency]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    step: Option<Nanos>,
     /// Live: send at most this many requests in all
-    #[arg(long, value_name = "N", default_value_t = 2000)]
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
     max_requests: u64,
     /// Live: spend at most this much in all, as in 5usd or "200000 tokens"
     #[arg(long, value_name = "LIMIT")]
@@ -50,6 +50,20 @@ pub struct Args {
     serving: Serving,
     #[command(flatten)]
     output: Output,
+}
+
+fn announce(step: &Step) {
+    if step.rest > 0 {
+        note(format_args!("Waiting {} for the agent to work off the requests that timed out", duration(step.rest)));
+    }
+    let requests = counted(step.requests, "request");
+    match step.rate {
+        Some(rate) => {
+            let length = duration_ms(step.requests as f64 / rate * 1e3);
+            note(format_args!("Trying {}/s: {requests} in {length}", number(rate)));
+        }
+        None => note(format_args!("Sending {requests}, one at a time")),
+    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
@@ -76,16 +90,13 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
             return Ok(capacity(&source, effort)?);
         }
         raise_file_limit();
-        let bounds = LiveSearch {
-            options: &options,
-            step: args.step.max(crate::units::SECOND / 10),
-            most_requests: args.max_requests,
-        };
-        live_capacity(&source, &bounds, effort, |rate| note(format_args!("Trying {}/s", number(rate))))
+        let step = args.step.map(|step| step.max(crate::units::SECOND / 10));
+        live_capacity(&source, Bounds { most_requests: args.max_requests, step }, &options, effort, announce)
     })?;
     let study = study?;
     args.output.deliver_study(&study, &report::study::summary(&study, source.name()))?;
-    Ok(match (study.variants.iter().any(|variant| variant.passed), study.variants.is_empty()) {
+    let any_passed = study.capacity_per_s.is_some() || study.variants.iter().any(|variant| variant.passed);
+    Ok(match (any_passed, study.variants.is_empty()) {
         _ if interrupted => Exit::Interrupted,
         (true, _) => Exit::Ran,
         (false, true) => Exit::CouldNotRun,
