@@ -304,11 +304,11 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    pub(super) fn see_chunks(&mut self, index: u32, count: u32) {
+    pub(super) fn see_answer(&mut self, index: u32, new_chunks: u32, has_spoken: bool) {
         let request = &mut self.requests[index];
         if request.lineage.standing.is_measured() {
-            self.ledger.chunks += u64::from(count);
-            if !std::mem::replace(&mut request.saw_chunk, true) {
+            self.ledger.chunks += u64::from(new_chunks);
+            if has_spoken && !std::mem::replace(&mut request.saw_chunk, true) {
                 self.ledger.first_chunk.record(self.now.saturating_sub(request.due));
             }
         }
