@@ -323,7 +323,8 @@ impl<S: Sink> Engine<S> {
         if let Some(task) = task.filter(|&task| self.outside.tasks.get(task).is_some()) {
             self.outside.tasks[task.index()].arrived += wait;
         }
-        if let Some(Owner::Request(request)) = self.attempts.get(attempt).map(|attempt| self.calls[attempt.call].owner) {
+        if let Some(Owner::Request(request)) = self.attempts.get(attempt).map(|attempt| self.calls[attempt.call].owner)
+        {
             self.requests[request].due += wait;
         }
     }

@@ -41,7 +41,12 @@ impl<S: Sink> Engine<S> {
         let unseen = (unseen > 0 && !self.halted).then(|| {
             format!("The end of {} was never seen, so the cost may be higher: given up, still running, or told by a webhook that bypassed the tap.", counted(unseen, "real task"))
         });
-        let short: Vec<_> = self.outside.shortfalls.iter().map(|&(agent, why)| note_shortfall(&self.plan.agent(agent).name, why)).collect();
+        let short: Vec<_> = self
+            .outside
+            .shortfalls
+            .iter()
+            .map(|&(agent, why)| note_shortfall(&self.plan.agent(agent).name, why))
+            .collect();
         unseen.into_iter().chain(short)
     }
 

@@ -26,6 +26,8 @@ pub struct Cohorts {
 struct Cohort {
     ended: u64,
     timed_out: u64,
+    /// Rejected or met with an error, as by an agent that is full.
+    refused: u64,
     completed: u64,
     /// These sums are over the completed requests.
     #[serde(with = "digits")]
@@ -49,6 +51,7 @@ impl AddAssign for Cohort {
     fn add_assign(&mut self, other: Self) {
         self.ended += other.ended;
         self.timed_out += other.timed_out;
+        self.refused += other.refused;
         self.completed += other.completed;
         self.dues += other.dues;
         self.latencies += other.latencies;
@@ -86,6 +89,7 @@ impl Cohorts {
                 row.log_squares += u128::from(log * log);
             }
             Outcome::TimedOut => row.timed_out += 1,
+            Outcome::Rejected | Outcome::Errored => row.refused += 1,
             _ => {}
         }
     }
@@ -142,7 +146,7 @@ impl Cohorts {
     /// Whether ones that were read from a file can be added to others.
     pub(super) fn are_sound(&self, offered: u64) -> bool {
         let fits = |row: &Cohort| {
-            row.completed.max(row.timed_out).max(row.ended) <= offered
+            row.completed.max(row.timed_out).max(row.refused).max(row.ended) <= offered
                 && row.dues.max(row.latencies).max(row.logs).max(row.log_squares) < 1 << 100
         };
         self.shift < 56
@@ -164,6 +168,15 @@ impl Cohorts {
             }
         }
         batches
+    }
+
+    /// If many requests were refused: when the last ones before that were due, in seconds, and how many completed
+    /// from then on.
+    pub fn once_full(&self) -> Option<(f64, u64)> {
+        let (before, after) = self.rows.split_at(self.rows.iter().position(|row| row.refused > 0)?);
+        let last = before.iter().rfind(|row| row.completed > 0)?;
+        let sum = |count: fn(&Cohort) -> u64| after.iter().map(count).sum::<u64>();
+        (sum(|row| row.refused) >= 10).then(|| (last.batch().due_s, last.completed / 2 + sum(|row| row.completed)))
     }
 
     /// Whether the first requests completed, and nearly all of the last eighth timed out.
@@ -190,6 +203,21 @@ mod tests {
             cohorts.record(number, number * SECOND - clock, outcome, number * number % 9973 * MILLISECOND);
         }
         cohorts
+    }
+
+    #[test]
+    fn timeouts_show_a_queue_only_if_they_take_over() {
+        let ends_in_timeouts = |times_out: fn(u64) -> bool| {
+            let mut cohorts = Cohorts::default();
+            for number in 0..1000 {
+                cohorts.record(number, 0, if times_out(number) { Outcome::TimedOut } else { Outcome::Completed }, 0);
+            }
+            cohorts.end_in_timeouts()
+        };
+        assert!(ends_in_timeouts(|number| number > 50));
+        assert!(
+            !ends_in_timeouts(|number| number % 3 == 2) && !ends_in_timeouts(|number| (300..600).contains(&number))
+        );
     }
 
     #[test]

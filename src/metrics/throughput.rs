@@ -14,17 +14,33 @@ use crate::units::{SECOND, seconds};
 /// In arrivals that last this many latencies, what is merely in service at their end is too little to matter.
 const LONG: f64 = 40.0;
 
+/// Fewer requests can't show whether they waited for each other.
+const FEWEST: u64 = 6;
+
 pub fn throughput(ledger: &Ledger, batches: &[Batch]) -> Option<f64> {
     let Ledger { pace, window, .. } = ledger;
-    let (completed, in_time) = (ledger.requests.completed as f64, pace.completed_in_time as f64);
     let arrivals = pace.arrivals(*window, ledger.offered).filter(|(_, length)| *length > 0.0 || pace.users > 0);
     // With no pace of their own, requests are timed from the first arrival to the last end.
     let Some((start, length)) = arrivals else { return ratio(window.completions as f64, seconds(window.length())) };
+    let rate = rate_of_ends(ledger, batches, start, length)?;
+    // An agent that turns requests away lets the first ones fill its empty slots, which it can't go on doing.
+    let once_full = ledger.cohorts.once_full().and_then(|(from, completed)| {
+        let with_drain = ratio(ledger.requests.completed as f64, length + batches.last()?.latency_s())?;
+        Some(ratio(completed as f64, start + length - from)?.max(with_drain))
+    });
+    Some(rate.min(once_full.unwrap_or(f64::INFINITY)))
+}
+
+/// Of requests that arrived for `length` seconds from `start`.
+fn rate_of_ends(ledger: &Ledger, batches: &[Batch], start: f64, length: f64) -> Option<f64> {
+    let pace = &ledger.pace;
+    let (completed, in_time) = (ledger.requests.completed as f64, pace.completed_in_time as f64);
     // Little's law gives a closed loop's time. Users who were never there together don't shorten it.
     let kept_up = match pace.dues {
         Some((first, last)) if pace.users > 0 => {
             (pace.user_time as f64 / SECOND as f64 / pace.users as f64).max(seconds(last - first))
         }
+        _ if ledger.offered < FEWEST => batches.last().map_or(length, |last| length.max(last.end_s() - start)),
         _ => length,
     };
     let Some(taken) = time_taken(batches, start).filter(|taken| *taken > 1.005 * kept_up) else {

@@ -57,7 +57,8 @@ impl RunResult {
     /// A client that turns a card down tells only its own model, which then answers as if all were well.
     fn note_uncalled(&mut self, observed: &Observed, has_load: bool) {
         let was_called = |name: &String| {
-            observed.lineage.contains_key(name) || !has_load && self.agents.get(name).is_some_and(|agent| agent.row.tasks > 0)
+            observed.lineage.contains_key(name)
+                || !has_load && self.agents.get(name).is_some_and(|agent| agent.row.tasks > 0)
         };
         let uncalled: Vec<_> = observed.cards_read.iter().filter(|name| !was_called(name)).take(5).cloned().collect();
         if !uncalled.is_empty() {

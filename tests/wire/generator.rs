@@ -15,7 +15,8 @@ fn starved(files: &[(&str, &str)], args: &[&str]) -> Value {
     let folder = folder_with(files);
     let child = command(folder.path(), args).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let script = "while kill -s STOP $0; do sleep 0.02; kill -s CONT $0; sleep 0.02; done";
-    let mut quota = Command::new("sh").args(["-c", script, &child.id().to_string()]).stderr(Stdio::null()).spawn().unwrap();
+    let mut quota =
+        Command::new("sh").args(["-c", script, &child.id().to_string()]).stderr(Stdio::null()).spawn().unwrap();
     let ran: Ran = child.wait_with_output().unwrap().into();
     quota.wait().unwrap();
     ran.json()

@@ -232,7 +232,10 @@ pub fn excerpt(body: &[u8]) -> String {
 }
 
 pub fn malformed(why: impl fmt::Display, body: &[u8]) -> Fault {
-    Fault::malformed(format_args!("{why}. Correct the agent, or try another --protocol or --binding: {}", excerpt(body)))
+    Fault::malformed(format_args!(
+        "{why}. Correct the agent, or try another --protocol or --binding: {}",
+        excerpt(body)
+    ))
 }
 
 /// Reads the `error` of either JSON binding. A `reason` or a JSON-RPC code says more than an HTTP status.

@@ -67,7 +67,9 @@ impl Responder {
         }
         let request = match self.dialect {
             Dialect::Grpc => grpc::read_request(path.strip_prefix(SERVICE_PATH).unwrap_or(path), body)?,
-            Dialect::Rest | Dialect::Rest03 => rest::read_request(&head.method, path, head.uri.query().unwrap_or_default(), body)?,
+            Dialect::Rest | Dialect::Rest03 => {
+                rest::read_request(&head.method, path, head.uri.query().unwrap_or_default(), body)?
+            }
             Dialect::JsonRpc | Dialect::JsonRpc03 => {
                 let mut call = jsonrpc::Call::default();
                 call.read(body)?;

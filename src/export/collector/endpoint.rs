@@ -34,7 +34,8 @@ impl Setting {
 
     /// The variable for traces overrules the one for all signals.
     fn of_exporter(key: &str) -> Option<Self> {
-        Self::named(&format!("OTEL_EXPORTER_OTLP_TRACES_{key}")).or_else(|| Self::named(&format!("OTEL_EXPORTER_OTLP_{key}")))
+        Self::named(&format!("OTEL_EXPORTER_OTLP_TRACES_{key}"))
+            .or_else(|| Self::named(&format!("OTEL_EXPORTER_OTLP_{key}")))
     }
 
     /// The value is left out, since it may hold a secret.
@@ -74,7 +75,8 @@ fn url_from_environment() -> Result<Url, Flaw> {
 
 fn headers() -> Result<HeaderMap, Flaw> {
     let Some(setting) = Setting::of_exporter("HEADERS") else { return Ok(HeaderMap::new()) };
-    let header = |(name, value): (String, String)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+    let header =
+        |(name, value): (String, String)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
     let headers = setting.pairs().and_then(|pairs| pairs.into_iter().map(header).collect());
     headers.ok_or_else(|| setting.flaw("is not a list of headers", "write name=value,name=value"))
 }
@@ -97,10 +99,13 @@ impl Endpoint {
             },
         };
         let timeout = match Setting::of_exporter("TIMEOUT") {
-            Some(setting) => setting.value.parse().map_err(|_| setting.flaw("is not a time", "give whole milliseconds"))?,
+            Some(setting) => {
+                setting.value.parse().map_err(|_| setting.flaw("is not a time", "give whole milliseconds"))?
+            }
             None => 10_000,
         };
-        let gzip = Setting::of_exporter("COMPRESSION").is_some_and(|setting| setting.value.eq_ignore_ascii_case("gzip"));
+        let gzip =
+            Setting::of_exporter("COMPRESSION").is_some_and(|setting| setting.value.eq_ignore_ascii_case("gzip"));
         let mut headers = headers()?;
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if gzip {
@@ -108,8 +113,8 @@ impl Endpoint {
         }
         let file = |key| Setting::of_exporter(key).map(|setting| PathBuf::from(setting.value));
         let mut remote = Remote { ca: file("CERTIFICATE"), ..Remote::at(url) };
-        remote.auth.identity =
-            file("CLIENT_CERTIFICATE").map(|cert| Identity { key: file("CLIENT_KEY").unwrap_or_else(|| cert.clone()), cert });
+        remote.auth.identity = file("CLIENT_CERTIFICATE")
+            .map(|cert| Identity { key: file("CLIENT_KEY").unwrap_or_else(|| cert.clone()), cert });
         // Zero means no limit.
         let timeout = Duration::from_millis(if timeout == 0 { u32::MAX.into() } else { timeout });
         Ok(Self { remote, headers, timeout, gzip })

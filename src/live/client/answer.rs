@@ -44,7 +44,8 @@ fn is_shown(part: &Part) -> bool {
 
 /// A status that isn't the last may carry data about the agent's progress, which is no answer.
 fn is_spoken(message: &Message, ends_turn: bool) -> bool {
-    message.role() != Role::User && message.parts.iter().any(|part| is_shown(part) && (ends_turn || part.as_text().is_some()))
+    message.role() != Role::User
+        && message.parts.iter().any(|part| is_shown(part) && (ends_turn || part.as_text().is_some()))
 }
 
 /// Whether an event brings a piece of the answer.
@@ -58,7 +59,9 @@ pub fn brings_words(event: &Event) -> bool {
         Event::ArtifactUpdate(update) => in_artifact(&update.artifact),
         Event::StatusUpdate(_) => in_status,
         Event::Task(task) => {
-            in_status || task.artifacts.iter().any(in_artifact) || latest_turn(&task.history).iter().any(|message| is_spoken(message, false))
+            in_status
+                || task.artifacts.iter().any(in_artifact)
+                || latest_turn(&task.history).iter().any(|message| is_spoken(message, false))
         }
     }
 }
@@ -126,7 +129,8 @@ impl Answer {
 
     /// The texts in which the answer may be: the artifacts and then the last status, and the agent's messages.
     pub fn texts(&self) -> Vec<String> {
-        let pieces: Vec<_> = self.artifacts.values().chain([&self.said]).filter(|text| !text.is_empty()).cloned().collect();
+        let pieces: Vec<_> =
+            self.artifacts.values().chain([&self.said]).filter(|text| !text.is_empty()).cloned().collect();
         let mut texts = vec![pieces.join("\n"), self.messages.clone()];
         texts.retain(|text| !text.is_empty());
         if texts.is_empty() { vec![String::new()] } else { texts }

@@ -38,7 +38,8 @@ impl Credentials {
             card.iter().flat_map(|card| &card.capabilities.extensions).filter(|extension| extension.required);
         let mut extensions: Vec<_> = required.map(|extension| extension.uri.clone()).collect();
         for (name, value) in &remote.headers {
-            if [EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER].iter().any(|known| name.trim().eq_ignore_ascii_case(known)) {
+            if [EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER].iter().any(|known| name.trim().eq_ignore_ascii_case(known))
+            {
                 extensions.push(value.reveal()?);
             } else {
                 this.set(name, &this.reveal(value)?)?;

@@ -138,7 +138,8 @@ impl Incoming {
 
     /// gRPC says so in a header.
     pub fn is_unauthorized(&self) -> bool {
-        self.head.status == StatusCode::UNAUTHORIZED || self.head.headers.get("grpc-status").is_some_and(|code| code == "16")
+        self.head.status == StatusCode::UNAUTHORIZED
+            || self.head.headers.get("grpc-status").is_some_and(|code| code == "16")
     }
 
     fn decode(&mut self, bytes: Bytes) -> Result<Bytes, Fault> {

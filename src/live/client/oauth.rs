@@ -52,7 +52,8 @@ impl TokenSource {
             .flat_map(|requirement| requirement.schemes.values());
         let scopes =
             settings.scopes.clone().unwrap_or_else(|| demanded.flat_map(|scopes| scopes.list.clone()).collect());
-        let mut parameters = vec![("scope", scopes.join(" ")), ("audience", settings.audience.clone().unwrap_or_default())];
+        let mut parameters =
+            vec![("scope", scopes.join(" ")), ("audience", settings.audience.clone().unwrap_or_default())];
         parameters.extend(settings.resources.iter().map(|resource| ("resource", resource.clone())));
         parameters.retain(|(_, value)| !value.is_empty());
         Ok(Self {
@@ -99,7 +100,8 @@ impl TokenSource {
         let grant: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
         let Some(token) = grant["access_token"].as_str().filter(|_| reply.status().is_success()) else {
             let said: Vec<_> = ["error", "error_description"].iter().filter_map(|key| grant[key].as_str()).collect();
-            let reason = if said.is_empty() { "no access_token".to_owned() } else { credentials.scrub(&said.join(": ")) };
+            let reason =
+                if said.is_empty() { "no access_token".to_owned() } else { credentials.scrub(&said.join(": ")) };
             bail!("{} gave no token: HTTP {}, {}", shown(&self.url), reply.status().as_u16(), shorten(&reason, 200));
         };
         credentials.set_bearer(token)?;

@@ -14,11 +14,15 @@ use super::{
 };
 use crate::{
     a2a::{
-        self, Content, EventReader, Fault, Message, Operation, Part, Request, Role,
-        SendConfiguration, SendRequest, TaskRef, TaskState,
+        self, Content, EventReader, Fault, Message, Operation, Part, Request, Role, SendConfiguration, SendRequest,
+        TaskRef, TaskState,
     },
     engine::{Envelope, Order, OrderKind, Remarks},
-    live::{net::{Lease, retry_after}, terms, worker::Worker},
+    live::{
+        net::{Lease, retry_after},
+        terms,
+        worker::Worker,
+    },
     random::Key,
     scenario::{self, Body, Via},
     units::nanos,
@@ -78,9 +82,7 @@ pub async fn carry_out(worker: Rc<Worker>, order: Order<Arc<Link>>) {
         OrderKind::Send(..) | OrderKind::Answer(..) => errand.take_turn(&kind).await,
         OrderKind::Poll(_) => Box::pin(errand.poll()).await,
         // A cancel is best effort: the task may just have ended.
-        OrderKind::Cancel(_) => {
-            Box::pin(errand.cancel()).await.or(Ok(()))
-        }
+        OrderKind::Cancel(_) => Box::pin(errand.cancel()).await.or(Ok(())),
     };
     if let Err(failure) = result {
         errand.link.fail(&errand.worker, &failure);
@@ -131,7 +133,8 @@ impl Errand {
             }
         }
         let metadata = call.request_metadata.as_ref().and_then(a2a::struct_from_json);
-        let send = SendRequest { message, configuration: configuration.map(Box::new), metadata, ..SendRequest::default() };
+        let send =
+            SendRequest { message, configuration: configuration.map(Box::new), metadata, ..SendRequest::default() };
         if call.via == Via::Stream { Request::Stream(send) } else { Request::Send(send) }
     }
 
@@ -239,7 +242,12 @@ impl Errand {
     }
 
     /// Reads a task or a message and reports it. Returns whether the turn is over.
-    pub async fn take_reply(&self, incoming: &mut Incoming, operation: Operation, source: Source) -> Result<bool, Failure> {
+    pub async fn take_reply(
+        &self,
+        incoming: &mut Incoming,
+        operation: Operation,
+        source: Source,
+    ) -> Result<bool, Failure> {
         let reply = incoming.reply(self.line.endpoint.dialect, operation).await?;
         let is_over = reply.into_event().is_some_and(|event| self.link.see(&self.worker.hub, &event, source));
         self.check_followable()?;

@@ -84,8 +84,9 @@ impl RealAgent {
         let first = Credentials::new(remote, None)?;
         let http2 = calls.iter().any(|call| call.wire.http == Some(Http::Two));
         let is_legacy = !calls.is_empty() && calls.iter().all(|call| call.wire.version == Some(Version::V03));
-        let card =
-            fetch_card(&fetcher, &first, http2, is_legacy).await.map_err(|error| anyhow!(first.scrub(&format!("{error:#}"))))?;
+        let card = fetch_card(&fetcher, &first, http2, is_legacy)
+            .await
+            .map_err(|error| anyhow!(first.scrub(&format!("{error:#}"))))?;
         let credentials = Credentials::new(remote, Some(&card.card))?;
         let mut tokens = None;
         if let Some(settings) = &remote.auth.oauth {
@@ -94,8 +95,18 @@ impl RealAgent {
             tokens = Some((source, renew_after));
         }
         let (endpoints, tapped, notices) = (FxHashMap::default(), Vec::new(), Vec::new());
-        let mut agent =
-            Self { fetcher, card, credentials, tokens, endpoints, tapped, notices, health: Health::new(name), poll_pace: PollPace::default(), fruitless_lookups: Some(0).into() };
+        let mut agent = Self {
+            fetcher,
+            card,
+            credentials,
+            tokens,
+            endpoints,
+            tapped,
+            notices,
+            health: Health::new(name),
+            poll_pace: PollPace::default(),
+            fruitless_lookups: Some(0).into(),
+        };
         for call in calls {
             agent.prepare(name, call).await?;
         }
@@ -139,7 +150,12 @@ impl RealAgent {
     }
 }
 
-async fn fetch_card(fetcher: &Fetcher, credentials: &Credentials, http2: bool, is_legacy: bool) -> anyhow::Result<Card> {
+async fn fetch_card(
+    fetcher: &Fetcher,
+    credentials: &Credentials,
+    http2: bool,
+    is_legacy: bool,
+) -> anyhow::Result<Card> {
     // The card may itself be behind the token, which can be had first if the user named the endpoint.
     if let Some(settings) = fetcher.remote.auth.oauth.as_ref().filter(|settings| settings.token_url.is_some()) {
         TokenSource::new(settings, fetcher, None, credentials).await?.renew(fetcher, credentials).await?;

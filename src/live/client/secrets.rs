@@ -105,7 +105,9 @@ mod tests {
     #[test]
     fn any_telling_piece_of_a_secret_is_blanked() {
         let mut secrets = Secrets::default();
-        for value in ["Bearer aaaa1111.bbbb2222.cccc3333", "theme=dark; sid=k9x2", "Basic YWRhOnMzY3JldA==", "p@ss w/rd"] {
+        for value in
+            ["Bearer aaaa1111.bbbb2222.cccc3333", "theme=dark; sid=k9x2", "Basic YWRhOnMzY3JldA==", "p@ss w/rd"]
+        {
             secrets.add(value);
         }
         for (text, clean) in [

@@ -43,7 +43,8 @@ impl Timing {
         }
         if !matches!(event, Event::Task(_))
             && brings_words(event)
-            && (matches!(event, Event::ArtifactUpdate(_)) || event.status().is_none_or(|status| !status.state().ends_turn()))
+            && (matches!(event, Event::ArtifactUpdate(_))
+                || event.status().is_none_or(|status| !status.state().ends_turn()))
             && let Some(last) = self.last_chunk.replace(now)
         {
             observed.chunk_gap.record(now - last);

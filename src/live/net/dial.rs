@@ -112,7 +112,9 @@ impl Dialer {
 }
 
 async fn secure(route: &Route, config: Arc<ClientConfig>, stream: Stream) -> io::Result<TlsStream<Stream>> {
-    TlsConnector::from(config).connect(ServerName::try_from(route.host.clone()).map_err(io::Error::other)?, stream).await
+    TlsConnector::from(config)
+        .connect(ServerName::try_from(route.host.clone()).map_err(io::Error::other)?, stream)
+        .await
 }
 
 impl Addresses {
@@ -121,7 +123,9 @@ impl Addresses {
         let mut candidates = self.in_turn(route).await?.into_iter().peekable();
         while let Some(address) = candidates.next() {
             let attempt = match candidates.peek() {
-                Some(_) => timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into())),
+                Some(_) => {
+                    timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into()))
+                }
                 None => TcpStream::connect(address).await,
             };
             match attempt {

@@ -52,7 +52,9 @@ impl Decoder {
         let decoded = match self {
             Self::Gzip(decoder) => feed(decoder).map(|()| decoder.get_mut()),
             Self::Deflate(decoder) => feed(decoder).map(|()| decoder.get_mut()),
-            Self::Unknown(name) => Err(io::Error::other(format!("`{name}` is not read; have the server use gzip or none"))),
+            Self::Unknown(name) => {
+                Err(io::Error::other(format!("`{name}` is not read; have the server use gzip or none")))
+            }
         };
         Ok(std::mem::take(&mut decoded?.0).into())
     }

@@ -72,7 +72,10 @@ impl Proxy {
             return error;
         }
         let Route { host, port, .. } = &self.route;
-        io::Error::new(error.kind(), format!("the proxy {host}:{port}: {error}; to go round it, add the host to NO_PROXY"))
+        io::Error::new(
+            error.kind(),
+            format!("the proxy {host}:{port}: {error}; to go round it, add the host to NO_PROXY"),
+        )
     }
 }
 

@@ -125,7 +125,8 @@ fn speak_http(worker: &Rc<Worker>, stream: impl AsyncRead + AsyncWrite + Unpin +
     let (worker, activity) = (worker.clone(), Rc::new(Activity::default()));
     let of_requests = activity.clone();
     // Boxed, because hyper moves the future several times and an open stream would keep its room.
-    let service = service_fn(move |request| Box::pin(route::handle(worker.clone(), peer, of_requests.clone(), request)));
+    let service =
+        service_fn(move |request| Box::pin(route::handle(worker.clone(), peer, of_requests.clone(), request)));
     spawn_local(async move {
         let mut connection = pin!(builder.serve_connection(TokioIo::new(Gathering(stream)), service));
         tokio::select! {

@@ -21,7 +21,9 @@ use super::{
     tap,
 };
 use crate::{
-    a2a::{CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, LEGACY_EXTENSIONS_HEADER, Request, Responder, decode_request},
+    a2a::{
+        CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, LEGACY_EXTENSIONS_HEADER, Request, Responder, decode_request,
+    },
     limits,
     live::{
         client::HOOK_PATH,
@@ -115,7 +117,12 @@ fn at_root(hub: &Hub, tenant: &str) -> Result<Address, Error> {
     Ok(Address { agent: served(hub, agent)?, replica: None, is_root: true })
 }
 
-pub fn handle(worker: Rc<Worker>, peer: Peer, activity: Rc<Activity>, request: hyper::Request<Incoming>) -> impl Future<Output = Answer> {
+pub fn handle(
+    worker: Rc<Worker>,
+    peer: Peer,
+    activity: Rc<Activity>,
+    request: hyper::Request<Incoming>,
+) -> impl Future<Output = Answer> {
     // What is large is boxed or gone before each wait, since the future is as large as all that it holds.
     let (head, mut body) = request.into_parts();
     let head = Box::new(head);

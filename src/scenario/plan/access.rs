@@ -24,10 +24,13 @@ impl Secret {
     /// Whether this is surely a variable's name, and not a secret that a shell put in its place.
     pub fn may_show(name: &str) -> bool {
         let digits = name.bytes().filter(u8::is_ascii_digit).count();
-        let is_wordlike = |word: &str| word.len() <= 14 && word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
+        let is_wordlike = |word: &str| {
+            word.len() <= 14 && word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        };
         let looks_like_a_name = digits <= 2 && name.split('_').all(is_wordlike);
         let mut variables = std::env::vars_os();
-        variables.any(|(known, _)| known == name) || looks_like_a_name && std::env::vars_os().all(|(_, value)| value != name)
+        variables.any(|(known, _)| known == name)
+            || looks_like_a_name && std::env::vars_os().all(|(_, value)| value != name)
     }
 
     pub fn reveal(&self) -> Result<String, Flaw> {

@@ -34,7 +34,8 @@ impl Price {
     /// The same with each gap filled at the dearest: the provider who charges most for a write takes twice the input.
     pub fn at_most(&self, usage: &Usage) -> Picos {
         let unsplit = if usage.is_total { self.output.saturating_sub(self.input) } else { 0 };
-        self.of_usage(usage, self.input, self.input.saturating_mul(2)).saturating_add(usage.input.saturating_mul(unsplit))
+        self.of_usage(usage, self.input, self.input.saturating_mul(2))
+            .saturating_add(usage.input.saturating_mul(unsplit))
     }
 
     fn of_usage(&self, usage: &Usage, cached: Picos, cache_write: Picos) -> Picos {

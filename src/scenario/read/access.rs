@@ -114,7 +114,8 @@ pub fn read_serving(table: &Table<'_>) -> Serving {
     });
     if versions.is_empty() {
         // Strands and pydantic-ai still call with 0.3.
-        versions = if bindings.contains(&Binding::JsonRpc) { vec![Version::V1, Version::V03] } else { vec![Version::V1] };
+        versions =
+            if bindings.contains(&Binding::JsonRpc) { vec![Version::V1, Version::V03] } else { vec![Version::V1] };
     }
     let require = table.read("require", |field| {
         let table = field.table()?;

@@ -70,7 +70,11 @@ pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> Call {
 }
 
 fn read_metadata(field: &Field<'_>) -> Option<serde_json::Value> {
-    if field.is_table() { Some(field.json()) } else { field.refuse("metadata is a table", "write { user_id = \"ada\" }") }
+    if field.is_table() {
+        Some(field.json())
+    } else {
+        field.refuse("metadata is a table", "write { user_id = \"ada\" }")
+    }
 }
 
 fn read_forward(field: &Field<'_>) -> Option<f64> {

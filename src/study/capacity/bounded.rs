@@ -218,7 +218,8 @@ fn conclude(search: &Search, source: &Source, plan: &Plan, sent: u64, stopped: O
         (None, low, high) => {
             let ends = [("at least", low), ("at most", high)];
             let known = ends.into_iter().filter_map(|(side, rate)| Some(format!(" It is {side} {}/s.", number(rate?))));
-            let known: String = known.collect();
+            let likely = estimate.map(|rate| format!(" The likeliest is {}/s.", number(rate)));
+            let known: String = known.chain(likely).collect();
             notes.push(format!(
                 "Can't tell the capacity from {} requests.{known} To tell would take {more}.",
                 count(sent)

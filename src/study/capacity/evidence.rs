@@ -66,7 +66,6 @@ pub struct Trial {
     pub rate: f64,
     pub requests: u64,
     pub completed: u64,
-    pub throughput: f64,
     pub batches: Vec<Batch>,
     pub reading: Reading,
     /// By threshold.
@@ -99,7 +98,6 @@ impl Trial {
             rate,
             requests,
             completed,
-            throughput: result.throughput_per_s.unwrap_or(0.0),
             batches,
             misses,
             meets: !missed.contains(&true),

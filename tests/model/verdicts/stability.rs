@@ -64,3 +64,15 @@ fn a_latency_that_rises_for_another_reason_is_stable() {
         assert!(!figures(&format!("load = {{ target = 'a', {load} }}\n{agents}")).unstable, "{load}");
     }
 }
+
+#[test]
+fn callers_see_a_ramp_that_ends_a_fifth_too_high() {
+    let (mut seed, mut caught) = (seeds(), Score::default());
+    for agent in Agent::grid().filter(|agent| agent.slots.is_some()) {
+        let peak = 1.2 * agent.full_rate();
+        let result = figures(&agent.scenario(seed(), &format!("stages = '{:.6}s to {peak}/s'", 100_000.0 / peak)));
+        caught.add(callers_see_growth(&result.batches, 1, result.window_s));
+    }
+    println!("ramp to 1.2 times capacity, 50000 requests: {caught}");
+    assert!(caught.share() > 0.95, "{caught}");
+}

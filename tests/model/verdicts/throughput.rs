@@ -78,3 +78,15 @@ fn neither_a_full_queue_nor_a_ramps_drain_flatters_a_slow_agent() {
         crate::support::assert_near(result.throughput_per_s, truth, 0.05 * truth);
     }
 }
+
+#[test]
+fn empty_slots_do_not_flatter_an_agent_that_turns_requests_away() {
+    // 2,000 slots of 10 s serve 200/s, and take in ten seconds' worth at the start.
+    for (queue, duration) in [(0, "10s"), (0, "60s"), (1000, "20s")] {
+        let result = figures(&format!(
+            "load = {{ target = 'a', rate = 2000, duration = '{duration}' }}
+             agents.a = {{ slots = 2000, queue = {queue}, steps = [{{ work = {{ exp = '10s' }} }}] }}"
+        ));
+        crate::support::assert_near(result.throughput_per_s, 200.0, 10.0);
+    }
+}

@@ -194,6 +194,7 @@ fn holds_only_last_call(task: &Task, report: &Report) -> bool {
     let messages = turn().chain(task.status.message.as_deref());
     // With an author it is ADK itself, and only a history with one output of a model shows that there were no more.
     turn().any(is_from_a_tool)
-        || task.status.state().is_terminal() && turn().flat_map(|message| &message.parts).any(|part| part.tool_use().is_some())
+        || task.status.state().is_terminal()
+            && turn().flat_map(|message| &message.parts).any(|part| part.tool_use().is_some())
         || report.author.is_some() && messages.count() != 1
 }

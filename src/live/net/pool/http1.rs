@@ -61,11 +61,16 @@ impl Idle {
 }
 
 impl Connection {
-    pub async fn send(&mut self, request: Request<Payload>) -> Result<Response<Incoming>, TrySendError<Request<Payload>>> {
+    pub async fn send(
+        &mut self,
+        request: Request<Payload>,
+    ) -> Result<Response<Incoming>, TrySendError<Request<Payload>>> {
         self.stays_open = false;
         let response = self.sender.try_send_request(request).await?;
-        let says_close = response.headers().get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
-        self.stays_open = !says_close && (response.version() == Version::HTTP_11 || response.headers().contains_key(CONNECTION));
+        let says_close =
+            response.headers().get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
+        self.stays_open =
+            !says_close && (response.version() == Version::HTTP_11 || response.headers().contains_key(CONNECTION));
         Ok(response)
     }
 }

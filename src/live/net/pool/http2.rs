@@ -57,7 +57,8 @@ impl Connection {
 
 impl Connections {
     pub fn close_old(&self) {
-        let is_old = |one: &Connection| one.open.get() == 0 && one.used_at.get().is_some_and(|at| at.elapsed() > IDLE_LIMIT);
+        let is_old =
+            |one: &Connection| one.open.get() == 0 && one.used_at.get().is_some_and(|at| at.elapsed() > IDLE_LIMIT);
         self.0.borrow_mut().retain(|one| one.is_usable() && !is_old(one));
     }
 }
@@ -69,7 +70,10 @@ impl Drop for Stream {
 }
 
 impl Stream {
-    pub async fn send(&mut self, request: Request<Payload>) -> Result<Response<Incoming>, TrySendError<Request<Payload>>> {
+    pub async fn send(
+        &mut self,
+        request: Request<Payload>,
+    ) -> Result<Response<Incoming>, TrySendError<Request<Payload>>> {
         let Some(Ok(sender)) = self.connection.sender.get() else { unreachable!("only an open connection is leased") };
         self.is_unanswered = true;
         let response = sender.clone().try_send_request(request).await;

@@ -115,8 +115,14 @@ pub async fn forward(call: Call, request: Request, body: Bytes) -> Answer {
     // The exchange has a task of its own, so that it outlives a caller that hangs up.
     let (mut answer, answered) = tokio::sync::oneshot::channel();
     let translator = translates.then(|| call.responder.clone());
-    let relay =
-        Relay { worker: call.worker.clone(), link: link.clone(), dialect: endpoint.dialect, operation, source, translator };
+    let relay = Relay {
+        worker: call.worker.clone(),
+        link: link.clone(),
+        dialect: endpoint.dialect,
+        operation,
+        source,
+        translator,
+    };
     tokio::task::spawn_local(async move {
         let exchange = async { relay.pass(Incoming::receive(lease, line.address(outgoing)?).await?).await };
         let given_up = async {

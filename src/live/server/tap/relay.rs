@@ -154,7 +154,11 @@ impl Relay {
 }
 
 /// `None` is the end of the body.
-fn read_frame(reader: &mut EventReader, frame: Option<&Frame<Bytes>>, take: &mut impl FnMut(Event)) -> Result<(), Fault> {
+fn read_frame(
+    reader: &mut EventReader,
+    frame: Option<&Frame<Bytes>>,
+    take: &mut impl FnMut(Event),
+) -> Result<(), Fault> {
     let Some(frame) = frame else { return reader.finish().map(|last| last.map_or((), take)) };
     let mut input = frame.data_ref().map_or(&[][..], |data| data);
     while let Some(event) = reader.next(&mut input)? {
