@@ -14,3 +14,4 @@ mod odd_input;
 mod problems;
 mod studies;
 mod theory;
+mod verdicts;
