@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use super::{
     Exit,
     flags::share,
-    output::{self, check_file, check_folder, is_standard_output, result_path, save},
+    output::{self, check_file, check_folder, is_standard_output, note, result_path, save},
 };
 use crate::{
     RunResult,
-    report::{Saved, compare::Comparison, html, markdown},
+    report::{
+        Saved,
+        compare::{Comparison, Conclusion},
+        html, markdown,
+    },
     scenario::Flaw,
 };
 
@@ -19,9 +23,12 @@ pub struct Args {
     a: PathBuf,
     /// The result to hold against it
     b: PathBuf,
-    /// Exit with 99 if a figure of B is worse by more than both the noise and the tolerance
+    /// Exit with 99 if a figure of B is worse by more than both the noise and the tolerance, or a threshold newly fails
     #[arg(long)]
     fail_on_regression: bool,
+    /// Exit with 99 on a regression, and also if the runs can't rule one out
+    #[arg(long)]
+    fail_on_inconclusive: bool,
     /// How much worse a figure may get, as a share of A's
     #[arg(long, value_name = "SHARE", default_value = "5%", value_parser = share)]
     tolerance: f64,
@@ -46,14 +53,25 @@ fn open(path: &Path) -> Result<Box<RunResult>, Flaw> {
     }
 }
 
+fn refuse_partial(path: &Path, run: &RunResult) -> Result<(), Flaw> {
+    let (what, remedy) = if run.is_checkpoint() {
+        ("a checkpoint", "run it to its end")
+    } else if run.partial {
+        ("a partial result", "merge all of the run's shards and parts")
+    } else {
+        return Ok(());
+    };
+    let what = format!("{} is {what}, which can't pass a gate", path.display());
+    Err(Flaw::new(what, format!("{remedy}, or leave out the --fail-on flags")))
+}
+
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let paths = [&args.a, &args.b].map(|path| result_path(path));
     let (a, b) = (open(&paths[0])?, open(&paths[1])?);
-    if let Some((path, _)) = paths.iter().zip([&a, &b]).find(|(_, run)| run.partial && args.fail_on_regression) {
-        let what = format!("{} is a partial result, which can't pass a gate", path.display());
-        return Err(
-            Flaw::new(what, "merge all of the run's shards and parts, or leave out --fail-on-regression").into()
-        );
+    let is_gate = args.fail_on_regression || args.fail_on_inconclusive;
+    if is_gate {
+        refuse_partial(&paths[0], &a)?;
+        refuse_partial(&paths[1], &b)?;
     }
     let prints_markdown = args.markdown.as_deref().is_some_and(is_standard_output);
     output::check_one_printed(usize::from(args.json) + usize::from(prints_markdown))?;
@@ -68,5 +86,13 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     if !prints_markdown {
         output::print(&if args.json { output::json(&comparison) } else { comparison.for_terminal() })?;
     }
-    Ok(if args.fail_on_regression && comparison.regressed { Exit::ThresholdFailed } else { Exit::Ran })
+    Ok(match comparison.verdict {
+        Conclusion::Regression if is_gate => Exit::ThresholdFailed,
+        Conclusion::Inconclusive if args.fail_on_inconclusive => Exit::ThresholdFailed,
+        Conclusion::Inconclusive if is_gate => {
+            note("Note: These runs can't rule a regression out. --fail-on-inconclusive makes that exit with 99.");
+            Exit::Ran
+        }
+        _ => Exit::Ran,
+    })
 }

@@ -15,6 +15,7 @@ mod report;
 mod run;
 mod schema;
 mod serve;
+mod signals;
 mod sim;
 mod split;
 mod study;
@@ -26,7 +27,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use console::style;
 
-use crate::{scenario::Problems, text::printable};
+use crate::{RunResult, metrics::StopCause, scenario::Problems, text::printable};
 
 #[derive(Parser)]
 #[command(
@@ -80,6 +81,18 @@ enum Exit {
     BadInput = 2,
     ThresholdFailed = 99,
     Interrupted = 130,
+}
+
+impl Exit {
+    fn of(result: &RunResult) -> Self {
+        match result.stopped.as_ref().map(|stop| stop.cause) {
+            Some(StopCause::Interrupted) => Self::Interrupted,
+            Some(StopCause::Limit | StopCause::Budget | StopCause::Target | StopCause::Missing) => Self::CouldNotRun,
+            Some(StopCause::Threshold) => Self::ThresholdFailed,
+            None if result.thresholds_pass() => Self::Ran,
+            None => Self::ThresholdFailed,
+        }
+    }
 }
 
 pub fn main() -> ExitCode {

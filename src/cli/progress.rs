@@ -11,12 +11,9 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    flag,
-};
 
-use super::{Exit, output::note};
+use super::output::note;
+pub use super::signals::interruption;
 use crate::{
     engine::Progress,
     report::figures,
@@ -27,21 +24,6 @@ use crate::{
 const BAR_STEPS: f64 = 1000.0;
 const REDRAW: Duration = Duration::from_millis(250);
 const PLAIN_LINES: Duration = Duration::from_secs(2);
-
-/// Set by Ctrl-C, SIGTERM or the closing of the terminal. A second of the first two ends the process at once.
-pub fn interruption() -> std::io::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        flag::register_conditional_shutdown(signal, Exit::Interrupted as i32, interrupted.clone())?;
-        flag::register(signal, interrupted.clone())?;
-    }
-    // A terminal that closes may send it twice. `nohup` leaves no terminal, and its wish to ignore it stands.
-    #[cfg(unix)]
-    if std::io::stderr().is_terminal() || std::io::stdout().is_terminal() {
-        flag::register(signal_hook::consts::SIGHUP, interrupted.clone())?;
-    }
-    Ok(interrupted)
-}
 
 /// A bar on a terminal, and otherwise a plain line now and then. A short run shows neither.
 pub struct Watcher {

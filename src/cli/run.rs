@@ -57,13 +57,12 @@ pub fn run_live(source: &Source, serving: &Serving, split: Split, output: &Outpu
     }
     raise_file_limit();
     let fleet = Fleet::run(plan, &Options { tracing, split, ..serving.options() })?;
+    // Until the load starts there is nothing to save, so a signal may end the process.
+    let watcher = Watcher::new(true)?;
     let exporting = exports.start(Origin::of_fleet(&fleet));
-    let mut watcher = Watcher::new(true)?;
     fleet.notices().iter().for_each(|notice| note(printable(notice)));
     if serving.port.is_some() {
         note(format_args!("Agents are served at {}/agents/NAME, and metrics at /metrics", fleet.url()));
     }
-    let result = fleet.wait(|progress| watcher.look(progress));
-    drop(watcher);
-    output.deliver_run(&result, source.name(), exporting)
+    output.see_through(fleet, watcher, source.name(), Some(exporting))
 }

@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let plan = source.compile()?;
     args.output.prepare(&source)?;
     raise_file_limit();
-    let mut watcher = Watcher::new(false)?;
+    let watcher = Watcher::new(false)?;
     let split = Split { part: args.part.clone(), fleet: args.fleet.clone(), ..Split::default() };
     let fleet = Fleet::serve(plan, &Options { split, ..args.serving.options() })?;
     fleet.notices().iter().for_each(|notice| note(printable(notice)));
@@ -56,9 +56,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     } else {
         "Press Ctrl-C to stop and see the result."
     });
-    let result = fleet.wait(|progress| watcher.look(progress));
-    drop(watcher);
-    args.output.deliver(&result, source.name())
+    args.output.see_through(fleet, watcher, source.name(), None)
 }
 
 fn addresses(fleet: &Fleet) -> String {

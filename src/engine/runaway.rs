@@ -7,10 +7,10 @@ use std::collections::HashMap;
 use super::{Engine, Sink, arena::NONE, task::Phase};
 use crate::{
     limits, memory,
-    metrics::{Mode, Stop, StopCause},
+    metrics::{Books, Mode, Stop, StopCause},
     scenario::Shape,
     text::count,
-    units::seconds,
+    units::{Nanos, seconds},
 };
 
 /// Steps, tasks, calls and messages between two looks at the whole.
@@ -56,6 +56,14 @@ impl<S: Sink> Engine<S> {
             let cause = "The load's requests don't fit in a century: raise the rate, or shorten the times.";
             self.halt(Stop::new(StopCause::Limit, cause));
         }
+    }
+
+    /// The totals that halting at `now` would leave. The run goes on.
+    pub fn books_if_halted(&mut self, now: Nanos) -> Books {
+        let was_halted = std::mem::replace(&mut self.halted, true);
+        let books = self.books(now, &[]);
+        self.halted = was_halted;
+        books
     }
 
     fn timeless(&self) -> Option<String> {

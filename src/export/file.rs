@@ -9,7 +9,8 @@ use std::{
 use anyhow::Context;
 use tempfile::TempPath;
 
-/// A file that is being written beside its place, and takes it once finished. Dropped, it leaves nothing.
+/// A file that is being written beside its place, and takes it once finished. Dropped, it leaves nothing
+/// unless it was revealed.
 pub struct Draft {
     file: BufWriter<File>,
     /// `None` for a device or a pipe, which is written as it is: renaming would replace it.
@@ -30,6 +31,27 @@ impl Draft {
             (file, Some(temporary))
         };
         Ok(Self { file: BufWriter::new(file), temporary, path })
+    }
+
+    /// Keeps what is written from now on as `PATH.partial` until it is finished, so that a killed run leaves it in sight.
+    pub(super) fn reveal(&mut self) {
+        const MOST_NAMES: u32 = 1000;
+        let Some(temporary) = &mut self.temporary else { return };
+        // Those of earlier runs are kept.
+        for number in 1..=MOST_NAMES {
+            let mut name = self.path.clone().into_os_string();
+            name.push(if number == 1 { ".partial".to_owned() } else { format!(".partial.{number}") });
+            if Path::new(&name).exists() {
+                continue;
+            }
+            if let Ok(mut visible) = TempPath::try_from_path(name) {
+                visible.disable_cleanup(true);
+                if std::fs::rename(&*temporary, &visible).is_ok() {
+                    *temporary = visible;
+                }
+            }
+            return;
+        }
     }
 
     pub(super) fn failure(&self) -> String {

@@ -18,16 +18,17 @@ use std::{
 
 use anyhow::Context;
 
-use self::otlp::Batch;
 pub use self::{
     collector::Collector,
     file::{Draft, write_file},
     origin::Origin,
 };
+use self::{otlp::Batch, records::Records};
 use crate::{metrics::RequestTrace, random::Key, text::counted};
 
 const SPANS_A_BATCH: usize = 512;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const FLUSH_EVERY: Duration = Duration::from_millis(250);
 const LOOK_FOR_END: Duration = Duration::from_millis(20);
 
 /// Where traced requests go.
@@ -40,15 +41,16 @@ pub struct Destinations {
     pub sampled: f64,
 }
 
-/// Exports until it is finished.
+/// Exports until it is finished. If it never is, its files stay under their `.partial` names.
 pub struct Exporter {
     run_is_over: Arc<AtomicBool>,
     thread: JoinHandle<anyhow::Result<Exported>>,
 }
 
 struct Exported {
-    records: Option<u64>,
-    lost_spans: Option<String>,
+    records: Option<Records>,
+    traces: Option<Draft>,
+    collector: Option<Collector>,
 }
 
 impl Exporter {
@@ -61,25 +63,30 @@ impl Exporter {
     /// Waits for what is left, and puts the files in place. Returns what the user should be told.
     pub fn finish(self, offered: u64) -> anyhow::Result<Vec<String>> {
         self.run_is_over.store(true, Ordering::Release);
-        let Exported { records, lost_spans } =
+        let Exported { records, traces, collector } =
             self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let records = records.map(Records::finish).transpose()?;
+        traces.map(Draft::finish).transpose()?;
         let missing = records.filter(|&rows| rows < offered).map(|rows| {
             format!(
                 "The records lack {}: too many tasks were open at once to follow them.",
                 counted(offered - rows, "request")
             )
         });
-        Ok(missing.into_iter().chain(lost_spans).collect())
+        Ok(missing.into_iter().chain(collector.and_then(Collector::finish)).collect())
     }
 }
 
 fn export(
-    Destinations { records, mut traces, mut collector, sampled }: Destinations,
+    Destinations { mut records, mut traces, mut collector, sampled }: Destinations,
     origin: &Origin,
     requests: &flume::Receiver<Arc<RequestTrace>>,
     run_is_over: &AtomicBool,
 ) -> anyhow::Result<Exported> {
-    let mut records = records.map(records::Records::new).transpose()?;
+    for file in records.iter_mut().chain(&mut traces) {
+        file.reveal();
+    }
+    let (mut records, mut last_flushed) = (records.map(Records::new).transpose()?, Instant::now());
     let sampled = if traces.is_some() || collector.is_some() { sampled } else { 0.0 };
     let (mut batch, mut last_sent, mut is_over) = (Batch::default(), Instant::now(), false);
     while !is_over {
@@ -93,16 +100,21 @@ fn export(
             }
             Err(reason) => is_over = was_over || reason == flume::RecvTimeoutError::Disconnected,
         }
+        if let Some(records) = records.as_mut().filter(|_| last_flushed.elapsed() >= FLUSH_EVERY) {
+            records.flush()?;
+            last_flushed = Instant::now();
+        }
         if batch.spans() >= SPANS_A_BATCH || batch.spans() > 0 && (is_over || last_sent.elapsed() >= LONGEST_WAIT) {
             let (spans, json) = (batch.spans(), std::mem::take(&mut batch).into_json(origin));
-            traces.iter_mut().try_for_each(|file| writeln!(file, "{json}").with_context(|| file.failure()))?;
+            if let Some(file) = &mut traces {
+                let written = file.write_all(format!("{json}\n").as_bytes()).and_then(|()| file.flush());
+                written.with_context(|| file.failure())?;
+            }
             if let Some(collector) = &mut collector {
                 collector.send(json, spans);
             }
             last_sent = Instant::now();
         }
     }
-    let records = records.map(records::Records::finish).transpose()?;
-    traces.map(Draft::finish).transpose()?;
-    Ok(Exported { records, lost_spans: collector.and_then(Collector::finish) })
+    Ok(Exported { records, traces, collector })
 }

@@ -26,6 +26,10 @@ const HEADER: [&str; 15] = [
     "tokens_partial",
 ];
 
+/// A row takes a few hundred bytes at most, so this many never fill the buffer, and none is written in two parts.
+const ROWS_A_WRITE: u64 = 256;
+const BUFFER_BYTES: usize = 1 << 18;
+
 pub struct Records {
     writer: csv::Writer<Draft>,
     rows: u64,
@@ -33,7 +37,7 @@ pub struct Records {
 
 impl Records {
     pub fn new(file: Draft) -> anyhow::Result<Self> {
-        let mut writer = csv::Writer::from_writer(file);
+        let mut writer = csv::WriterBuilder::new().buffer_capacity(BUFFER_BYTES).from_writer(file);
         writer.write_record(HEADER)?;
         Ok(Self { writer, rows: 0 })
     }
@@ -67,10 +71,15 @@ impl Records {
             tokens_partial,
         );
         self.rows += 1;
-        self.writer.serialize(row).with_context(|| self.writer.get_ref().failure())
+        self.writer.serialize(row).with_context(|| self.writer.get_ref().failure())?;
+        if self.rows.is_multiple_of(ROWS_A_WRITE) { self.flush() } else { Ok(()) }
     }
 
-    /// Returns how many rows it has.
+    pub fn flush(&mut self) -> anyhow::Result<()> {
+        self.writer.flush().with_context(|| self.writer.get_ref().failure())
+    }
+
+    /// Puts the file in place, and returns how many rows it has.
     pub fn finish(self) -> anyhow::Result<u64> {
         let failure = self.writer.get_ref().failure();
         self.writer.into_inner().map_err(csv::IntoInnerError::into_error).context(failure)?.finish().map(|()| self.rows)

@@ -22,6 +22,7 @@ mod worker;
 pub(crate) use client::Fetcher;
 pub use client::{Inspection, Meter, Probe};
 pub use fleet::Fleet;
+pub(crate) use fleet::{Onlooker, Snapshot};
 pub(crate) use net::{block_on, retry_after};
 pub use options::Options;
 pub use parts::TOKEN_VARIABLE;

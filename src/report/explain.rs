@@ -2,7 +2,7 @@
 
 use console::style;
 
-use super::{figures, table, terminal};
+use super::{figures, finding, table, terminal};
 use crate::{
     metrics::{CriticalPath, Estimate, RunResult, WhatIf},
     text::{counted, dollars, duration_ms, percent, printable},
@@ -20,7 +20,7 @@ pub fn summary(result: &RunResult, what_if: &[WhatIf], title: &str) -> String {
     if found.typical.requests == 0 {
         sections.push("No request completed, so there is no critical path.\n".to_owned());
     } else {
-        sections.extend(finding(&found.typical, &found.slowest));
+        sections.extend(finding::growth(found).map(|sentence| printable(&sentence) + "\n"));
         sections.extend([path("A typical request", &found.typical), path("The slowest 1%", &found.slowest)]);
     }
     let traced: f64 = found.waste.parts().iter().map(|(_, usd)| usd).sum();
@@ -44,22 +44,6 @@ pub fn summary(result: &RunResult, what_if: &[WhatIf], title: &str) -> String {
     sections.extend((!what_if.is_empty()).then(|| table(&["If it took half the time", "p99", "cost each"], rows)));
     sections.extend(Some(terminal::warnings(result)).filter(|warnings| !warnings.is_empty()));
     sections.join("\n")
-}
-
-/// The part of the path that grows most from a typical request to a slow one.
-fn finding(typical: &CriticalPath, slowest: &CriticalPath) -> Option<String> {
-    let extra = Some(slowest.mean_ms - typical.mean_ms).filter(|&extra| extra > 0.01 * typical.mean_ms)?;
-    let growth = slowest.agents.iter().flat_map(|(agent, slow)| {
-        let usual = typical.agents.get(agent).copied().unwrap_or_default();
-        slow.parts().into_iter().zip(usual.parts()).map(move |((part, slow), (_, usual))| (slow - usual, agent, part))
-    });
-    let (grown, agent, part) = growth.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some(format!(
-        "The slowest 1% take {} longer than a typical request. The most of that, {}, is {part} at {}.\n",
-        duration_ms(extra),
-        duration_ms(grown),
-        printable(agent)
-    ))
 }
 
 fn path(title: &str, path: &CriticalPath) -> String {

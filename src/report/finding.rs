@@ -1,31 +1,83 @@
-//! The one thing about a result that matters most, in a sentence.
+//! The one thing about a result that matters most: the threshold that failed, if one did, and the cause.
 
 use super::figures::{self, per_second, share, times};
 use crate::{
-    metrics::{AgentRow, Outcome, RunResult, StudyKind, StudyResult, Variant},
+    metrics::{
+        AgentRow, CriticalPath, Explanation, Outcome, RunResult, StudyKind, StudyResult, Threshold, Variant, Verdict,
+    },
     text::{count, counted, dollars, duration_ms, percent, shorten},
 };
 
 const NOTABLE_FAILURES: f64 = 0.01;
 const NOTABLE_WASTE: f64 = 0.1;
-const NOTABLE_PATH: f64 = 0.15;
+const NOTABLE_GROWTH: f64 = 0.01;
 const NEARLY_FULL: f64 = 0.85;
 const LONGEST_NAME: usize = 48;
+const LONGEST_THRESHOLD: usize = 80;
 
 /// What spoils the other figures comes first, then what broke, then what could be better.
 pub fn of_run(result: &RunResult) -> String {
-    let missed = |part: &str| {
-        result.thresholds.iter().any(|verdict| !verdict.passed && verdict.threshold.to_lowercase().contains(part))
-    };
-    partial(result)
-        .or_else(|| unreliable(result))
-        .or_else(|| overload(result))
-        .or_else(|| failures(result, if missed("success_rate") { 0.0 } else { NOTABLE_FAILURES }))
-        .or_else(|| tail(result).filter(|_| missed("latency")))
-        .or_else(|| saturation(result))
-        .or_else(|| waste(result))
-        .or_else(|| tail(result))
-        .unwrap_or_else(|| plain(result))
+    let spoiled = partial(result).or_else(|| unreliable(result)).or_else(|| overload(result));
+    let mut sentences = Vec::from_iter(checkpoint(result));
+    if let Some((verdict, threshold)) = foremost_failure(result) {
+        let text = shorten(&verdict.threshold, LONGEST_THRESHOLD);
+        sentences.push(format!("The threshold “{text}” failed, with {}.", figures::measured(verdict)));
+        sentences.extend(spoiled.or_else(|| cause(result, verdict, &threshold?)));
+    } else {
+        let found = spoiled
+            .or_else(|| failures(result, NOTABLE_FAILURES))
+            .or_else(|| saturation(result))
+            .or_else(|| waste(result, NOTABLE_WASTE))
+            .or_else(|| growth(result.explanation.as_ref()?));
+        sentences.push(found.unwrap_or_else(|| plain(result)));
+    }
+    sentences.join(" ")
+}
+
+/// The threshold behind one of a result's verdicts.
+pub fn threshold(result: &RunResult, verdict: &Verdict) -> Option<Threshold> {
+    let agents: Vec<_> = result.agents.keys().map(String::as_str).collect();
+    let tools: Vec<_> = result.tools.keys().map(String::as_str).collect();
+    Threshold::parse(&verdict.threshold, &agents, &tools).ok()
+}
+
+fn counts_outcomes(key: &str) -> bool {
+    key == "success_rate" || key.starts_with("requests.")
+}
+
+/// One on success comes first, since the other figures are only of the requests that completed.
+fn foremost_failure(result: &RunResult) -> Option<(&Verdict, Option<Threshold>)> {
+    let failed = result.thresholds.iter().filter(|verdict| !verdict.passed && !verdict.incomplete);
+    let parsed = failed.map(|verdict| (verdict, threshold(result, verdict)));
+    parsed.min_by_key(|(_, threshold)| !threshold.as_ref().is_some_and(|threshold| counts_outcomes(threshold.key())))
+}
+
+/// Why a threshold failed, where the result shows it.
+fn cause(result: &RunResult, verdict: &Verdict, threshold: &Threshold) -> Option<String> {
+    let key = threshold.key();
+    let (group, figure) = key.rsplit_once('.').unwrap_or(("", key));
+    match (group, figure) {
+        _ if counts_outcomes(key) => failures(result, 0.0),
+        _ if verdict.value.is_none() => failures(result, NOTABLE_FAILURES),
+        (_, "throughput_per_s") => failures(result, NOTABLE_FAILURES).or_else(|| saturation(result)),
+        _ if !threshold.is_upper_limit() => None,
+        _ if verdict.partial && verdict.value.is_some_and(|value| threshold.holds(value)) => {
+            Some("Some tasks didn’t report what they used, so the total is only a lower bound.".to_owned())
+        }
+        ("latency_all_ms", _) => failures(result, NOTABLE_FAILURES).or_else(|| slowness(result, threshold)),
+        ("latency_ms" | "latency_active_ms", _) => slowness(result, threshold),
+        ("cost", "wasted_usd") => waste(result, 0.0),
+        ("cost", "usd" | "usd_per_completed") | ("multipliers", "cost") => {
+            waste(result, NOTABLE_WASTE).or_else(|| dearest(result))
+        }
+        _ => None,
+    }
+}
+
+fn checkpoint(result: &RunResult) -> Option<String> {
+    result
+        .is_checkpoint()
+        .then(|| format!("This is a checkpoint, {} into the run.", duration_ms(result.elapsed_s * 1e3)))
 }
 
 fn name(agent: &str) -> String {
@@ -66,7 +118,11 @@ fn overload(result: &RunResult) -> Option<String> {
 }
 
 fn failures(result: &RunResult, notable: f64) -> Option<String> {
-    let (offered, outcomes) = (result.requests.offered, &result.requests.outcomes);
+    let (mut offered, mut outcomes) = (result.requests.offered, result.requests.outcomes);
+    if result.is_checkpoint() {
+        // These were still under way.
+        offered = offered.saturating_sub(std::mem::take(&mut outcomes.unfinished));
+    }
     let lost = offered.saturating_sub(outcomes.completed);
     if lost as f64 <= notable * offered as f64 {
         return None;
@@ -88,9 +144,9 @@ fn saturation(result: &RunResult) -> Option<String> {
     Some(format!("There is little headroom: {} of {agent}’s slots are in use.", percent(used)))
 }
 
-fn waste(result: &RunResult) -> Option<String> {
+fn waste(result: &RunResult, notable: f64) -> Option<String> {
     let (wasted, total) = result.cost.wasted_usd.zip(result.cost.bill.usd)?;
-    if wasted <= NOTABLE_WASTE * total {
+    if wasted <= notable * total {
         return None;
     }
     let cause = result.explanation.as_ref().and_then(|explanation| {
@@ -107,20 +163,60 @@ fn waste(result: &RunResult) -> Option<String> {
     ))
 }
 
-fn tail(result: &RunResult) -> Option<String> {
-    let path = &result.explanation.as_ref()?.slowest;
-    let parts = path.agents.iter().flat_map(|(agent, split)| split.parts().map(|(part, ms)| (agent, part, ms)));
-    let (agent, part, ms) =
-        parts.max_by(|a, b| a.2.total_cmp(&b.2)).filter(|(.., ms)| *ms > NOTABLE_PATH * path.mean_ms)?;
+fn dearest(result: &RunResult) -> Option<String> {
+    let total = result.cost.bill.usd.filter(|total| *total > 0.0 && result.agents.len() > 1)?;
+    let (agent, usd) = highest(result, |agent| agent.row.bill.usd)?;
+    Some(format!("The largest part of the bill, {}, is {agent}’s.", percent(usd / total)))
+}
+
+/// The part of `path` that exceeds the same part of `base` most, in words, and by how many milliseconds.
+fn largest_part(path: &CriticalPath, base: &CriticalPath, ignored: &str) -> Option<(String, f64)> {
+    let mut largest = None;
+    for (agent, split) in &path.agents {
+        let usual = base.agents.get(agent).copied().unwrap_or_default();
+        for ((part, ms), (_, usual_ms)) in split.parts().into_iter().zip(usual.parts()) {
+            if part != ignored && ms - usual_ms > largest.map_or(0.0, |(_, _, most)| most) {
+                largest = Some((agent, part, ms - usual_ms));
+            }
+        }
+    }
+    let (agent, part, ms) = largest?;
     let doing = match part {
         "queue" => "queueing for",
-        "work" => "on work in",
-        "network" => "on the network to",
+        "work" => "work in",
+        "network" => "the network to",
         "backoff" => "waiting to retry",
         _ => "waiting to answer",
     };
-    let (mean, part) = (duration_ms(path.mean_ms), percent((ms / path.mean_ms).min(1.0)));
-    Some(format!("The slowest 1% of requests take {mean} on average, and spend {part} of it {doing} {}.", name(agent)))
+    Some((format!("{doing} {}", name(agent)), ms))
+}
+
+/// The part of the critical path that grows most from a typical request to a slow one.
+pub fn growth(explanation: &Explanation) -> Option<String> {
+    growth_without(explanation, "")
+}
+
+fn growth_without(Explanation { typical, slowest, .. }: &Explanation, ignored: &str) -> Option<String> {
+    let extra = Some(slowest.mean_ms - typical.mean_ms).filter(|extra| *extra > NOTABLE_GROWTH * typical.mean_ms)?;
+    let (part, ms) = largest_part(slowest, typical, ignored)?;
+    // A call that overtakes another beside it grows by more than the request does.
+    let [extra, ms] = [extra, ms.min(extra)].map(duration_ms);
+    Some(format!("The slowest 1% take {extra} longer than a typical request, and {ms} of that is {part}."))
+}
+
+/// If even a typical request is over the limit, the tail is not to blame.
+fn slowness(result: &RunResult, threshold: &Threshold) -> Option<String> {
+    let explanation = result.explanation.as_ref()?;
+    let is_active = threshold.key().starts_with("latency_active_ms");
+    let (latency, ignored) = if is_active { (result.latency_active_ms, "answers") } else { (result.latency_ms, "") };
+    let typical_ms = latency.p50?;
+    let usual = || {
+        let (part, ms) = largest_part(&explanation.typical, &CriticalPath::default(), ignored)?;
+        let [whole, ms] = [typical_ms, ms.min(typical_ms)].map(duration_ms);
+        Some(format!("A typical request takes {whole}, and {ms} of that is {part}."))
+    };
+    let tail = || growth_without(explanation, ignored);
+    if threshold.holds(typical_ms) { tail().or_else(usual) } else { usual() }
 }
 
 fn plain(result: &RunResult) -> String {

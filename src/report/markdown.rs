@@ -91,7 +91,12 @@ pub fn bench(result: &BenchResult, title: &str) -> String {
 }
 
 pub fn comparison(comparison: &Comparison) -> String {
-    let parts = [table(&comparison.figures()), format!("{METHOD}\n"), table(&comparison.settings())];
+    let parts = [
+        table(&comparison.figures()),
+        format!("{METHOD}\n"),
+        table(&comparison.thresholds()),
+        table(&comparison.settings()),
+    ];
     document(&comparison.title(), &comparison.overview(), parts)
 }
 

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::{
-    metrics::{BenchResult, FORMAT, RunResult, StudyResult},
+    metrics::{BenchResult, FORMAT, RunResult, Stop, StopCause, StudyResult},
     scenario::{Flaw, read_text},
 };
 
@@ -18,6 +18,19 @@ pub enum Saved {
     Run(Box<RunResult>),
     Study(Box<StudyResult>),
     Bench(Box<BenchResult>),
+}
+
+const CHECKPOINT: &str = "This is a checkpoint, saved while the run was still going.";
+
+impl RunResult {
+    /// Makes the result so far of a run in progress say that it is one.
+    pub(crate) fn mark_checkpoint(&mut self) {
+        self.stopped = Some(Stop::new(StopCause::Interrupted, CHECKPOINT));
+    }
+
+    pub(crate) fn is_checkpoint(&self) -> bool {
+        self.stopped.as_ref().is_some_and(|stop| stop.message == CHECKPOINT)
+    }
 }
 
 /// What every version of the format has.

@@ -5,8 +5,11 @@ mod support;
 
 mod bench;
 mod compare;
+mod compare_scores;
 mod exports;
 mod files;
+mod headline;
+mod nothing_lost;
 
 /// Each request makes one task of `front` and two of `back`, takes 300 ms, and costs $0.003 + 2 × $0.001.
 const CHAIN: &str = r#"

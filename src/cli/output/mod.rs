@@ -1,5 +1,7 @@
 //! Where results and notes go.
 
+mod checkpoint;
+mod live;
 mod paths;
 mod streams;
 mod subject;
@@ -15,13 +17,14 @@ use super::{
 pub use crate::export::write_file;
 use crate::{
     Plan, RunResult, Source,
-    metrics::{BenchResult, Mode, StopCause, StudyResult, Tracing},
+    metrics::{BenchResult, Mode, StudyResult, Tracing},
     report::{Saved, bench, terminal},
     scenario::Flaw,
     text::printable,
 };
 
 const RESULT_FILE: &str = "result.json";
+const CHECKPOINT_FILE: &str = "checkpoint.json";
 const PAGE_FILE: &str = "report.html";
 
 /// Goes through all of them, and names every failure.
@@ -61,13 +64,16 @@ pub struct Output {
 }
 
 impl Output {
+    fn in_folder(&self, name: &str) -> Option<PathBuf> {
+        self.out.as_ref().map(|folder| folder.join(name))
+    }
+
     /// All that was asked for, the result first.
     fn files(&self) -> Vec<(Format, PathBuf)> {
-        let in_folder = |name| self.out.as_ref().map(|folder| folder.join(name));
         let all = [
-            (Format::Json, in_folder(RESULT_FILE)),
+            (Format::Json, self.in_folder(RESULT_FILE)),
             (Format::Json, self.json.then(|| "-".into())),
-            (Format::Html, in_folder(PAGE_FILE)),
+            (Format::Html, self.in_folder(PAGE_FILE)),
             (Format::Markdown, self.markdown.clone()),
             (Format::Junit, self.junit.clone()),
             (Format::Csv, self.csv_file.clone()),
@@ -85,7 +91,9 @@ impl Output {
         check_one_printed(files.iter().filter(|(_, path)| is_standard_output(path)).count())?;
         if let Some(folder) = &self.out {
             let result = folder.join(RESULT_FILE);
-            if !self.force && result.exists() && files.iter().any(|(_, path)| *path == result) {
+            let reads_checkpoint = inputs.iter().any(|input| is_same_file(input, &folder.join(CHECKPOINT_FILE)));
+            let holds_other = result.exists() || self.holds_result() && !reads_checkpoint;
+            if !self.force && holds_other && files.iter().any(|(_, path)| *path == result) {
                 return Err(Flaw::new(
                     format!("{} already holds a result", folder.display()),
                     "name another folder, or replace it with --force",
@@ -136,45 +144,58 @@ impl Output {
         self.prepare_from(input.map(Path::to_owned).into_iter().collect())
     }
 
+    /// Saves `result.json`. It comes before all printing, which a full pipe could hold up for good.
+    fn keep(&self, result: &impl serde::Serialize) -> anyhow::Result<()> {
+        let Some(folder) = &self.out else { return Ok(()) };
+        write_file(&folder.join(RESULT_FILE), json(result).as_bytes())?;
+        let _ = std::fs::remove_file(folder.join(CHECKPOINT_FILE));
+        Ok(())
+    }
+
+    /// All that was asked for but `result.json`.
+    fn write_rest(&self, subject: Subject, title: &str) -> anyhow::Result<()> {
+        let mut files = self.files();
+        files.retain(|(_, path)| Some(path) != self.in_folder(RESULT_FILE).as_ref());
+        subject.write(&files, title)
+    }
+
     pub fn deliver_bench(&self, result: &BenchResult) -> anyhow::Result<()> {
+        let kept = self.keep(result);
         let printed = if self.is_piped() { Ok(()) } else { print_result(&bench::summary(result)) };
-        Subject::Bench(result).write(&self.files(), "bindings and channels").and(printed)
+        all_of([kept, self.write_rest(Subject::Bench(result), "bindings and channels")]).and(printed)
     }
 
     /// Prints a sweep or a capacity search, as JSON or else as `text`, and saves it.
     pub fn deliver_study(&self, study: &StudyResult, text: &str) -> anyhow::Result<()> {
+        let kept = self.keep(study);
         let printed = if self.is_piped() { Ok(()) } else { print_result(text) };
         if self.is_piped() && study.partial {
             study.notes.iter().for_each(|line| note(format_args!("Note: {}", printable(line))));
         }
-        Subject::Study(study).write(&self.files(), &study.keys.join(" × ")).and(printed)
+        all_of([kept, self.write_rest(Subject::Study(study), &study.keys.join(" × "))]).and(printed)
     }
 
     /// The result doesn't wait for its exports, and isn't lost if they fail.
     pub fn deliver_run(&self, result: &RunResult, title: &str, exporting: Exporting) -> anyhow::Result<Exit> {
-        let mut exit = Exit::CouldNotRun;
-        let delivered = self.deliver(result, title).map(|code| exit = code);
-        all_of([delivered, exporting.finish(result.requests.offered)]).map(|()| exit)
+        let delivered = self.deliver(result, title).map(drop);
+        all_of([delivered, exporting.finish(result.requests.offered)]).map(|()| Exit::of(result))
     }
 
-    /// Prints the result and saves it.
+    /// Saves the result and prints it.
     pub fn deliver(&self, result: &RunResult, title: &str) -> anyhow::Result<Exit> {
+        all_of([self.keep(result), self.show(result, title)]).map(|()| Exit::of(result))
+    }
+
+    fn show(&self, result: &RunResult, title: &str) -> anyhow::Result<()> {
         let printed = if self.is_piped() { Ok(()) } else { print_result(&terminal::summary(result, title)) };
         let warnings = if self.is_piped() { terminal::warnings(result) } else { String::new() };
         // A pod's log has both streams in one, and a later line could land in the middle of the result.
         let (before, after) = if result.piece.is_some() { (&*warnings, "") } else { ("", &*warnings) };
         let warn = |text: &str| text.lines().for_each(|line| note(console::strip_ansi_codes(line)));
         warn(before);
-        let saved = Subject::Run(result).write(&self.files(), title);
+        let written = self.write_rest(Subject::Run(result), title);
         warn(after);
-        saved.and(printed)?;
-        Ok(match result.stopped.as_ref().map(|stop| stop.cause) {
-            Some(StopCause::Interrupted) => Exit::Interrupted,
-            Some(StopCause::Limit | StopCause::Budget | StopCause::Target | StopCause::Missing) => Exit::CouldNotRun,
-            Some(StopCause::Threshold) => Exit::ThresholdFailed,
-            None if result.thresholds_pass() => Exit::Ran,
-            None => Exit::ThresholdFailed,
-        })
+        written.and(printed)
     }
 
     /// Writes what was asked for of the result that was read from `path`, or else its page, beside it.
@@ -183,7 +204,7 @@ impl Output {
         let (mut files, title) = (self.files(), path.to_string_lossy());
         files.retain(|(format, file)| !(matches!(format, Format::Json) && is_same_file(file, path)));
         if files.is_empty() {
-            let is_from_out = path.file_name().is_some_and(|name| name == RESULT_FILE);
+            let is_from_out = path.file_name().is_some_and(|name| name == RESULT_FILE || name == CHECKPOINT_FILE);
             files.push((
                 Format::Html,
                 if is_from_out { path.with_file_name(PAGE_FILE) } else { path.with_extension("html") },

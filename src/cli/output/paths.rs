@@ -5,12 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::RESULT_FILE;
+use super::{CHECKPOINT_FILE, RESULT_FILE};
 use crate::{export::Draft, scenario::Flaw};
 
-/// A result's file, given that or its folder.
+/// A result's file, given that or its folder. A run that ends removes its checkpoint, so one that is left is the latest.
 pub fn result_path(path: &Path) -> PathBuf {
-    if path.is_dir() { path.join(RESULT_FILE) } else { path.to_owned() }
+    if !path.is_dir() {
+        return path.to_owned();
+    }
+    let checkpoint = path.join(CHECKPOINT_FILE);
+    if checkpoint.exists() { checkpoint } else { path.join(RESULT_FILE) }
 }
 
 pub fn is_standard_output(path: &Path) -> bool {

@@ -4,11 +4,14 @@ use std::{
     fmt::Display,
     io::{self, Write},
     path::Path,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::Context;
 
 use super::{is_standard_output, write_file};
+
+static CUT_OFF: AtomicBool = AtomicBool::new(false);
 
 /// A line for the person at the terminal. If nobody is there to read it, the run goes on.
 pub fn note(line: impl Display) {
@@ -31,11 +34,17 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// For what can't simply be printed again.
 pub fn print_result(text: &str) -> anyhow::Result<()> {
     if !try_print(text)? {
+        CUT_OFF.store(true, Ordering::Relaxed);
         note(
             "Note: Standard output was closed before all of the result was printed. --out keeps a result in a folder.",
         );
     }
     Ok(())
+}
+
+/// Whether the reader of standard output left before it had all of a result.
+pub(super) fn was_cut_off() -> bool {
+    CUT_OFF.load(Ordering::Relaxed)
 }
 
 pub fn json(value: &impl serde::Serialize) -> String {

@@ -1,5 +1,10 @@
 //! Two runs side by side, and which of their differences are more than chance.
+//!
+//! The verdict is a pure function of the two results. `tests/reports/compare_scores.rs` scores it.
 
+mod congestion;
+mod difference;
+mod distribution;
 mod noise;
 mod show;
 
@@ -8,10 +13,13 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use self::noise::Margins;
-pub use self::show::METHOD;
-use super::{figures, overview};
-use crate::metrics::{FORMAT, RunResult};
+use self::noise::Run;
+pub use self::{
+    difference::{Change, Difference},
+    show::METHOD,
+};
+use super::{figures, finding, overview};
+use crate::metrics::{FORMAT, RunResult, StopCause, Verdict};
 
 /// B against A.
 #[derive(Debug, Serialize)]
@@ -21,12 +29,28 @@ pub struct Comparison {
     pub b: Side,
     /// The share of A by which a figure may get worse without being a regression.
     pub tolerance: f64,
-    pub regressed: bool,
+    pub verdict: Conclusion,
+    /// `None` if the runs can't tell.
+    pub regressed: Option<bool>,
     pub differences: Vec<Difference>,
+    /// B's thresholds that fail, and that A meets.
+    pub newly_failed: Vec<NewFailure>,
+    /// B is overloaded, and A is not.
+    pub newly_overloaded: bool,
+    /// What keeps the runs from ruling a regression out, as clauses.
+    pub doubts: Vec<String>,
     pub agents: Vec<AgentPair>,
     /// By dotted key: the value in each, where the two scenarios differ.
     pub settings: BTreeMap<String, [Option<String>; 2]>,
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    Regression,
+    NoRegression,
+    Inconclusive,
 }
 
 #[derive(Debug, Serialize)]
@@ -37,29 +61,9 @@ pub struct Side {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Difference {
-    pub key: &'static str,
-    pub a: Option<f64>,
-    pub b: Option<f64>,
-    /// Whether A's and B's figures are only lower bounds.
-    pub partial: [bool; 2],
-    /// B − A, as a share of A.
-    pub change: Option<f64>,
-    /// The most that chance would move the figure in that direction, in its own unit.
-    pub noise: Option<f64>,
-    pub verdict: Change,
-    pub regression: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    Same,
-    WithinNoise,
-    Better,
-    Worse,
-    /// A figure is unknown or partial, or there are too few samples to tell its noise.
-    Unknown,
+pub struct NewFailure {
+    pub a: Verdict,
+    pub b: Verdict,
 }
 
 #[derive(Debug, Serialize)]
@@ -69,101 +73,85 @@ pub struct AgentPair {
     pub p99_ms: [Option<f64>; 2],
 }
 
-struct Measure {
-    key: &'static str,
-    value: fn(&RunResult) -> Option<f64>,
-    margins: fn(&RunResult, f64) -> Option<Margins>,
-}
-
-const MEASURES: [Measure; 10] = [
-    Measure { key: "success_rate", value: |run| run.success_rate, margins: noise::success_rate },
-    Measure { key: "throughput_per_s", value: |run| run.throughput_per_s, margins: noise::throughput },
-    Measure { key: "latency_ms.mean", value: |run| run.latency_ms.mean, margins: noise::mean_latency },
-    Measure {
-        key: "latency_ms.p50",
-        value: |run| run.latency_ms.p50,
-        margins: |run, ms| noise::percentile(run, ms, 0.5),
-    },
-    Measure {
-        key: "latency_ms.p90",
-        value: |run| run.latency_ms.p90,
-        margins: |run, ms| noise::percentile(run, ms, 0.9),
-    },
-    Measure {
-        key: "latency_ms.p99",
-        value: |run| run.latency_ms.p99,
-        margins: |run, ms| noise::percentile(run, ms, 0.99),
-    },
-    Measure {
-        key: "cost.usd_per_completed",
-        value: |run| run.cost.usd_per_completed,
-        margins: noise::cost_per_completed,
-    },
-    // A result doesn't say how these vary from one request to the next.
-    Measure { key: "multipliers.calls", value: |run| run.multipliers.calls, margins: |_, _| None },
-    Measure { key: "multipliers.cost", value: |run| run.multipliers.cost, margins: |_, _| None },
-    Measure { key: "multipliers.latency", value: |run| run.multipliers.latency, margins: |_, _| None },
-];
-
-impl Measure {
-    fn compare(&self, runs: [&RunResult; 2], tolerance: f64) -> Difference {
-        const ROUNDING: f64 = 1e-9;
-        let (key, [a, b]) = (self.key, runs.map(self.value));
-        let partial = runs
-            .map(|run| key.contains("cost") && run.cost.bill.usd_partial || key == "throughput_per_s" && run.partial);
-        let unknown =
-            Difference { key, a, b, partial, change: None, noise: None, verdict: Change::Unknown, regression: false };
-        let Some((a, b)) = a.zip(b).filter(|_| partial == [false; 2]) else { return unknown };
-        if (b - a).abs() <= a * ROUNDING {
-            return Difference { change: Some(0.0), verdict: Change::Same, ..unknown };
-        }
-        let [of_a, of_b] =
-            [(runs[0], a), (runs[1], b)].map(|(run, value)| (self.margins)(run, value).unwrap_or(Margins::UNKNOWN));
-        // The sides of the two intervals that face each other, added as Newcombe does.
-        let noise = if b > a { of_a.above.hypot(of_b.below) } else { of_a.below.hypot(of_b.above) };
-        let noise = if key == "success_rate" { noise.max(noise::clustered_failures(runs)) } else { noise };
-        let higher_is_better = matches!(key, "success_rate" | "throughput_per_s");
-        let verdict = match noise {
-            _ if !noise.is_finite() => Change::Unknown,
-            _ if (b - a).abs() <= noise => Change::WithinNoise,
-            _ if (b > a) == higher_is_better => Change::Better,
-            _ => Change::Worse,
-        };
-        // From 100% to 96% is a small change in successes, but not in failures.
-        let base = if key == "success_rate" { 1.0 - a } else { a };
-        let regression = verdict == Change::Worse && (b - a).abs() > tolerance * base;
-        let (change, noise) = ((a > 0.0).then(|| (b - a) / a), noise.is_finite().then_some(noise));
-        Difference { change, noise, verdict, regression, ..unknown }
-    }
-}
+const SIDES: [&str; 2] = ["A", "B"];
 
 impl Comparison {
     pub fn new(names: [&str; 2], runs: [&RunResult; 2], tolerance: f64) -> Self {
-        let differences: Vec<_> = MEASURES.iter().map(|measure| measure.compare(runs, tolerance)).collect();
         let [a, b] = [0, 1].map(|side| Side {
             name: names[side].to_owned(),
             facts: overview::facts(runs[side]),
             unstable: runs[side].unstable,
         });
-        let regressed = differences.iter().any(|found| found.regression)
-            || b.unstable && !a.unstable
-            || runs[1].requests.offered == 0 && runs[0].requests.offered > 0;
-        let caveats = |(side, run): (&'static str, &RunResult)| {
-            overview::caveats(run).into_iter().map(move |note| format!("{side}: {note}"))
-        };
-        let notes = ["A", "B"].into_iter().zip(runs).flat_map(caveats).collect();
-        Self {
+        let differences = difference::all(&runs.map(Run::new), tolerance);
+        let (mut doubts, mut notes) = (Vec::new(), Vec::new());
+        for (side, run) in SIDES.into_iter().zip(runs) {
+            doubts.extend(flaw(run).map(|flaw| format!("{side} {flaw}")));
+            notes.extend(overview::caveats(run).into_iter().map(|note| format!("{side}: {note}")));
+        }
+        doubts.extend(b.unstable.then(|| "B is overloaded, so its figures depend on how long it ran".to_owned()));
+        doubts.extend(show::doubts(&differences));
+        let mut comparison = Self {
             format: FORMAT,
+            newly_overloaded: b.unstable && !a.unstable && differences.iter().any(shows_overload),
             a,
             b,
             tolerance,
-            regressed,
+            verdict: Conclusion::Inconclusive,
+            regressed: None,
             differences,
+            newly_failed: newly_failed(runs),
+            doubts,
             agents: agents(runs),
             settings: differing_settings(runs.map(|run| &run.scenario)),
             notes,
+        };
+        if comparison.regressions() > 0 {
+            (comparison.verdict, comparison.regressed) = (Conclusion::Regression, Some(true));
+        } else if comparison.doubts.is_empty() {
+            (comparison.verdict, comparison.regressed) = (Conclusion::NoRegression, Some(false));
         }
+        comparison
     }
+
+    fn regressions(&self) -> usize {
+        let figures = self.differences.iter().filter(|found| found.regression).count();
+        figures + self.newly_failed.len() + [self.newly_overloaded, self.is_b_empty()].iter().filter(|is| **is).count()
+    }
+
+    fn is_b_empty(&self) -> bool {
+        self.differences[0].a.is_some() && self.differences[0].b.is_none()
+    }
+}
+
+/// A system at its limit is overloaded on one seed and not on the next, so the wait must have grown too.
+fn shows_overload(found: &Difference) -> bool {
+    const SHARE_OF_NOISE: f64 = 0.75;
+    found.key == difference::MEAN
+        && found.a.zip(found.b).zip(found.noise).is_some_and(|((a, b), noise)| b - a > SHARE_OF_NOISE * noise)
+}
+
+/// Why a run can't vouch for its system.
+fn flaw(run: &RunResult) -> Option<&'static str> {
+    if run.partial {
+        Some("is a partial result")
+    } else if run.stopped.as_ref().is_some_and(|stop| stop.cause != StopCause::Budget) {
+        Some("was cut short")
+    } else if run.generator.as_ref().is_some_and(|generator| !generator.reliable) {
+        Some("was held back by its load generator")
+    } else {
+        None
+    }
+}
+
+/// A is judged anew, since it may have been run without the threshold.
+fn newly_failed([a, b]: [&RunResult; 2]) -> Vec<NewFailure> {
+    let failed: Vec<_> = b.thresholds.iter().filter(|verdict| !verdict.passed && !verdict.incomplete).collect();
+    if failed.is_empty() {
+        return Vec::new();
+    }
+    let json = serde_json::to_value(a).expect("a result has only string keys");
+    let pair = |of_b: &Verdict| Some(NewFailure { a: finding::threshold(b, of_b)?.judge(&json), b: of_b.clone() });
+    failed.into_iter().filter_map(pair).filter(|pair| pair.a.passed).collect()
 }
 
 /// Those in both runs, by how much their p99 moved.

@@ -1,159 +1,161 @@
-//! How far a run's figures could be from what the same system gives on other draws: 99% intervals.
-//!
-//! Requests that share a queue are not independent, and the textbook intervals are then too narrow. So the run is
-//! also cut into batches, whose spread includes that dependence, and the wider of the two intervals is used.
+//! How far a run's figures could be from what the same system gives on other seeds.
 
-use crate::{
-    metrics::{IntervalRow, Latencies, RunResult, mean_and_deviation},
-    report::plot::run::merged,
+use super::{
+    congestion::{Congestion, log_ratio},
+    distribution::Distribution,
 };
+use crate::metrics::{RunResult, StopCause};
 
-/// The 99.5th percentiles of the normal distribution, and of Student's t with 3 to 9 degrees of freedom.
-const Z: f64 = 2.576;
-const T: [f64; 7] = [5.841, 4.604, 4.032, 3.707, 3.499, 3.355, 3.250];
-const FEWEST_BATCHES: usize = 4;
-const MOST_BATCHES: u64 = 10;
-/// Histograms hold three digits, and those of the timeline two.
+/// The 99.7th percentile of the normal distribution. Several figures are judged, and any of them can raise an alarm.
+const Z: f64 = 2.75;
+/// An open loop's rate is mostly the luck of its arrivals, and what is the system's shows in other figures too.
+const Z_OF_OPEN_LOOP: f64 = 3.5;
+const FEWEST_SAMPLES: f64 = 4.0;
+/// Histograms hold three digits.
 const RESOLUTION: f64 = 1e-3;
-const TIMELINE_RESOLUTION: f64 = 1e-2;
 
-/// How far the true value may lie below and above a figure. Infinite where the run can't tell.
+/// A figure, and how far the true value may lie below and above it. The margins are differences
+/// for the success rate, and logarithms of ratios for the rest. They are infinite where the run can't tell.
 #[derive(Clone, Copy, Debug)]
-pub struct Margins {
+pub struct Reading {
+    pub value: f64,
     pub below: f64,
     pub above: f64,
 }
 
-impl Margins {
-    pub const UNKNOWN: Self = Self::even(f64::INFINITY);
-
-    const fn even(margin: f64) -> Self {
-        Self { below: margin, above: margin }
+impl Reading {
+    fn even(value: f64, margin: f64) -> Self {
+        let margin = if margin.is_nan() { f64::INFINITY } else { margin };
+        Self { value, below: margin, above: margin }
     }
 
-    fn at_least(self, margin: Option<f64>) -> Self {
-        margin.map_or(self, |margin| Self { below: self.below.max(margin), above: self.above.max(margin) })
+    pub fn unbounded(value: f64) -> Self {
+        Self::even(value, f64::INFINITY)
     }
 }
 
-fn total(rows: &[IntervalRow], part: fn(&IntervalRow) -> f64) -> f64 {
-    rows.iter().map(part).sum()
+/// A result, ready to be read with its noise.
+pub struct Run<'a> {
+    pub result: &'a RunResult,
+    latencies: Distribution,
+    congestion: Congestion,
+    /// How many requests arrive together.
+    clump: f64,
 }
 
-fn ended(row: &IntervalRow) -> f64 {
-    row.completed as f64 + row.unsuccessful as f64
+/// What Student's t makes of [`Z`] for the mean of this many values, by Fisher's expansion.
+fn student(count: f64) -> f64 {
+    let freedom = count - 1.0;
+    if count < FEWEST_SAMPLES { f64::INFINITY } else { Z + 5.9 / freedom + 19.0 / freedom.powi(2) }
 }
 
-/// Stretches of the run in which about equally many requests ended.
-fn batches(result: &RunResult) -> Vec<&[IntervalRow]> {
-    let rows = &result.timeline.intervals;
-    let (all, mut so_far) = (total(rows, ended), 0.0);
-    let mut batch = |row: &IntervalRow| {
-        so_far += ended(row);
-        (((so_far - ended(row) / 2.0) / all * MOST_BATCHES as f64) as u64).min(MOST_BATCHES - 1)
-    };
-    let numbers: Vec<_> = rows.iter().map(&mut batch).collect();
-    let mut rest = &rows[..];
-    let batches = numbers.chunk_by(u64::eq).filter_map(|same| rest.split_off(..same.len()));
-    batches.filter(|rows| total(rows, ended) > 0.0).collect()
-}
-
-/// For the mean of this many values. Past the table, t falls to z as Fisher's expansion has it.
-fn student(count: u64) -> Option<f64> {
-    let row = (count as usize).checked_sub(FEWEST_BATCHES)?;
-    Some(T.get(row).copied().unwrap_or(Z + 6.0 / (count - 1) as f64))
-}
-
-fn batch_margin(batches: &[&[IntervalRow]], figure: impl Fn(&[IntervalRow]) -> Option<f64>) -> Option<f64> {
-    let values: Vec<_> = batches.iter().filter_map(|rows| figure(rows)).filter(|value| value.is_finite()).collect();
-    let t = T.get(values.len().checked_sub(FEWEST_BATCHES)?)?;
-    Some(t * mean_and_deviation(&values).1 / (values.len() as f64).sqrt())
-}
-
-fn latencies(result: &RunResult) -> Option<Latencies> {
-    Latencies::restore(result.histograms.get("latency_ms")?)
-}
-
-/// Wilson's interval.
-pub fn success_rate(result: &RunResult, rate: f64) -> Option<Margins> {
-    let (count, pull) = (result.requests.offered as f64, Z * Z / result.requests.offered as f64);
-    let centre = (rate + pull / 2.0) / (1.0 + pull);
-    let reach = Z * (rate * (1.0 - rate) / count + pull / (4.0 * count)).sqrt() / (1.0 + pull);
-    Some(Margins { below: rate - (centre - reach), above: centre + reach - rate })
-}
-
-/// What failures that come in clusters add to the noise of a difference. Only A's count: B's own outage would excuse itself.
-pub fn clustered_failures([a, b]: [&RunResult; 2]) -> f64 {
-    let of_a = batch_margin(&batches(a), |rows| Some(total(rows, |row| row.completed as f64) / total(rows, ended)));
-    of_a.unwrap_or(0.0) * (1.0 + a.requests.offered as f64 / b.requests.offered.max(1) as f64).sqrt()
-}
-
-/// Of the rate of arrivals, from equal stretches of time. Bursts and conversations vary more than a Poisson count.
-fn clustered_arrivals(result: &RunResult) -> Option<f64> {
-    let rows = &result.timeline.intervals;
-    let rows = rows.get(rows.iter().position(|row| row.offered > 0)?..rows.iter().rposition(|row| row.offered > 0)?)?;
-    let stretches: Vec<_> = rows.chunks_exact(rows.len().div_ceil(MOST_BATCHES as usize).max(1)).collect();
-    batch_margin(&stretches, |rows| {
-        Some(total(rows, |row| row.offered as f64) / (rows.len() as f64 * result.timeline.interval_s))
-    })
-}
-
-/// The score interval of a Poisson count. A closed loop's rate is also as unsure as its mean latency, by Little's law.
-pub fn throughput(result: &RunResult, rate: f64) -> Option<Margins> {
-    let (reach, pull) = (Z * (rate * result.window_s + Z * Z / 4.0).sqrt(), Z * Z / 2.0);
-    let counted = Margins { below: (reach - pull) / result.window_s, above: (reach + pull) / result.window_s };
-    let mean = result.latency_ms.mean.filter(|_| result.scenario.pointer("/load/users").is_some());
-    let margins = counted
-        .at_least(clustered_arrivals(result))
-        .at_least(mean.and_then(|mean| Some(rate * mean_latency(result, mean)?.above / mean)));
-    // With no warm-up, nothing completes in the first moments, which lowers the rate of a short run most.
-    let is_cold = result.scenario.pointer("/load/warmup").is_none() && !result.unstable;
-    Some(Margins {
-        above: margins.above + if is_cold { result.backlog as f64 / result.window_s } else { 0.0 },
-        ..margins
-    })
-}
-
-pub fn mean_latency(result: &RunResult, _mean: f64) -> Option<Margins> {
-    const GRID: u64 = 10_000;
-    let latencies = latencies(result).filter(|latencies| latencies.count() >= FEWEST_BATCHES as u64)?;
-    let points = latencies.count().min(GRID);
-    let quantiles: Vec<_> = (0..points).map(|point| (point as f64 + 0.5) / points as f64).collect();
-    let (mean, deviation) = mean_and_deviation(&latencies.quantiles_ms(&quantiles));
-    let t = student(points)?;
-    let independent = Margins::even((t * deviation / (latencies.count() as f64).sqrt()).max(mean * RESOLUTION));
-    Some(independent.at_least(batch_margin(&batches(result), |rows| merged(rows).mean_ms())))
-}
-
-/// The share of some intervals' completed requests that took at most `ms`.
-fn share_within(rows: &[IntervalRow], ms: f64) -> Option<f64> {
-    const HALVINGS: u32 = 24;
-    let (latencies, mut low, mut high) = (merged(rows), 0.0, 1.0);
-    for _ in 0..HALVINGS {
-        let middle = f64::midpoint(low, high);
-        *(if latencies.quantiles_ms(&[middle]).pop()? <= ms { &mut low } else { &mut high }) = middle;
+impl<'a> Run<'a> {
+    pub fn new(result: &'a RunResult) -> Self {
+        let setting = |key: &str| result.scenario["load"][key].as_f64().unwrap_or(1.0).max(1.0);
+        let clump = setting("burst") * setting("turns");
+        let latencies = Distribution::of(result.histograms.get("latency_ms"));
+        Self { result, latencies, congestion: Congestion::new(result, clump), clump }
     }
-    Some(low)
-}
 
-/// Woodruff's interval: that of the share of requests below the value, read back through the distribution. It is
-/// unbounded where it passes the last sample, as it does when a whole tail comes from one busy spell.
-pub fn percentile(result: &RunResult, value: f64, quantile: f64) -> Option<Margins> {
-    let latencies = latencies(result)?;
-    let independent = Z * (quantile * (1.0 - quantile) / latencies.count() as f64).sqrt();
-    let batched = batch_margin(&batches(result), |rows| share_within(rows, value * (1.0 + TIMELINE_RESOLUTION)));
-    let reach = batched.map_or(independent, |batched| batched.max(independent));
-    let distance = |quantile: f64| {
-        let found = (0.0..1.0).contains(&quantile).then(|| latencies.quantiles_ms(&[quantile]).pop()).flatten();
-        found.map_or(f64::INFINITY, |bound| (bound - value).abs() + value * RESOLUTION)
-    };
-    Some(Margins { below: distance(quantile - reach), above: distance(quantile + reach) })
-}
+    /// How many independent draws `count` requests are worth. A clump meets a fault together.
+    fn draws(&self, count: f64) -> f64 {
+        if self.result.faults.is_empty() { count } else { count / self.clump }
+    }
 
-/// That of the mean cost of a completed request, and that of the waste, which is taken to come in lumps of that size.
-pub fn cost_per_completed(result: &RunResult, usd: f64) -> Option<Margins> {
-    let count = result.requests.outcomes.completed as f64;
-    let t = student(result.requests.outcomes.completed)?;
-    let wasted = result.cost.wasted_usd? / count;
-    Some(Margins::even(t * ((result.cost.usd_deviation?.powi(2) + wasted * usd) / count).sqrt()))
+    fn completed(&self) -> f64 {
+        self.result.requests.outcomes.completed as f64
+    }
+
+    /// Wilson's interval. What was open when a run was interrupted has neither completed nor failed.
+    pub fn success_rate(&self) -> Option<Reading> {
+        let requests = &self.result.requests;
+        let is_interrupted = self.result.stopped.as_ref().is_some_and(|stop| stop.cause == StopCause::Interrupted);
+        let count = requests.offered.saturating_sub(if is_interrupted { requests.outcomes.unfinished } else { 0 });
+        let value = (count > 0).then(|| (self.completed() / count as f64).min(1.0))?;
+        let count = self.draws(count as f64);
+        let pull = Z * Z / count;
+        let centre = (value + pull / 2.0) / (1.0 + pull);
+        let reach = Z * (value * (1.0 - value) / count + pull / (4.0 * count)).sqrt() / (1.0 + pull);
+        let widened = |margin: f64| margin.hypot(Z * self.shared_failures() * value);
+        Some(Reading { value, below: widened(value - (centre - reach)), above: widened(centre + reach - value) })
+    }
+
+    /// The standard deviation of the success rate that is due to busy periods, as a share of it.
+    fn shared_failures(&self) -> f64 {
+        let Some(rate) = self.result.success_rate.filter(|rate| *rate > 0.0) else { return 0.0 };
+        let independent = (rate * (1.0 - rate) / self.result.requests.offered as f64).sqrt();
+        self.congestion.success_rate.beyond(independent) / rate
+    }
+
+    /// That of a Poisson count. A closed loop's rate is also as unsure as its mean latency, by Little's law.
+    pub fn throughput(&self) -> Option<Reading> {
+        let (result, value) = (self.result, self.result.throughput_per_s?);
+        let count = self.completed().min(value * result.window_s) / self.clump;
+        let counted = count.recip().sqrt().hypot(self.shared_failures());
+        let margin = if result.scenario["load"].get("users").is_some() {
+            (Z * counted).max(self.mean_latency(1.0).map_or(0.0, |mean| mean.above))
+        } else {
+            Z_OF_OPEN_LOOP * counted
+        };
+        // Older results leave out what completed after the arrivals ended, which lowers the rate of a short run most.
+        let left_out = if result.unstable { 0.0 } else { (self.completed() / (value * result.window_s)).ln().max(0.0) };
+        let reading = Reading::even(value, margin);
+        Some(Reading { above: reading.above + left_out, ..reading })
+    }
+
+    /// Student's interval, for the fastest `share` of the completed requests.
+    pub fn mean_latency(&self, share: f64) -> Option<Reading> {
+        let all = &self.latencies;
+        let value = if share < 1.0 { all.mean_of_fastest(share) } else { self.result.latency_ms.mean }?;
+        let error = (all.variance() / self.draws(all.count)).sqrt() / all.mean().max(f64::MIN_POSITIVE);
+        Some(Reading::even(value, student(all.count) * error.hypot(self.congestion.mean().beyond(error)) + RESOLUTION))
+    }
+
+    /// Woodruff's interval: that of the share of requests below the value, read back through the distribution. It is
+    /// unbounded where it passes the last sample.
+    pub fn percentile(&self, quantile: f64) -> Option<Reading> {
+        let value = self.latencies.quantile(quantile)?;
+        let reach = Z * (quantile * (1.0 - quantile) / self.draws(self.latencies.count)).sqrt();
+        let shared = self.congestion.quantile(quantile);
+        let distance =
+            |quantile| self.latencies.quantile(quantile).map_or(f64::INFINITY, |ms| log_ratio(ms, value).abs());
+        let (below, above) = (distance(quantile - reach), distance(quantile + reach));
+        let margin = |independent: f64| independent.hypot(Z * shared.beyond(independent / Z)) + RESOLUTION;
+        Some(Reading { value, below: margin(below), above: margin(above) })
+    }
+
+    /// That of the mean cost of a completed request, and that of the waste, which is taken to come in lumps of that size.
+    pub fn cost_per_completed(&self) -> Option<Reading> {
+        let (cost, count) = (&self.result.cost, self.completed());
+        let value = cost.usd_per_completed?;
+        if value == 0.0 {
+            return Some(Reading::even(value, 0.0));
+        }
+        let Some((deviation, wasted)) = cost.usd_deviation.zip(cost.wasted_usd) else {
+            return Some(Reading::unbounded(value));
+        };
+        Some(Reading::even(value, self.spending_margin(deviation / value, wasted / count / value)))
+    }
+
+    /// A result doesn't say how tokens vary between requests, so a wide spread is assumed unless the cost shows it.
+    pub fn tokens_per_completed(&self) -> Option<Reading> {
+        const ASSUMED_VARIATION: f64 = 1.5;
+        let (bill, count) = (&self.result.cost.bill, self.completed());
+        let value = (bill.tokens_in? as f64 + bill.tokens_out? as f64) / (count > 0.0).then_some(count)?;
+        let by_cost = self.cost_per_completed().filter(|cost| cost.value > 0.0).map(|cost| cost.above);
+        let assumed = self.spending_margin(ASSUMED_VARIATION, 1.0 - self.result.success_rate?);
+        let margin = by_cost.map_or(assumed, |margin| ASSUMED_VARIATION * margin);
+        Some(Reading::even(value, if value == 0.0 { 0.0 } else { margin }))
+    }
+
+    /// `variation` is the coefficient of variation of one request's spending, and `wasted` the share that is waste.
+    fn spending_margin(&self, variation: f64, wasted: f64) -> f64 {
+        let (attempts, count) = (&self.result.attempts, self.completed());
+        let independent = ((variation.powi(2) + wasted) / self.draws(count)).sqrt();
+        // Waste comes of failures, or of slow tries that were given up.
+        let by_slowness =
+            if attempts.timeouts + attempts.hedges > 0 { self.congestion.mean().beyond(0.0) } else { 0.0 };
+        let shared = if wasted > 0.0 { self.shared_failures().max(wasted * by_slowness) } else { 0.0 };
+        student(count) * independent.hypot(shared)
+    }
 }

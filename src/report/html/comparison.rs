@@ -16,6 +16,7 @@ pub fn comparison(comparison: &Comparison, a: &RunResult, b: &RunResult) -> Stri
     let body = html! {
         (section("Differences", [
             table("Figures", METHOD, &comparison.figures()),
+            table("Thresholds", "Those that A meets and B fails.", &comparison.thresholds()),
             table("Scenario", "The keys that differ.", &comparison.settings()),
         ]))
         (section("Latency by percentile", [

@@ -1,17 +1,21 @@
 //! Starts a run's threads, decides when it is over, and gathers its result.
 
+mod gather;
+
 use std::{
     net::{SocketAddr, TcpListener},
     ops::ControlFlow,
     rc::Rc,
     sync::{Arc, OnceLock, atomic::Ordering},
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
 use parking_lot::Mutex;
 
+pub use self::gather::{Onlooker, Snapshot};
+use self::gather::{Sightings, conclude, lock_engine};
 use super::{
     client::{self, Calls, Inbox},
     hub::{Effects, Hub},
@@ -26,7 +30,8 @@ use super::{
 };
 use crate::{
     engine::{Engine, Progress},
-    metrics::{Books, CpuUse, Observed, Outcome, RunResult, Stop, StopCause},
+    memory,
+    metrics::{Books, Outcome, RunResult, Stop, StopCause},
     scenario::Plan,
     units::{Nanos, SECOND},
 };
@@ -37,12 +42,17 @@ const TICK: Duration = Duration::from_millis(5);
 const IDLE_TICKS: u32 = 80;
 /// How long a real agent's abandoned attempts are waited for, after the last request.
 const ORPHAN_WAIT: Nanos = 2 * SECOND;
+/// How often a worker posts what it has seen.
+const POST_EVERY: Duration = Duration::from_secs(1);
+/// How long workers are waited for once memory is short. One that was paused never ends.
+const PAUSED_WAIT: Duration = Duration::from_millis(500);
 
 /// A plan's mock agents, served on a port, and perhaps its load. Dropping it stops them.
 pub struct Fleet {
     hub: Arc<Hub>,
     split: Split,
-    workers: Vec<JoinHandle<Option<(Observed, Nanos)>>>,
+    workers: Vec<JoinHandle<Option<()>>>,
+    sightings: Arc<Sightings>,
     /// Nothing is sent on it: the workers run until it is dropped.
     running: Option<flume::Sender<()>>,
     stopped: flume::Receiver<()>,
@@ -98,7 +108,8 @@ impl Fleet {
             origin: OnceLock::new(),
         });
         let (running, stopped) = flume::bounded(0);
-        let mut fleet = Self { hub, split, workers: Vec::new(), running: Some(running), stopped };
+        let sightings = Arc::new(Sightings::new(threads));
+        let mut fleet = Self { hub, split, workers: Vec::new(), sightings, running: Some(running), stopped };
         let go = fleet.start_workers(listener)?;
         if has_load {
             fleet.split.start_load(&fleet.hub)?;
@@ -138,6 +149,7 @@ impl Fleet {
         for (index, arrivals) in arrivals.into_iter().enumerate() {
             let (hub, ready, gone, stopped, front) =
                 (self.hub.clone(), ready.clone(), gone.clone(), self.stopped.clone(), front.take());
+            let sightings = self.sightings.clone();
             let work = async move |ready: flume::Sender<anyhow::Error>| {
                 let started = start_worker(hub, index, arrivals, front).await;
                 let worker = started.map_err(|error| ready.send(error)).ok();
@@ -149,9 +161,16 @@ impl Fleet {
                     tokio::time::sleep(4 * TICK).await;
                 }
                 let cpu_before = system::thread_cpu_time();
+                memory::pause_when_short();
                 worker.engine(|engine, now| engine.start_lane(now, index));
-                let _ = stopped.recv_async().await;
-                Some((worker.observed.take(), system::thread_cpu_time() - cpu_before))
+                loop {
+                    let is_over = tokio::time::timeout(POST_EVERY, stopped.recv_async()).await.is_ok();
+                    let observed = if is_over { worker.observed.take() } else { worker.observed.borrow().clone() };
+                    sightings.post(index, observed, system::thread_cpu_time() - cpu_before);
+                    if is_over {
+                        return Some(());
+                    }
+                }
             };
             let runner = move || match net::runtime() {
                 Ok(runtime) => runtime.block_on(work(ready)),
@@ -205,21 +224,33 @@ impl Fleet {
         of_agents.chain(self.split.note_lateness(&self.hub)).collect()
     }
 
+    pub(crate) fn onlooker(&self) -> Onlooker {
+        Onlooker { hub: self.hub.clone(), split: self.split.clone(), sightings: self.sightings.clone() }
+    }
+
     /// Waits for the load to end or, when only serving, for `watch` to break. It is called every few
     /// milliseconds with a way to ask for the progress. A part also ends with the load that it serves.
+    /// It stops early if memory is about to run out.
     pub fn wait(self, mut watch: impl FnMut(&dyn Fn() -> Progress) -> ControlFlow<()>) -> RunResult {
-        let hub = &self.hub;
+        let (hub, mut memory) = (&self.hub, memory::Guard::new(self.hub.threads));
         let (mut idle_ticks, mut inputs, mut quiet_since, mut next_judgement) = (0, 0, None, SECOND);
         loop {
             thread::sleep(TICK);
-            if watch(&|| hub.engine.lock().progress(hub.now())).is_break() {
+            if let Some(limit) = memory.shortage() {
+                let message = format!(
+                    "Memory was running out under {limit}: use smaller messages, fewer requests at once, or a higher limit."
+                );
+                lock_engine(hub).halt(Stop::new(StopCause::Limit, message));
+                break;
+            }
+            if watch(&|| lock_engine(hub).progress(hub.now())).is_break() {
                 if hub.has_load || hub.parts.host.as_ref().is_some_and(parts::Host::is_in_use) {
-                    hub.engine.lock().halt(Stop::new(StopCause::Interrupted, "Interrupted."));
+                    lock_engine(hub).halt(Stop::new(StopCause::Interrupted, "Interrupted."));
                 }
                 break;
             }
             let is_released = hub.parts.host.as_ref().is_some_and(parts::Host::is_released);
-            let mut engine = hub.engine.lock();
+            let mut engine = lock_engine(hub);
             let now = hub.now();
             if is_released || engine.is_halted() || engine.drain_deadline().is_some_and(|deadline| now >= deadline) {
                 break;
@@ -252,8 +283,14 @@ impl Fleet {
         let shards = hub.parts.host.as_ref().filter(|host| !host.served().is_empty()).map(parts::Host::arrivals);
         // Taken before the sockets close, which would turn open requests into errors.
         let (mut result, books, now) = {
-            let (mut engine, now) = (hub.engine.lock(), hub.now());
-            shards.inspect(|shards| engine.close_load(now, shards));
+            let (mut engine, now) = (lock_engine(&hub), hub.now());
+            if memory::is_short() {
+                // The workers must stop reading at once. They can't tell the engine of it while it is held.
+                self.running = None;
+            }
+            if let Some(shards) = &shards {
+                engine.close_load(now, shards);
+            }
             let mut result = engine.finish(now, true);
             result.notes.extend(self.split.note_lateness(&hub));
             let books = self.split.is_piece().then(|| engine.books(now, &result.notes));
@@ -263,31 +300,30 @@ impl Fleet {
             // A part that isn't told gives this shard up after a while.
             let _ = net::block_on(async || parts::leave(&hub, books.arrivals).await);
         }
-        let (mut observed, mut cpu) = (Observed::default(), CpuUse { threads: hub.threads, ..CpuUse::default() });
         // Time spent waiting for other processes would hide a thread that was full.
         let in_use = if books.is_some() { now.min((result.elapsed_s * 1e9) as Nanos + SECOND / 2) } else { now };
-        for (seen, cpu_time) in self.join() {
-            observed.merge(&seen);
-            cpu.total += cpu_time;
-            cpu.busiest_share = cpu.busiest_share.max(if in_use > 0 { cpu_time as f64 / in_use as f64 } else { 0.0 });
-        }
+        self.join();
+        let (observed, cpu) = self.sightings.total(in_use);
         result.add_observed(&observed, cpu, hub.has_load);
         let nothing_completed = result.requests.outcomes[Outcome::Completed] == 0;
         let hopeless =
             || hub.real.iter().flatten().find_map(|agent| agent.health.verdict(1)).filter(|_| nothing_completed);
         result.stopped = result.stopped.take().or_else(hopeless);
-        if let Some(books) = books {
-            self.split.label(&hub, &mut result, Books { observed, cpu, ..books });
-        }
-        if !result.partial {
-            result.judge(&hub.plan.thresholds);
-        }
+        conclude(&hub, &self.split, &mut result, books.map(|books| Books { observed, cpu, ..books }));
         result
     }
 
-    fn join(&mut self) -> Vec<(Observed, Nanos)> {
+    fn join(&mut self) {
         self.running = None;
-        self.workers.drain(..).filter_map(|worker| worker.join().ok().flatten()).collect()
+        let since = Instant::now();
+        for worker in self.workers.drain(..) {
+            while !(worker.is_finished() || memory::is_short() && since.elapsed() > PAUSED_WAIT) {
+                thread::sleep(TICK / 10);
+            }
+            if worker.is_finished() {
+                let _ = worker.join();
+            }
+        }
     }
 }
 

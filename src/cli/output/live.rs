@@ -1,0 +1,74 @@
+//! Sees a live run through to its saved result. It can't be run again for free, so no way of ending may lose it.
+
+use std::path::PathBuf;
+
+use super::{
+    CHECKPOINT_FILE, Output, RESULT_FILE, all_of, checkpoint::Checkpoints, json, note, was_cut_off, write_file,
+};
+use crate::{
+    Fleet, RunResult,
+    cli::{Exit, progress::Watcher, signals::has_hung_up, tracing::Exporting},
+    metrics::StopCause,
+    text::printable,
+};
+
+/// A name for a file that wasn't asked for, which no other run takes: in a container, every run has the same process id.
+fn stray_name(what: &str) -> PathBuf {
+    format!("hopmeter-{what}-{}-{}.json", jiff::Timestamp::now().as_second(), std::process::id()).into()
+}
+
+impl Output {
+    /// Waits for a fleet to end, with checkpoints on the way, and then prints and saves its result.
+    pub fn see_through(
+        &self,
+        fleet: Fleet,
+        mut watcher: Watcher,
+        title: &str,
+        exporting: Option<Exporting>,
+    ) -> anyhow::Result<Exit> {
+        let is_paid = fleet.plan().agents.iter().any(|agent| agent.remote.is_some());
+        let path = self.in_folder(CHECKPOINT_FILE).or_else(|| is_paid.then(|| stray_name("checkpoint")));
+        let mut checkpoints = path.map(|path| Checkpoints::start(&fleet, path)).transpose()?;
+        let result = fleet.wait(|progress| {
+            if let Some(checkpoints) = &mut checkpoints {
+                checkpoints.look();
+            }
+            watcher.look(progress)
+        });
+        drop(watcher);
+        if let Some(stop) = result.stopped.as_ref().filter(|stop| stop.cause == StopCause::Target)
+            && result.requests.outcomes.completed == 0
+            && self.holds_result()
+        {
+            if let Some(checkpoints) = checkpoints {
+                checkpoints.remove();
+            }
+            anyhow::bail!("{} Nothing completed, so the earlier result was kept.", stop.message);
+        }
+        let kept = self.keep(&result);
+        let shown = self.show(&result, title);
+        let is_lost = if self.out.is_some() { kept.is_err() } else { shown.is_err() || was_cut_off() || has_hung_up() };
+        let is_saved = !is_lost || result.tasks == 0 && result.requests.offered == 0 || rescue(&result);
+        if let Some(checkpoints) = checkpoints.filter(|_| is_saved) {
+            checkpoints.remove();
+        }
+        let exported = exporting.map_or(Ok(()), |exporting| exporting.finish(result.requests.offered));
+        all_of([kept, shown, exported]).map(|()| Exit::of(&result))
+    }
+
+    pub(super) fn holds_result(&self) -> bool {
+        [RESULT_FILE, CHECKPOINT_FILE].into_iter().filter_map(|name| self.in_folder(name)).any(|path| path.exists())
+    }
+}
+
+/// Saves a result that may have reached nobody in the current folder, or else in the temporary one.
+fn rescue(result: &RunResult) -> bool {
+    let (name, text) = (stray_name("result"), json(result));
+    for path in [name.clone(), std::env::temp_dir().join(name)] {
+        if write_file(&path, text.as_bytes()).is_ok() {
+            note(format_args!("The result is in {}", printable(&path.to_string_lossy())));
+            return true;
+        }
+    }
+    false
+}
