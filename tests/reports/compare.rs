@@ -53,7 +53,7 @@ fn a_fifth_more_work_is_found_and_its_noise_is_near_what_theory_gives() {
     assert_eq!(verdict(&comparison, "latency_ms.p50"), Change::Worse);
     assert_eq!(verdict(&comparison, "throughput_per_s"), Change::WithinNoise);
     // An exponential's deviation is its mean. With no queue, nothing widens the interval.
-    let theory = 2.75 * 100_f64.hypot(120.0) / 5000_f64.sqrt();
+    let theory = 2.8 * 100_f64.hypot(120.0) / 5000_f64.sqrt();
     let mean = comparison.differences.iter().find(|found| found.key == "latency_ms.mean").unwrap();
     assert_near(mean.noise, theory, 0.1 * theory);
     assert!(!regressed(&b, &a, 0.05));

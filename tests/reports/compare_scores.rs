@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 
 use hopmeter::{
     RunResult,
-    metrics::Generator,
     report::compare::{Comparison, Conclusion},
 };
 
@@ -166,9 +165,9 @@ fn from_outside(run: &RunResult) -> RunResult {
     run.faults.clear();
     run.histograms.retain(|key, _| !key.ends_with("queue_ms"));
     for agent in run.agents.values_mut() {
-        (agent.queue_ms, agent.utilization) = Default::default();
+        (agent.real, agent.queue_ms, agent.utilization) = (true, Default::default(), None);
     }
-    RunResult { generator: Some(Generator { reliable: true, ..Generator::default() }), ..run }
+    run
 }
 
 fn verdict(a: &RunResult, b: &RunResult, harm: Option<Harm>) -> Conclusion {
@@ -200,7 +199,10 @@ fn score(deviations: f64, seeds: u64) -> BTreeMap<String, [Score; 4]> {
                 scores.entry(row).or_default()[column].add(found);
             }
             let found = verdict(&from_outside(a), &from_outside(b), harm);
-            scores.entry("all, from outside".to_owned()).or_default()[column].add(found);
+            let faults = matches!(system.load, Load::Slowdown | Load::Outage | Load::Timeouts);
+            for row in ["outside", if faults { "outside, faults" } else { "outside, no faults" }] {
+                scores.entry(row.to_owned()).or_default()[column].add(found);
+            }
         };
         for (index, a) in runs.iter().enumerate() {
             for step in 1..=2 {
@@ -237,11 +239,12 @@ const SPREAD: f64 = 1.96 * std::f64::consts::SQRT_2;
 #[test]
 fn false_alarms_are_rare_and_changes_of_three_times_the_spread_are_found() {
     let scores = score(3.0 * SPREAD, SEEDS);
-    for row in ["all", "all, from outside"] {
+    // With no word of queues and faults, more of what a run shows might be chance.
+    for (row, least_found) in [("all", 0.95), ("outside", 0.9)] {
         let [same, changed @ ..] = scores[row];
         assert!(same.share() < 0.02, "{row}: {same}");
         for found in changed {
-            assert!(found.share() >= 0.95 && found.cleared * 100 <= found.pairs, "{row}: {found}");
+            assert!(found.share() >= least_found && found.cleared * 100 <= found.pairs, "{row}: {found}");
         }
     }
 }

@@ -121,6 +121,8 @@ fn a_server_leaves_a_checkpoint_and_then_its_result() {
     eventually("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
     load(&format!("http://127.0.0.1:{port}"), "requests = 3");
     await_checkpoint(&folder, 3);
+    let checkpoint = open(&folder.path().join("o/checkpoint.json")).unwrap();
+    assert!(checkpoint.agents["a"].row.latency_ms.p50 >= Some(20.0) && checkpoint.depths[0].row.tasks == 3);
     server.signal("HUP");
     assert_eq!(server.code(), Some(0));
     assert_eq!(open(&folder.path().join("o/result.json")).unwrap().requests.outcomes.completed, 3);

@@ -59,16 +59,8 @@ fn write(snapshots: &flume::Receiver<Snapshot>, path: &Path) -> bool {
     let _ = rustix::process::setpriority_process(None, 10);
     let (replaces_earlier, mut has_written, mut has_warned) = (path.exists(), false, false);
     for snapshot in snapshots {
-        let mut result = snapshot.into_result();
-        // An earlier run's checkpoint is worth more than one of a run that hasn't got going.
-        if result.tasks == 0 && result.requests.offered == 0
-            || replaces_earlier && result.requests.outcomes.completed == 0
-        {
-            continue;
-        }
-        result.mark_checkpoint();
-        match write_file(path, json(&result).as_bytes()) {
-            Ok(()) => has_written = true,
+        match save(snapshot, path, replaces_earlier) {
+            Ok(is_written) => has_written |= is_written,
             Err(_) if has_warned => {}
             Err(error) => {
                 note(format_args!("Note: No checkpoint is saved: {}", printable(&format!("{error:#}"))));
@@ -77,4 +69,16 @@ fn write(snapshots: &flume::Receiver<Snapshot>, path: &Path) -> bool {
         }
     }
     has_written
+}
+
+/// Returns whether there was anything to save.
+fn save(snapshot: Snapshot, path: &Path, replaces_earlier: bool) -> anyhow::Result<bool> {
+    let mut result = snapshot.into_result().map_err(anyhow::Error::msg)?;
+    // An earlier run's checkpoint is worth more than one of a run that hasn't got going.
+    if result.tasks == 0 && result.requests.offered == 0 || replaces_earlier && result.requests.outcomes.completed == 0
+    {
+        return Ok(false);
+    }
+    result.mark_checkpoint();
+    write_file(path, json(&result).as_bytes()).map(|()| true)
 }

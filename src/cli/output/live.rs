@@ -12,9 +12,10 @@ use crate::{
     text::printable,
 };
 
-/// A name for a file that wasn't asked for, which no other run takes: in a container, every run has the same process id.
-fn stray_name(what: &str) -> PathBuf {
-    format!("hopmeter-{what}-{}-{}.json", jiff::Timestamp::now().as_second(), std::process::id()).into()
+/// A place for a file that wasn't asked for. The name has the time, since in containers all runs have one process id.
+fn stray_path(what: &str) -> PathBuf {
+    let name = format!("hopmeter-{what}-{}-{}.json", jiff::Timestamp::now().as_second(), std::process::id());
+    if tempfile::tempfile_in(".").is_ok() { name.into() } else { std::env::temp_dir().join(name) }
 }
 
 impl Output {
@@ -27,7 +28,7 @@ impl Output {
         exporting: Option<Exporting>,
     ) -> anyhow::Result<Exit> {
         let is_paid = fleet.plan().agents.iter().any(|agent| agent.remote.is_some());
-        let path = self.in_folder(CHECKPOINT_FILE).or_else(|| is_paid.then(|| stray_name("checkpoint")));
+        let path = self.in_folder(CHECKPOINT_FILE).or_else(|| is_paid.then(|| stray_path("checkpoint")));
         let mut checkpoints = path.map(|path| Checkpoints::start(&fleet, path)).transpose()?;
         let result = fleet.wait(|progress| {
             if let Some(checkpoints) = &mut checkpoints {
@@ -46,6 +47,9 @@ impl Output {
             anyhow::bail!("{} Nothing completed, so the earlier result was kept.", stop.message);
         }
         let kept = self.keep(&result);
+        if let Some(checkpoints) = checkpoints.take_if(|_| self.out.is_some() && kept.is_ok()) {
+            checkpoints.remove();
+        }
         let shown = self.show(&result, title);
         let is_lost = if self.out.is_some() { kept.is_err() } else { shown.is_err() || was_cut_off() || has_hung_up() };
         let is_saved = !is_lost || result.tasks == 0 && result.requests.offered == 0 || rescue(&result);
@@ -61,10 +65,10 @@ impl Output {
     }
 }
 
-/// Saves a result that may have reached nobody in the current folder, or else in the temporary one.
+/// Saves a result that may have reached nobody. The temporary folder may be on a disk that isn't full.
 fn rescue(result: &RunResult) -> bool {
-    let (name, text) = (stray_name("result"), json(result));
-    for path in [name.clone(), std::env::temp_dir().join(name)] {
+    let (first, text) = (stray_path("result"), json(result));
+    for path in [first.clone(), std::env::temp_dir().join(first)] {
         if write_file(&path, text.as_bytes()).is_ok() {
             note(format_args!("The result is in {}", printable(&path.to_string_lossy())));
             return true;

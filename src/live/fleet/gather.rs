@@ -97,14 +97,15 @@ impl Onlooker {
 
 impl Snapshot {
     /// What the run would have given had it been stopped then, less its traces.
-    pub fn into_result(self) -> RunResult {
+    pub fn into_result(self) -> Result<RunResult, String> {
         let Onlooker { hub, split, sightings } = self.of;
         let (observed, cpu) = sightings.total(self.books.heading.elapsed);
-        let all = [(Books { observed, cpu, ..self.books }, 0)];
+        // Only books that have been saved are ready to be summarized.
+        let all = [(Books::restore(&Books { observed, cpu, ..self.books }.save())?, 0)];
         let mut result = Books::summarize(&all);
         result.scenario = hub.plan.source.clone();
         let [(books, _)] = all;
         conclude(&hub, &split, &mut result, split.is_piece().then_some(books));
-        result
+        Ok(result)
     }
 }

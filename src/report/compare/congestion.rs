@@ -8,7 +8,10 @@
 
 use std::ops::Range;
 
-use super::distribution::{Distribution, Point, invert, points};
+use super::{
+    distribution::{Distribution, Point, invert, points},
+    slices::{self, failure_rate, mean_latency},
+};
 use crate::metrics::{Attempts, IntervalRow, RunResult};
 
 // These were fitted on the grid in `tests/reports/compare_scores.rs`, on other seeds than it is scored on.
@@ -120,10 +123,13 @@ struct Queue<'a> {
 impl<'a> Queue<'a> {
     fn new(run: &'a RunResult, clump: f64) -> Self {
         let models = run.scenario["models"].as_object();
-        let has_hidden_waits = run.generator.is_some()
+        let is_real = run.agents.values().any(|agent| agent.real);
+        let has_hidden_waits = is_real
             || run.attempts.cold_starts > 0
             || models.is_some_and(|models| models.values().any(|model| model.get("limits").is_some()));
-        let counted: f64 = run.agents.values().filter_map(|agent| agent.queue_ms.max).sum();
+        let lags = run.generator.iter().flat_map(|generator| [generator.arrival_lag_ms, generator.timer_lag_ms]);
+        let counted: f64 =
+            run.agents.values().map(|agent| agent.queue_ms).chain(lags).filter_map(|wait| wait.max).sum();
         let Attempts { timeouts, expired, rate_limited, short_circuits, .. } = run.attempts;
         let rejects = run.agents.values().any(|agent| agent.utilization.is_some() && agent.row.outcomes.rejected > 0);
         let is_late = (timeouts > 0 || expired > 0) && (has_hidden_waits || counted > 0.0);
@@ -133,7 +139,7 @@ impl<'a> Queue<'a> {
             run,
             step: clump + work_variability(run),
             longest_wait_ms: if has_hidden_waits { f64::INFINITY } else { counted },
-            couples_failures: run.generator.is_some()
+            couples_failures: is_real
                 || is_late
                 || rejects
                 || repeats_failures
@@ -179,27 +185,13 @@ fn failures(rows: &[IntervalRow], width: usize, queue: &Queue) -> Variance {
     if !queue.couples_failures {
         return variance;
     }
-    let totals = |rows: &[IntervalRow]| {
-        let failed: f64 = rows.iter().map(|row| row.unsuccessful as f64).sum();
-        (failed, failed + rows.iter().map(|row| row.completed as f64).sum::<f64>())
-    };
-    let share = |rows: &[IntervalRow]| {
-        let (failed, ended) = totals(rows);
-        (ended > 0.0).then(|| failed / ended)
-    };
-    let (all_failed, all_ended) = totals(rows);
-    for range in busy_periods(rows, width, share) {
-        let (failed, ended) = totals(&rows[range]);
+    let (all_failed, all_ended) = slices::failures(rows);
+    for range in busy_periods(rows, width, failure_rate) {
+        let (failed, ended) = slices::failures(&rows[range]);
         let without = (all_failed - failed) / (all_ended - ended).max(1.0);
         variance.add(all_failed / all_ended - without, DRIFT_OF_FAILURES * queue.walk(ended) / all_ended);
     }
     variance
-}
-
-fn mean_latency(rows: &[IntervalRow]) -> Option<f64> {
-    let stored = || rows.iter().filter_map(|row| row.histogram.as_ref());
-    let count: f64 = stored().map(|stored| stored.count as f64).sum();
-    (count > 0.0).then(|| stored().map(|stored| stored.sum_ns).sum::<f64>() / count)
 }
 
 /// How many intervals make a batch. One that is shorter than a request, or has few, would break a busy period up.

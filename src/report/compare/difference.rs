@@ -2,8 +2,11 @@
 
 use serde::Serialize;
 
-use super::noise::{Reading, Run};
-use crate::metrics::RunResult;
+use super::{
+    noise::{Reading, Run},
+    slices::{self, Shift},
+};
+use crate::metrics::{Percentiles, RunResult};
 
 pub const SUCCESS: &str = "success_rate";
 pub const THROUGHPUT: &str = "throughput_per_s";
@@ -55,6 +58,8 @@ pub fn all(runs: &[Run; 2], tolerance: f64) -> Vec<Difference> {
         Difference::new(key, runs.each_ref().map(read), results.map(partial), tolerance)
     };
     let success = judge(SUCCESS, |_| false, &|run| run.success_rate());
+    let success =
+        success.sharpened(slices::shift(results, |rows| slices::failure_rate(rows).map(|rate| -rate)), tolerance);
     let survival = survival(results, &success);
     // `read` gives the figure over a share of a run's completed requests, those that favour it most.
     let of_completed = |key, partial: fn(&RunResult) -> bool, read: &dyn Fn(&Run, f64) -> Option<Reading>| {
@@ -63,7 +68,11 @@ pub fn all(runs: &[Run; 2], tolerance: f64) -> Vec<Difference> {
         let alike = [0, 1].map(|side| read(&runs[side], shares[side]));
         plain.allowing_for_survivors(fewer, &Difference::new(key, alike, results.map(partial), tolerance))
     };
-    let percentile = |key, quantile: f64| of_completed(key, |_| false, &|run, share| run.percentile(quantile * share));
+    let percentile = |key, quantile: f64, stored: fn(&Percentiles) -> Option<f64>| {
+        of_completed(key, |_| false, &|run, share| {
+            run.percentile(quantile * share, stored(&run.result.latency_ms).filter(|_| share == 1.0))
+        })
+    };
     // The requests that only one run completed may have been the dear ones, so a total may grow as their number does.
     let spending = |key, partial, read: fn(&Run) -> Option<Reading>| {
         of_completed(key, partial, &|run, share| read(run).map(|all| Reading { value: all.value * share, ..all }))
@@ -74,13 +83,17 @@ pub fn all(runs: &[Run; 2], tolerance: f64) -> Vec<Difference> {
         ..judge(key, partial, &|run| value(run.result).map(Reading::unbounded))
     };
     let tokens = spending(TOKENS, |run| run.cost.bill.tokens_partial, |run| run.tokens_per_completed());
+    let mut mean = of_completed(MEAN, |_| false, &|run, share| run.mean_latency(share));
+    if survival.is_none() {
+        mean = mean.sharpened(slices::shift(results, |rows| slices::mean_latency(rows).map(f64::ln)), tolerance);
+    }
     let mut all = vec![
         success,
         judge(THROUGHPUT, |run| run.partial, &|run| run.throughput()),
-        of_completed(MEAN, |_| false, &|run, share| run.mean_latency(share)),
-        percentile("latency_ms.p50", 0.5),
-        percentile("latency_ms.p90", 0.9),
-        percentile(P99, 0.99),
+        mean,
+        percentile("latency_ms.p50", 0.5, |all| all.p50),
+        percentile("latency_ms.p90", 0.9, |all| all.p90),
+        percentile(P99, 0.99, |all| all.p99),
         spending(COST, |run| run.cost.bill.usd_partial, |run| run.cost_per_completed()),
     ];
     all.extend(Some(tokens).filter(|tokens| tokens.a > Some(0.0) || tokens.b > Some(0.0)));
@@ -99,6 +112,11 @@ fn survival(runs: [&RunResult; 2], success: &Difference) -> Option<(usize, [f64;
     let is_cut_short = runs.iter().any(|run| run.stopped.is_some() && run.requests.outcomes.unfinished > 0);
     let (a, b) = runs[0].success_rate.zip(runs[1].success_rate).filter(|_| differs || is_cut_short)?;
     Some(if a < b { (0, [1.0, a / b]) } else { (1, [b / a, 1.0]) })
+}
+
+/// How much worse than `a` a figure may get. From 100% to 96% is a small change in successes, but not in failures.
+fn tolerated(key: &str, a: f64, tolerance: f64) -> f64 {
+    tolerance * if key == SUCCESS { a.min(1.0 - a) } else { a }
 }
 
 impl Difference {
@@ -123,15 +141,14 @@ impl Difference {
         // The sides of the two intervals that face each other, added as Newcombe does.
         let (rise, fall) = (of_a.above.hypot(of_b.below), of_a.below.hypot(of_b.above));
         let margin = if b > a { rise } else { fall };
-        let (noise, tolerated, is_held) = if key == SUCCESS {
-            // From 100% to 96% is a small change in successes, but not in failures.
-            let tolerated = tolerance * a.min(1.0 - a);
-            (margin, tolerated, a - b + rise <= tolerated + DOUBT_OF_SUCCESS)
+        let tolerated = tolerated(key, a, tolerance);
+        let (noise, is_held) = if key == SUCCESS {
+            (margin, a - b + rise <= tolerated + DOUBT_OF_SUCCESS)
         } else {
             let noise = a * if b > a { margin.exp_m1() } else { -(-margin).exp_m1() };
             let limit = 1.0 + tolerance + if key == P99 { DOUBT_OF_P99 } else { DOUBT };
             let is_held = if higher_is_better { a * rise.exp() <= b * limit } else { b * fall.exp() <= a * limit };
-            (noise, tolerance * a, is_held)
+            (noise, is_held)
         };
         let is_worse = (b > a) != higher_is_better;
         let verdict = match partial {
@@ -154,6 +171,22 @@ impl Difference {
             inconclusive: !(regression || is_held && is_whole),
             ..unknown
         }
+    }
+
+    /// A change within the noise of the totals is real all the same if it lasts through the run.
+    fn sharpened(self, shift: Option<Shift>, tolerance: f64) -> Self {
+        let (Change::WithinNoise, Some(a), Some(b), Some(shift)) = (self.verdict, self.a, self.b, shift) else {
+            return self;
+        };
+        // A latency's shift is that of its logarithm.
+        let unit = if self.key == SUCCESS { 1.0 } else { a };
+        let (lasting, noise) = ((shift.size.abs() * unit).min((b - a).abs()), shift.noise * unit);
+        if (shift.size > 0.0) != (b > a) || lasting <= noise.max(tolerated(self.key, a, tolerance)) {
+            return self;
+        }
+        let regression = (b > a) != (self.key == SUCCESS);
+        let verdict = if regression { Change::Worse } else { Change::Better };
+        Self { noise: Some(noise), verdict, regression, inconclusive: self.inconclusive && !regression, ..self }
     }
 
     /// The run that completed `fewer` may have lost just its slowest or dearest requests. So a change in its favour

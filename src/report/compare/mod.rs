@@ -7,6 +7,7 @@ mod difference;
 mod distribution;
 mod noise;
 mod show;
+mod slices;
 
 use std::collections::BTreeMap;
 

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::metrics::{RunResult, StopCause};
 
-/// The 99.7th percentile of the normal distribution. Several figures are judged, and any of them can raise an alarm.
-const Z: f64 = 2.75;
+/// About the 99.75th percentile of the normal distribution. Several figures are judged, and any of them can raise an alarm.
+const Z: f64 = 2.8;
 /// An open loop's rate is mostly the luck of its arrivals, and what is the system's shows in other figures too.
 const Z_OF_OPEN_LOOP: f64 = 3.5;
 const FEWEST_SAMPLES: f64 = 4.0;
@@ -46,7 +46,7 @@ pub struct Run<'a> {
 /// What Student's t makes of [`Z`] for the mean of this many values, by Fisher's expansion.
 fn student(count: f64) -> f64 {
     let freedom = count - 1.0;
-    if count < FEWEST_SAMPLES { f64::INFINITY } else { Z + 5.9 / freedom + 19.0 / freedom.powi(2) }
+    if count < FEWEST_SAMPLES { f64::INFINITY } else { Z + 6.2 / freedom + 20.0 / freedom.powi(2) }
 }
 
 impl<'a> Run<'a> {
@@ -82,9 +82,11 @@ impl<'a> Run<'a> {
 
     /// The standard deviation of the success rate that is due to busy periods, as a share of it.
     fn shared_failures(&self) -> f64 {
+        const SCATTER: f64 = 1.5;
         let Some(rate) = self.result.success_rate.filter(|rate| *rate > 0.0) else { return 0.0 };
         let independent = (rate * (1.0 - rate) / self.result.requests.offered as f64).sqrt();
-        self.congestion.success_rate.beyond(independent) / rate
+        // Failures that do come in clusters vary far more than this, and scattered ones often seem to by chance.
+        self.congestion.success_rate.beyond(SCATTER * independent) / rate
     }
 
     /// That of a Poisson count. A closed loop's rate is also as unsure as its mean latency, by Little's law.
@@ -112,9 +114,9 @@ impl<'a> Run<'a> {
     }
 
     /// Woodruff's interval: that of the share of requests below the value, read back through the distribution. It is
-    /// unbounded where it passes the last sample.
-    pub fn percentile(&self, quantile: f64) -> Option<Reading> {
-        let value = self.latencies.quantile(quantile)?;
+    /// unbounded where it passes the last sample. `stored` is the result's own figure, if it has one.
+    pub fn percentile(&self, quantile: f64, stored: Option<f64>) -> Option<Reading> {
+        let value = stored.or_else(|| self.latencies.quantile(quantile))?;
         let reach = Z * (quantile * (1.0 - quantile) / self.draws(self.latencies.count)).sqrt();
         let shared = self.congestion.quantile(quantile);
         let distance =
