@@ -11,6 +11,7 @@ use super::{
     runaway::table_bytes,
     task::Phase,
     timer::{Alarm, Kind},
+    trace::Slot,
 };
 use crate::{
     metrics::{Attempts, Spend},
@@ -140,6 +141,7 @@ impl<S: Sink> Engine<S> {
         let (id, lineage) = (task.agent, task.lineage);
         if let Some(&unknowns) = self.gates.unknowns.get(&id) {
             self.book_spend(id, &lineage, unknowns);
+            self.traced(|tracer, _| tracer.spend(Slot::Mock(index), unknowns));
         }
         if let Some(limit) = agent.rate_limit {
             let bucket = &mut self.gates.buckets[id as usize];

@@ -1,6 +1,6 @@
 //! A step's use of a language model: its context, its time and its bill.
 
-use super::{Engine, Sink, Standing, Update};
+use super::{Engine, Sink, Standing, Update, trace::Slot};
 use crate::{
     limits,
     random::{Key, Purpose},
@@ -74,6 +74,7 @@ impl<S: Sink> Engine<S> {
             .saturating_add(cached.saturating_mul(price.cached.unwrap_or(price.input)));
         if cached > 0 {
             self.tell(index, Update::Cached(cached));
+            self.traced(|tracer, _| tracer.read_cache(Slot::Mock(index), cached));
         }
         if self.tasks[index].lineage.standing.is_measured() {
             self.ledger.tokens_cached += cached;

@@ -307,6 +307,7 @@ impl<S: Sink> Engine<S> {
             uncounted: 0,
         };
         self.charge_real(id.index(), spend);
+        self.traced(|tracer, _| tracer.read_cache(Slot::Real(id.index()), usage.cached));
         self.reserve_budget(&lineage, price.at_most(&usage) - price.at_least(&usage));
     }
 

@@ -30,7 +30,7 @@ impl Load {
         let (mut before_last, mut last) = (0, first);
         while let Some((number, due)) = schedule.next(self, root) {
             if due > last {
-                (before_last, last) = (number * self.turns, due);
+                (before_last, last) = (self.turns.first(number), due);
             }
         }
         (last > first).then(|| before_last as f64 / seconds(last - first))

@@ -43,6 +43,7 @@ pub struct Node {
     pub end: Option<Nanos>,
     outcome: Outcome,
     pub spend: Spend,
+    tokens_cached: u64,
     pub activities: Vec<(Nanos, Activity)>,
     /// For a duplicate: the task whose result it passed on.
     pub stands_for: Option<Key>,
@@ -137,6 +138,7 @@ impl Tracer {
             end,
             outcome,
             spend,
+            tokens_cached: 0,
             activities,
             stands_for,
             is_adopted: false,
@@ -197,6 +199,12 @@ impl Tracer {
 
     pub fn spend(&mut self, slot: Slot, spend: Spend) {
         self.node(self.tasks.get(&slot).copied()).into_iter().for_each(|node| node.spend += spend);
+    }
+
+    pub fn read_cache(&mut self, slot: Slot, tokens: u64) {
+        if let Some(node) = self.node(self.tasks.get(&slot).copied()) {
+            node.tokens_cached += tokens;
+        }
     }
 
     pub fn stand_in(&mut self, task: u32, original: Key) {
@@ -282,6 +290,9 @@ impl Tree {
                 usd: usd(node.spend.picos),
                 tokens_in: node.spend.tokens_in,
                 tokens_out: node.spend.tokens_out,
+                tokens_cached: node.tokens_cached,
+                usd_partial: node.spend.unpriced > 0,
+                tokens_partial: node.spend.uncounted > 0,
                 activities: node.activities.clone(),
             }
         };

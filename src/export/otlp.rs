@@ -52,11 +52,14 @@ fn task_attributes(span: &Span, origin: &Origin) -> Vec<Value> {
         attribute("hopmeter.attempt", span.reason),
         attribute("hopmeter.used", span.used),
     ];
-    if origin.knows_tokens(span) {
+    if !span.tokens_partial {
         attributes.push(attribute("gen_ai.usage.input_tokens", span.tokens_in));
         attributes.push(attribute("gen_ai.usage.output_tokens", span.tokens_out));
+        if span.tokens_cached > 0 {
+            attributes.push(attribute("gen_ai.usage.cache_read.input_tokens", span.tokens_cached));
+        }
     }
-    attributes.extend(origin.knows_usd(span).then(|| attribute("hopmeter.cost.usd", span.usd)));
+    attributes.extend((!span.usd_partial).then(|| attribute("hopmeter.cost.usd", span.usd)));
     if !origin.is_real(span) {
         attributes.push(attribute("hopmeter.queue_ms", time_in(span, Activity::Queue)));
         attributes.push(attribute("hopmeter.work_ms", time_in(span, Activity::Work)));

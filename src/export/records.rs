@@ -47,8 +47,8 @@ impl Records {
         let sum = |part: fn(&Span) -> u64| spans().map(|span| u128::from(part(span))).sum::<u128>();
         let (spent, tokens_in, tokens_out) =
             (sum(|span| picos(span.usd)), sum(|span| span.tokens_in), sum(|span| span.tokens_out));
-        let usd_partial = !spans().all(|span| origin.knows_usd(span));
-        let tokens_partial = !spans().all(|span| origin.knows_tokens(span));
+        let usd_partial = spans().any(|span| span.usd_partial);
+        let tokens_partial = spans().any(|span| span.tokens_partial);
         let dollars = |amount| (spent > 0 || !usd_partial).then(|| usd(amount));
         let tokens = |amount| (tokens_in + tokens_out > 0 || !tokens_partial).then_some(amount);
         let has_latency = !matches!(trace.outcome, Outcome::Dropped | Outcome::Unfinished);

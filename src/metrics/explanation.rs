@@ -112,8 +112,20 @@ pub struct Span {
     pub usd: f64,
     pub tokens_in: u64,
     pub tokens_out: u64,
+    /// The part of `tokens_in` that was read from a cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub tokens_cached: u64,
+    /// The cost, and the tokens, are only a lower bound.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub usd_partial: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tokens_partial: bool,
     /// What the task did from each time until the next, or its end.
     pub activities: Vec<(u64, Activity)>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -8,6 +8,6 @@ mod sweep;
 
 pub use capacity::{Bounds, Step, bounded_capacity, capacity, live_capacity};
 pub use explain::{Explained, explain};
-pub use fit::{Slots, fit};
+pub use fit::{Notes, Slots, fit};
 pub use repeats::{Effort, estimate};
 pub use sweep::{Axis, mark_cheapest, sweep, sweep_shard};

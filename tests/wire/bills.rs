@@ -4,7 +4,9 @@ use hopmeter::{RunResult, metrics::StopCause};
 use serde_json::{Value, json};
 
 use crate::support::{
-    aimed_at, assert_near, run, serve,
+    aimed_at, assert_near,
+    binary::{folder_with, hopmeter},
+    run, serve,
     stub::{Stub, chunk, pause, task, update, with},
 };
 
@@ -190,4 +192,16 @@ fn an_ample_budget_drops_no_request() {
         assert_eq!((result.requests.offered, result.requests.outcomes.completed, &result.stopped), (20, 20, &None));
         assert_near(result.generator.unwrap().asked_per_s, 20.0, 0.01);
     }
+}
+
+#[test]
+fn records_and_spans_show_no_lower_bound_as_exact() {
+    let usage = json!({ "input_tokens": 100, "cached_tokens": 40, "output_tokens": 10 });
+    let stub = Stub::agent(move |call| call.result(&with(task("COMPLETED"), "task.metadata.usage", usage.clone())));
+    let folder = folder_with(&[]);
+    let flags = ["--price-input", "3", "--price-output", "15", "--records", "r.csv", "--traces", "t.json"];
+    assert_eq!(hopmeter(folder.path(), &[&["load", &stub.url], &flags[..]].concat()).code, 0);
+    let [records, spans] = ["r.csv", "t.json"].map(|name| std::fs::read_to_string(folder.path().join(name)).unwrap());
+    assert!(records.lines().skip(1).all(|row| row.ends_with(",true,100,10,false")), "{records}");
+    assert!(spans.contains("cache_read.input_tokens") && !spans.contains("hopmeter.cost.usd"), "{spans}");
 }

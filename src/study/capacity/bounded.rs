@@ -139,7 +139,7 @@ pub fn bounded_capacity(
         trials: Vec::new(),
         alone: (latency_ms / 1e3, alone.requests.outcomes.completed),
         first_rate,
-        turns: load.turns,
+        turns: load.turns.mean().ceil() as u64,
         burst: if let Shape::Rate { burst, .. } = load.shape { burst } else { 1 },
         timeout_s: timeout.map_or(f64::INFINITY, seconds),
         most_requests: bounds.most_requests,

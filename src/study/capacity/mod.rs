@@ -38,7 +38,7 @@ fn prepare(source: &Source) -> Result<(Source, Plan, Option<f64>), Problems> {
         source.append(FLAG, &["thresholds"], &json!("success_rate >= 0.99"))?;
     }
     let load = written.load.as_ref();
-    let is_conversation = source.get(&["load", "turns"]).is_some();
+    let is_conversation = source.get(&["load", "turns"]).is_some() || load.is_some_and(|load| !load.turns.is_single());
     for key in ["users", "stages", "trace", "speed", "requests", "warmup"]
         .into_iter()
         .chain((!is_conversation).then_some("think"))
