@@ -170,13 +170,14 @@ impl Cohorts {
         batches
     }
 
-    /// If many requests were refused: when the last ones before that were due, in seconds, and how many completed
-    /// from then on.
+    /// If many requests were refused: about when the first of them was due, in seconds, and how many of the later
+    /// requests completed.
     pub fn once_full(&self) -> Option<(f64, u64)> {
-        let (before, after) = self.rows.split_at(self.rows.iter().position(|row| row.refused > 0)?);
-        let last = before.iter().rfind(|row| row.completed > 0)?;
+        // The row with the first refusal also has requests that found room.
+        let (before, after) = self.rows.split_at(self.rows.iter().position(|row| row.refused > 0)? + 1);
+        let last_due_s = before.iter().rfind(|row| row.completed > 0)?.batch().due_s;
         let sum = |count: fn(&Cohort) -> u64| after.iter().map(count).sum::<u64>();
-        (sum(|row| row.refused) >= 10).then(|| (last.batch().due_s, last.completed / 2 + sum(|row| row.completed)))
+        (sum(|row| row.refused) >= 10).then(|| (last_due_s, sum(|row| row.completed)))
     }
 
     /// Whether the first requests completed, and nearly all of the last eighth timed out.
