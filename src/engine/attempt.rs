@@ -136,6 +136,11 @@ impl<S: Sink> Engine<S> {
         if attempt.asking && self.deadline(call).is_none_or(|deadline| self.now < deadline) {
             return self.send_answer(index);
         }
+        if let Owner::Task(task) = self.calls[call].owner
+            && self.expire_if_late(task)
+        {
+            return;
+        }
         self.note_attempts(call, |attempts| attempts.timeouts += 1);
         self.leave(index, Outcome::TimedOut);
     }
@@ -167,6 +172,10 @@ impl<S: Sink> Engine<S> {
             return self.pay_owed_cancel(id, handle, status.state);
         }
         let index = id.index();
+        // A task that stops at the deadline may be heard of just before the caller's own timer.
+        if self.deadline(self.attempts[index].call).is_some_and(|deadline| self.now >= deadline) {
+            return self.on_attempt_timer(index);
+        }
         let attempt = &mut self.attempts[index];
         if handle.is_some() {
             attempt.handle = handle;

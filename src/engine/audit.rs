@@ -29,6 +29,10 @@ impl<S: Sink> Engine<S> {
                 ("extras", self.gates.extras.len()),
                 ("deadlines", self.resilience.deadlines.len()),
                 ("throttled tasks", self.gates.throttled()),
+                (
+                    "requests open in the budget",
+                    if self.open_real_tasks() == 0 { self.budget.open_requests() } else { 0 },
+                ),
             ];
             books.extend(aside.map(|(name, count)| (name, count, 0)));
         }

@@ -38,14 +38,10 @@ impl<S: Sink> Engine<S> {
         let open = self.requests.values().filter(|request| request.is_open && request.lineage.standing.is_measured());
         // With no load, the requests are the calls from outside.
         ledger.requests.unfinished += if self.has_load() { open.count() as u64 } else { self.load.in_flight };
-        for task in self.tasks.values().filter(|task| task.lineage.standing.is_measured()) {
-            ledger.agents[task.agent as usize].outcomes.unfinished += 1;
-            ledger.depths[task.lineage.row()].outcomes.unfinished += 1;
-        }
-        if self.open_real_tasks() > 0 {
-            for tally in ledger.agents.iter_mut().chain(&mut ledger.depths) {
-                tally.outcomes.count_rest_as_unfinished(tally.tasks);
-            }
+        let mocks = self.tasks.values().map(|task| (task.agent, task.lineage));
+        for (agent, lineage) in mocks.chain(self.open_real()).filter(|(_, lineage)| lineage.standing.is_measured()) {
+            ledger.agents[agent as usize].outcomes.unfinished += 1;
+            ledger.depths[lineage.row()].outcomes.unfinished += 1;
         }
     }
 

@@ -144,9 +144,7 @@ impl<S: Sink> Engine<S> {
         if !succeeded && self.calls[index].attempts != [NONE; 2] {
             return self.track_pause(index);
         }
-        // A task that stops at the deadline may be heard of just before the caller's own timer.
-        let is_late = !succeeded && self.deadline(index).is_some_and(|deadline| self.now >= deadline);
-        self.end_try(index, status, if is_late { Outcome::TimedOut } else { outcome }, handle);
+        self.end_try(index, status, outcome, handle);
     }
 
     #[inline(always)]

@@ -175,7 +175,19 @@ impl<S: Sink> Engine<S> {
         self.end_task(index, Ending::Rejected);
     }
 
+    /// A deadline rings at once for a task, its caller and all below it. Whichever is heard first, the task expires.
+    #[inline]
+    pub(super) fn expire_if_late(&mut self, index: u32) -> bool {
+        let deadline = || self.gates.extras.get(&index)?.deadline;
+        let is_late = !self.gates.extras.is_empty() && deadline().is_some_and(|deadline| deadline <= self.now);
+        if is_late {
+            self.expire(index);
+        }
+        is_late
+    }
+
     /// A task stops at its deadline as if it were canceled.
+    #[inline(never)]
     pub(super) fn expire(&mut self, index: u32) {
         self.note_task(index, |attempts| attempts.expired += 1);
         self.stop_step(index);

@@ -29,8 +29,6 @@ pub struct Outside {
     sponsors: FxHashMap<Id, Sponsor>,
     arrivals: u64,
     pub parts: Parts,
-    /// The shortest time in which a real task has completed.
-    pub fastest: Option<Nanos>,
     /// Why agents' bills may be short.
     pub shortfalls: BTreeSet<(AgentId, Shortfall)>,
     /// By agent, until one of its tasks reports usage.
@@ -371,9 +369,6 @@ impl<S: Sink> Engine<S> {
                 self.outside.by_request.remove(&task.lineage.request);
             }
         }
-        if outcome == Outcome::Completed {
-            self.outside.fastest = Some((self.now - task.arrived).min(self.outside.fastest.unwrap_or(Nanos::MAX)));
-        }
         self.book_end(task.agent, &task.lineage, outcome, task.arrived);
         self.repay(task.sponsor, outcome, task.spent, task.arrived);
         self.release_budget(&task.lineage, false);
@@ -392,6 +387,10 @@ impl<S: Sink> Engine<S> {
 
     pub(super) fn spent_by_open_real_tasks(&self) -> u128 {
         self.outside.tasks.values().map(|task| u128::from(task.spent)).sum()
+    }
+
+    pub(super) fn open_real(&self) -> impl Iterator<Item = (AgentId, Lineage)> {
+        self.outside.tasks.values().map(|task| (task.agent, task.lineage))
     }
 
     pub fn open_real_tasks(&self) -> usize {

@@ -172,8 +172,10 @@ impl<S: Sink> Engine<S> {
     pub fn cancel(&mut self, now: Nanos, id: Id) {
         if self.tasks.get(id).is_some() {
             self.enter(now);
-            self.stop_step(id.index());
-            self.end_task(id.index(), Ending::Canceled);
+            if !self.expire_if_late(id.index()) {
+                self.stop_step(id.index());
+                self.end_task(id.index(), Ending::Canceled);
+            }
             self.settle();
         }
     }

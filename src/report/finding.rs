@@ -240,7 +240,8 @@ pub fn of_study(study: &StudyResult) -> String {
         let bottleneck = study.bottleneck.as_ref().map(|agent| format!("; the bottleneck is {}", name(agent)));
         let found = match study.capacity_per_s {
             Some(rate) => format!("The highest rate that met the thresholds is {}", per_second(Some(rate))),
-            None => "No rate that was tried met the thresholds".to_owned(),
+            // The first note says whether no rate passed, no limit was found, or the search couldn't tell.
+            None => study.notes.first().map_or("The capacity is unknown", |note| note.trim_end_matches('.')).to_owned(),
         };
         return format!("{found}{}.", bottleneck.unwrap_or_default());
     }

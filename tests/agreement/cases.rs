@@ -184,6 +184,27 @@ cases! {
         "timeout = '100ms'\nretries = 2\nbackoff = 0", "a = { dedupe = true, steps = [{ work = '250ms', tokens_out = 9 }] }",
         "requests.completed" = 1, "tasks" = 3, "cost.usd" = 10, "cost.wasted_usd" = 0, "latency_ms.max" = 250,
     }
+    a_duplicate_hears_the_question_of_the_task_that_it_repeats {
+        "timeout = '100ms'\nretries = 2\nbackoff = 0", "a = { dedupe = true, steps = [{ work = '150ms' }, { interrupt = 'input' }, { work = '40ms', tokens_out = 9 }] }",
+        "requests.completed" = 1, "tasks" = 2, "interrupts" = 1, "cost.usd" = 10, "latency_ms.max" = 190,
+    }
+    a_deadline_expires_every_task_below_though_they_are_canceled_too {
+        "deadline = '150ms'\nvia = 'stream'",
+        "a = { layers = 3, steps = [{ work = '60ms' }, { call = 'next', via = 'stream', cancel = true, on_failure = 'continue' }, { work = '60ms', tokens_in = 5 }] }",
+        "attempts.expired" = 3, "attempts.timeouts" = 1, "cost.usd" = 3,
+    }
+    a_conversation_keeps_its_context {
+        "users = 1\nrequests = 3\nturns = 3", "a = { steps = [{ model = 'cached', context = true, tokens_in = 100, tokens_out = 10 }] }",
+        "cost.tokens_in" = 630, "cost.tokens_cached" = 310,
+    }
+    a_rule_reads_every_text_part {
+        "parts = ['no', { data = 1 }, 'yes']", "a = { steps = [{ fail = 'failed' }], rules = [{ text = 'yes', steps = [{ work = '100ms' }] }] }",
+        "requests.completed" = 1,
+    }
+    a_budget_counts_the_requests_in_flight {
+        "rate = 100\narrivals = 'constant'\nrequests = 100\nbudget = '50 tokens'", "a = { steps = [{ work = '200ms', tokens_out = 10 }] }",
+        "requests.offered" = 5, "cost.tokens_out" = 50,
+    }
     a_replica_starts_cold_and_cools_again {
         "stages = '300ms at 10/s, 500ms at 0, 100ms at 10/s'\narrivals = 'constant'\nrequests = 4", "a = { cold_start = { time = '150ms', idle = '300ms' }, steps = [{ work = '100ms' }] }",
         "attempts.cold_starts" = 2, "latency_ms.mean" = 187.5,

@@ -5,10 +5,20 @@
 mod support;
 
 mod cases;
+mod compare;
+mod random;
 
-use hopmeter::{Options, RunResult, metrics::lookup};
+use hopmeter::metrics::lookup;
+use regex::{Captures, Regex};
 
-use crate::support::{assert_near, run_with, sim};
+use crate::{
+    compare::{count_differences, latency_differences, live},
+    support::{assert_near, sim},
+};
+
+/// Counts get no second try, so a case is run this many times slower. No stall then changes the order of its events.
+const SLOWDOWN: f64 = 5.0;
+const LATENCY_TRIES: usize = 4;
 
 const MODELS: &str = "
 models.plain = { first_token = '50ms' }
@@ -57,66 +67,40 @@ impl Case<'_> {
             println!("{key}");
             assert_near(lookup(&json, key).unwrap().as_f64(), *wanted, wanted * 1e-3);
         }
-        for threads in [1, 3] {
-            // A busy machine can stall any one run, but a real disagreement shows in all of them.
-            let mut differences = (0..8).map(|_| {
-                differences(&simulated, &run_with(&scenario, &Options { threads, ..Options::default() }), race)
-            });
-            let mut last = Vec::new();
-            let agreed = differences.any(|found| {
-                last = found;
-                last.is_empty()
-            });
-            assert!(agreed, "at {threads} threads: {last:#?}\n{scenario}");
-        }
+        let scenario = &slowed(&scenario);
+        let simulated = &sim(scenario);
+        let agree = move |threads| {
+            for tries in 1.. {
+                let measured = live(scenario, threads);
+                assert_eq!(
+                    count_differences(simulated, &measured, race, &[]),
+                    [""; 0],
+                    "{threads} threads\n{scenario}"
+                );
+                let differences = latency_differences(simulated, &measured);
+                if differences.is_empty() {
+                    return;
+                }
+                let generator = measured.generator.unwrap();
+                let has_lagged =
+                    [generator.arrival_lag_ms.max, generator.timer_lag_ms.max].iter().any(|lag| *lag > Some(2.0));
+                assert!(
+                    tries < LATENCY_TRIES && (has_lagged || !generator.reliable),
+                    "{threads} threads: {differences:#?}\n{scenario}"
+                );
+            }
+        };
+        std::thread::scope(|scope| [1, 3].map(|threads| _ = scope.spawn(move || agree(threads))));
     }
 }
 
-fn differences(simulated: &RunResult, live: &RunResult, race: f64) -> Vec<String> {
-    let counts = |result: &RunResult| {
-        let rows = result
-            .agents
-            .iter()
-            .map(|(name, agent)| (name.clone(), &agent.row))
-            .chain(result.depths.iter().map(|depth| (format!("{:?}", depth.depth), &depth.row)));
-        let of_row = |(name, row): (String, &hopmeter::metrics::TaskRow)| {
-            let outcomes = row.outcomes.iter().map(|(outcome, count)| (format!("{name} {outcome:?}"), count as f64));
-            outcomes.chain([(format!("{name} usd"), row.bill.usd.unwrap())]).collect::<Vec<_>>()
-        };
-        let attempts = result.attempts;
-        let totals = [
-            ("chunks", result.chunks),
-            ("interrupts", result.interrupts),
-            ("retries", attempts.retries),
-            ("hedges", attempts.hedges),
-            ("cancels", attempts.cancels),
-            ("orphans", attempts.orphans),
-        ];
-        let mut all: Vec<_> =
-            rows.flat_map(of_row).chain(totals.map(|(name, count)| (name.to_owned(), count as f64))).collect();
-        all.extend(
-            result.requests.outcomes.iter().map(|(outcome, count)| (format!("requests {outcome:?}"), count as f64)),
-        );
-        all.extend(result.channels.iter().map(|(name, channel)| (format!("{name} requests"), channel.requests as f64)));
-        all.push(("wasted".to_owned(), result.cost.wasted_usd.unwrap()));
-        all
+/// With every time multiplied by [`SLOWDOWN`], and every rate divided by it.
+fn slowed(scenario: &str) -> String {
+    let scale = |text: &str, pattern: &str, factor: f64| {
+        let scaled =
+            |found: &Captures<'_>| format!("{}{}{}", &found[1], found[2].parse::<f64>().unwrap() * factor, &found[3]);
+        Regex::new(pattern).unwrap().replace_all(text, scaled).into_owned()
     };
-    let pairs = counts(simulated).into_iter().zip(counts(live));
-    let mut found: Vec<_> =
-        pairs.filter(|(a, b)| a.0 != b.0 || (a.1 - b.1).abs() > race * a.1).map(|pair| format!("{pair:?}")).collect();
-    // Each poll, answer or retry is another round trip, and so counts as a hop.
-    let trips = simulated.channels.values().map(|channel| channel.requests).sum::<u64>() as f64
-        / simulated.requests.offered as f64;
-    let latencies = |result: &RunResult| {
-        [result.latency_ms, result.latency_all_ms, result.latency_active_ms, result.first_chunk_ms]
-            .map(|one| [one.p50, one.p99])
-            .concat()
-    };
-    for (wanted, measured) in latencies(simulated).into_iter().zip(latencies(live)) {
-        let agrees = wanted.zip(measured).map_or(wanted == measured, |(wanted, measured)| {
-            (measured - wanted).abs() <= wanted * 0.03 + 0.3 * trips.ceil()
-        });
-        found.extend((!agrees).then(|| format!("latency {wanted:?} against {measured:?}")));
-    }
-    found
+    let text = scale(scenario, r"([' ])(\d+)(m?s\b)", SLOWDOWN);
+    scale(&text, r"(rate = |tokens_per_s = |limits = \{ requests = |at )(\d+)()", 1.0 / SLOWDOWN)
 }

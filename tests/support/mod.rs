@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod binary;
+pub mod random;
 pub mod stub;
 
 use std::ops::ControlFlow;

@@ -9,6 +9,7 @@ mod commands;
 mod connections;
 mod field_cases;
 mod gateways;
+mod generator;
 mod http2;
 mod prediction;
 mod safety;

@@ -25,7 +25,8 @@ pub struct Responder {
     pub dialect: Dialect,
     /// Use the statuses of A2A 1.0.0.
     pub original_errors: bool,
-    /// The send has 0.3's method and no `kind` anywhere. fasta2a's client writes that, and looks for 1.0's members.
+    /// The call has 0.3's method, and lacks the `kind`s of a send or any id. fasta2a's client writes that, and looks
+    /// for 1.0's members in the reply.
     pub is_untagged: bool,
     /// The JSON-RPC id, as JSON.
     id: String,
@@ -77,7 +78,8 @@ impl Responder {
                 let (operation, is_legacy) = call.operation()?;
                 self.dialect = if is_legacy { Dialect::JsonRpc03 } else { Dialect::JsonRpc };
                 let is_send = matches!(operation, Operation::Send | Operation::Stream);
-                self.is_untagged = is_legacy && is_send && memchr::memmem::find(body, b"\"kind\"").is_none();
+                let lacks_kinds = || is_send && memchr::memmem::find(body, b"\"kind\"").is_none();
+                self.is_untagged = is_legacy && (call.id.is_none() || lacks_kinds());
                 self.check_version(head)?;
                 return call.request(operation, is_legacy);
             }

@@ -44,6 +44,10 @@ impl Forecast {
         self.open.insert(request, OpenRequest { since: now, spent: 0.0, holders: 1, has_completed: false });
     }
 
+    pub fn open_requests(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn hold(&mut self, request: u64) {
         if let Some(open) = self.open.get_mut(&request) {
             open.holders += 1;

@@ -80,6 +80,10 @@ impl BudgetState {
         !self.limits.is_empty()
     }
 
+    pub fn open_requests(&self) -> usize {
+        self.limits.first().map_or(0, |limit| limit.forecast.open_requests())
+    }
+
     pub fn at_most(&self) -> Spend {
         Spend { picos: self.spend.picos + self.reserved, ..self.spend }
     }

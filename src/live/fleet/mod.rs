@@ -36,6 +36,8 @@ use crate::{
     units::{Nanos, SECOND},
 };
 
+/// Makes a run audit its engine, so that tests can ask that of a release build.
+const AUDIT_VARIABLE: &str = "HOPMETER_AUDIT";
 /// How often the end of a run is looked for.
 const TICK: Duration = Duration::from_millis(5);
 /// Ticks with no timer set and no input, after which whatever is left waits for good.
@@ -293,6 +295,9 @@ impl Fleet {
             }
             let mut result = engine.finish(now, true);
             result.notes.extend(self.split.note_lateness(&hub));
+            if std::env::var_os(AUDIT_VARIABLE).is_some() {
+                result.notes.push(format!("Audit of what is still held: [{}]", engine.leaks().join(", ")));
+            }
             let books = self.split.is_piece().then(|| engine.books(now, &result.notes));
             (result, books, now)
         };
