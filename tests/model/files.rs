@@ -207,6 +207,13 @@ fn public_prompt_sets_are_sent_as_their_authors_meant() {
 }
 
 #[test]
+fn a_turn_of_an_unknown_role_is_not_dropped_in_silence() {
+    let row = br#"{"messages": [{"role": "user", "content": "A"}, {"role": "Customer", "content": "B"}]}"#;
+    let refusal = compile("p.jsonl", row, "users = 1\nrequests = 1\nprompts = 'p.jsonl'", "").unwrap_err();
+    assert!(refusal.contains(":1: the role `customer`"), "{refusal}");
+}
+
+#[test]
 fn conversations_keep_their_own_lengths_and_turns_caps_them() {
     let file = "{\"turns\": [\"a\", \"b\", \"c\"]}\n{\"turns\": [\"d\"]}";
     assert_eq!(conversations("p.jsonl", file, "", 3), [&["a", "b", "c"][..], &["d"], &["a", "b", "c"]]);

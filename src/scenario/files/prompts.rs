@@ -9,7 +9,7 @@ use super::{
     read_data,
     sheet::{self, Column, Holds, Matcher, flaw_at, named, plain},
 };
-use crate::scenario::problem::Flaw;
+use crate::{scenario::problem::Flaw, text::shorten};
 
 /// Columns that hold a whole conversation. They come first, since some sets repeat its first turn as `prompt`.
 const CHAT_NAMES: [&str; 6] = ["messages", "conversations", "conversation", "turns", "contents", "dialog"];
@@ -34,7 +34,25 @@ const PROMPT_NAMES: [&str; 14] = [
 const CONTEXT_NAMES: [&str; 3] = ["input", "context", "passage"];
 const CHOICE_NAMES: [&str; 2] = ["choices", "options"];
 const USER_ROLES: [&str; 3] = ["user", "human", "prompter"];
-const OTHER_ROLES: [&str; 7] = ["assistant", "system", "developer", "tool", "model", "gpt", "bot"];
+const OTHER_ROLES: [&str; 16] = [
+    "assistant",
+    "system",
+    "developer",
+    "tool",
+    "function",
+    "functioncall",
+    "observation",
+    "ipython",
+    "model",
+    "agent",
+    "ai",
+    "bot",
+    "gpt",
+    "chatgpt",
+    "bing",
+    "bard",
+];
+const OTHER_COLUMN: &str = "name another column: prompts = { file = \"…\", column = \"NAME\" }";
 
 /// The user's turns of each conversation. An agent has its own system prompt, and gives its own answers.
 pub fn read_prompts(path: &Path, chosen: Option<&str>) -> Result<Vec<Vec<String>>, Flaw> {
@@ -82,15 +100,7 @@ fn from_table(path: &Path, text: &str, chosen: Option<&str>) -> Result<Vec<Vec<S
         if OTHER_ROLES.contains(&plain(role).as_str()) || !parent.is_empty() {
             continue;
         }
-        let Some(mut turns) = turns_in(&name, cell) else {
-            let what = format!("`{}` holds no text and no list of messages", main.header);
-            return Err(flaw_at(
-                path,
-                line,
-                what,
-                "name another column: prompts = { file = \"…\", column = \"NAME\" }",
-            ));
-        };
+        let mut turns = turns_in(&name, cell).map_err(|flaw| flaw_at(path, line, flaw.what, flaw.hint))?;
         if let [only] = &mut turns[..] {
             // An instruction comes before its material, and a question after.
             let ordered = if name == "instruction" { [only, context] } else { [context, only] };
@@ -102,8 +112,8 @@ fn from_table(path: &Path, text: &str, chosen: Option<&str>) -> Result<Vec<Vec<S
     Ok(conversations)
 }
 
-/// `None` if a column of conversations holds something else.
-fn turns_in(column: &str, cell: &str) -> Option<Vec<String>> {
+fn turns_in(column: &str, cell: &str) -> Result<Vec<String>, Flaw> {
+    let unreadable = || Flaw::new(format!("`{column}` holds no text and no list of messages"), OTHER_COLUMN);
     let is_chat = CHAT_NAMES.contains(&column);
     let json = if cell.starts_with(['[', '{']) { serde_json::from_str(cell).unwrap_or_default() } else { Value::Null };
     // A request to a provider, as in OpenAI's batch files.
@@ -115,19 +125,25 @@ fn turns_in(column: &str, cell: &str) -> Option<Vec<String>> {
         {
             // In UltraChat's `data` and in a `dialog`, the two sides take turns.
             let step = if ["data", "dialog"].contains(&column) { 2 } else { 1 };
-            Some(items.iter().step_by(step).map(words_of).collect())
+            Ok(items.iter().step_by(step).map(words_of).collect())
         }
         Value::Array(items) if is_chat || items.iter().flat_map(as_list).any(|item| speaker(item).is_some()) => {
-            let messages = items.iter().flat_map(as_list);
-            let is_users =
-                |message: &&Value| speaker(message).is_none_or(|role| USER_ROLES.contains(&plain(role).as_str()));
-            let turns: Vec<_> = messages.filter(is_users).map(words_of).collect();
-            (turns.is_empty() || turns.iter().any(|turn| !turn.is_empty())).then_some(turns)
+            let mut turns = Vec::new();
+            for message in items.iter().flat_map(as_list) {
+                let role = speaker(message).map_or("user".to_owned(), plain);
+                if USER_ROLES.contains(&role.as_str()) {
+                    turns.push(words_of(message));
+                } else if !OTHER_ROLES.contains(&role.as_str()) {
+                    let what = format!("the role `{}` is unknown", shorten(&role, 40));
+                    return Err(Flaw::new(what, "call the two sides `user` and `assistant`"));
+                }
+            }
+            if turns.is_empty() || turns.iter().any(|turn| !turn.is_empty()) { Ok(turns) } else { Err(unreadable()) }
         }
-        Value::String(text) => Some(vec![text.clone()]),
+        Value::String(text) => Ok(vec![text.clone()]),
         // Python prints a list with single quotes, which is no JSON and no prompt either.
-        _ if is_chat && cell.starts_with(['[', '{']) => None,
-        _ => Some(from_transcript(cell).unwrap_or_else(|| vec![cell.to_owned()])),
+        _ if is_chat && cell.starts_with(['[', '{']) => Err(unreadable()),
+        _ => Ok(from_transcript(cell).unwrap_or_else(|| vec![cell.to_owned()])),
     }
 }
 
