@@ -18,6 +18,8 @@ pub struct Usage {
     pub output: u64,
     /// Only a total was given, and it stands in `input`.
     pub is_total: bool,
+    /// Input or output was not given, and reads as zero.
+    pub is_one_sided: bool,
 }
 
 impl Usage {
@@ -42,6 +44,16 @@ impl Usage {
         self.input.saturating_sub(self.cached + self.cache_write)
     }
 
+    /// Whether input and output are equal, whatever is known of the cache.
+    pub fn has_counts_of(&self, other: &Self) -> bool {
+        (self.input, self.output) == (other.input, other.output)
+    }
+
+    /// Whether `other` could be a part of this.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.input >= other.input && self.output >= other.output
+    }
+
     /// The larger of each count.
     pub fn max(self, other: Self) -> Self {
         self.combine(other, u64::max)
@@ -59,6 +71,7 @@ impl Usage {
             cache_write: how(self.cache_write, other.cache_write),
             output: how(self.output, other.output),
             is_total: self.is_total || other.is_total,
+            is_one_sided: self.is_one_sided || other.is_one_sided,
         }
     }
 }
@@ -82,7 +95,14 @@ impl AddAssign for Usage {
 pub enum Shortfall {
     LastCallOnly,
     MissedEvents,
+    BetweenPolls,
+    /// Reports that were taken for one model call may have been of several.
+    MaybeRepeats,
+    /// It ran an agent as a tool, whose usage it doesn't pass on.
+    AgentTool,
     Canceled,
+    /// Input or output was missing.
+    OneSided,
     /// Input and output were not told apart.
     TotalOnly,
     NoInputPrice,
@@ -127,12 +147,13 @@ const NAMESPACES: [&str; 5] = ["genaiusage", "genaiaggregatedusage", "llmtokenco
 fn field(name: &str) -> Option<(Field, Convention)> {
     use {Convention::*, Field::*};
     Some(match name {
-        "prompttokens" | "prompttokencount" | "prompt" => (Input, Inclusive),
+        "prompttokens" | "prompttokencount" | "promptevalcount" | "prompt" => (Input, Inclusive),
         "inputtokens" | "inputtokencount" | "tokensin" | "requesttokens" | "totalinputtokens" => (Input, Plain),
         "input" => (Input, Exclusive),
         "tooluseprompttokencount" | "totaltoolusetokens" => (ToolInput, Plain),
         "outputtokens" | "outputtokencount" | "tokensout" | "responsetokens" | "totaloutputtokens" => (Output, Plain),
         "completiontokens" | "completion" | "candidatestokencount" => (Output, Plain),
+        "generatedtokencount" | "generationtokencount" | "evalcount" => (Output, Plain),
         "output" => (Output, Exclusive),
         "totaltokens" | "totaltokencount" | "total" => (Total, Plain),
         "cachereadinputtokens" => (Cached, Beside),
@@ -144,8 +165,8 @@ fn field(name: &str) -> Option<(Field, Convention)> {
 
 /// Details go by many names, which differ only in the words around these.
 fn detail(name: &str) -> Option<Field> {
-    const SURROUNDINGS: [&str; 10] =
-        ["input", "output", "prompt", "completion", "content", "details", "tokens", "token", "count", "total"];
+    const SURROUNDINGS: [&str; 11] =
+        ["num", "input", "output", "prompt", "completion", "content", "details", "tokens", "token", "count", "total"];
     let mut core = name;
     while let Some(rest) = SURROUNDINGS.iter().find_map(|word| core.strip_prefix(word).or(core.strip_suffix(word))) {
         core = rest;
@@ -170,10 +191,16 @@ struct Report([Option<Count>; 7]);
 
 impl Report {
     fn add(&mut self, name: &str, tokens: u64) {
+        // Bedrock counts these beside the input. Microsoft's names differ only by underscores, and count them inside.
+        let is_bedrocks = ["cacheReadInputTokenCount", "cacheWriteInputTokenCount"].contains(&name);
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
         let in_namespace = NAMESPACES.iter().find_map(|namespace| name.strip_prefix(namespace));
         let Some((field, usual)) = field(in_namespace.unwrap_or(&name)) else { return };
-        let convention = if in_namespace.is_some() { Convention::Plain } else { usual };
+        let convention = match in_namespace {
+            Some(_) => Convention::Plain,
+            None if is_bedrocks => Convention::Beside,
+            None => usual,
+        };
         // Synonyms often stand side by side. Of equal ones, the name that says the most is kept.
         let rank = |count: Count| (count.tokens, count.convention == Convention::Inclusive);
         let (count, known) = (Count { tokens, convention }, &mut self.0[field as usize]);
@@ -227,7 +254,8 @@ impl Report {
                 input = input.max(total.saturating_sub(output));
             }
         }
-        Some(Usage { input, cached, cache_write, output, is_total: false })
+        let is_one_sided = total.is_none() && has_input != has_output;
+        Some(Usage { input, cached, cache_write, output, is_total: false, is_one_sided })
     }
 }
 
@@ -260,6 +288,9 @@ mod tests {
             "input_token_count=1000 cache_read_input_token_count=300 output_token_count=50 reasoning_output_token_count=20",
             "gen_ai.usage.input_tokens=1000 gen_ai.usage.cache_read.input_tokens=300 gen_ai.usage.output_tokens=50",
             "llm.token_count.prompt=1000 llm.token_count.prompt_details.cache_read=300 llm.token_count.completion=50 llm.token_count.completion_details.reasoning=20",
+            "inputTokens=700 cacheReadInputTokenCount=300 outputTokens=50",
+            "prompt_tokens=1000 num_cached_tokens=300 completion_tokens=50",
+            "input_token_count=1000 cached_tokens=300 generated_token_count=50",
             "input=700 input_cached_tokens=300 output=30 output_reasoning_tokens=20",
         ] {
             assert_eq!(read(counts), Some([1000, 300, 0, 50]), "{counts}");

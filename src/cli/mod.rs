@@ -24,7 +24,10 @@ mod tracing;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{
+    Parser, Subcommand,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 use console::style;
 
 use crate::{RunResult, metrics::StopCause, scenario::Problems, text::printable};
@@ -95,8 +98,30 @@ impl Exit {
     }
 }
 
+/// An unquoted header or token falls apart into words, which an error would repeat.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    let takes_secret = |word: &str| {
+        word.starts_with("-H") || word.starts_with("--header") || word.starts_with("--") && word.contains("-env")
+    };
+    let is_stray_word = error.kind() == ErrorKind::UnknownArgument
+        && error.get(ContextKind::InvalidArg).is_some_and(|word| !word.to_string().starts_with('-'));
+    if is_stray_word && std::env::args_os().any(|word| takes_secret(&word.to_string_lossy())) {
+        error.insert(ContextKind::InvalidArg, ContextValue::String("REDACTED".to_owned()));
+        let tip = "put quotes around a header, and give a variable's name and not its value";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    // An address's query or password may be one too.
+    if let Some(value) = error.get(ContextKind::InvalidValue).map(ToString::to_string)
+        && let Some((scheme, rest)) = value.split_once("://")
+    {
+        let place = rest.split('?').next().and_then(|rest| rest.rsplit('@').next()).unwrap_or_default();
+        error.insert(ContextKind::InvalidValue, ContextValue::String(format!("{scheme}://{place}")));
+    }
+    error
+}
+
 pub fn main() -> ExitCode {
-    let ended = match Cli::parse().command {
+    let ended = match Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit()).command {
         Command::Sim(args) => sim::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),

@@ -107,12 +107,15 @@ impl Target {
         // A malformed header isn't repeated in the problem, since it may be a secret.
         let malformed =
             |flag, form| Problems::one(flag, "", Flaw::new("this is not a header", format!("write it as {form}")));
+        let is_named = |(name, _): &(&str, &str)| hyper::header::HeaderName::try_from(name.trim()).is_ok();
         for header in &self.header {
-            let (name, value) = header.split_once(':').ok_or_else(|| malformed("--header", "\"Name: value\""))?;
+            let (name, value) =
+                header.split_once(':').filter(is_named).ok_or_else(|| malformed("--header", "\"Name: value\""))?;
             keys.push(("--header", vec!["headers", name.trim()], Some(value.trim().into())));
         }
         for header in &self.header_env {
-            let (name, variable) = header.split_once('=').ok_or_else(|| malformed("--header-env", "Name=VARIABLE"))?;
+            let (name, variable) =
+                header.split_once('=').filter(is_named).ok_or_else(|| malformed("--header-env", "Name=VARIABLE"))?;
             keys.push(("--header-env", vec!["headers", name.trim()], Some(json!({ "env": variable }))));
         }
         for (flag, path, value) in keys {

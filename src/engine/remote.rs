@@ -49,6 +49,20 @@ struct RealTask {
     /// It has spent tokens that will never be reported.
     is_short: bool,
     children: u64,
+    /// How many calls had come from outside when it began.
+    arrivals_before: u64,
+    delivered: Option<Delivered>,
+}
+
+/// A real task that has ended, and whose usage is still being fetched.
+#[derive(Clone, Copy)]
+struct Delivered {
+    at: Nanos,
+    outcome: Outcome,
+    /// What went up with its result.
+    spent: Picos,
+    /// Whether a caller took that result, and which mock's task that was.
+    taken_by: Option<Option<Id>>,
 }
 
 /// What a call from outside says of where it comes from.
@@ -249,6 +263,8 @@ impl<S: Sink> Engine<S> {
             settled: true,
             is_short: false,
             children: 0,
+            arrivals_before: self.outside.arrivals,
+            delivered: None,
         };
         let id = self.outside.tasks.insert(task);
         self.hold_budget(&lineage);
@@ -294,8 +310,7 @@ impl<S: Sink> Engine<S> {
         if lineage.standing.is_measured() {
             self.ledger.agents[agent as usize].reporting += u64::from(!reported);
             self.ledger.tokens_cached += usage.cached;
-            let totals = usage.is_total.then_some(Shortfall::TotalOnly);
-            self.outside.shortfalls.extend(gaps.iter().copied().chain(totals).map(|gap| (agent, gap)));
+            self.outside.shortfalls.extend(gaps.iter().map(|&gap| (agent, gap)));
         }
         let spend = Spend {
             picos: price.at_least(&usage).into(),
@@ -311,28 +326,34 @@ impl<S: Sink> Engine<S> {
 
     /// A real task's reports can't be the whole of what it spent.
     pub fn doubt_real(&mut self, id: Id, why: Shortfall) {
-        let Some(&RealTask { agent, lineage, is_short: false, .. }) = self.outside.tasks.get(id) else { return };
+        let Some(&RealTask { agent, lineage, arrivals_before, is_short: false, .. }) = self.outside.tasks.get(id)
+        else {
+            return;
+        };
+        // The agent behind the tool is one of ours, and is billed by itself.
+        if why == Shortfall::AgentTool && self.outside.arrivals > arrivals_before {
+            return;
+        }
         if lineage.standing.is_measured() {
             self.outside.shortfalls.insert((agent, why));
         }
         self.outside.tasks[id.index()].is_short = true;
-        if why == Shortfall::LastCallOnly && self.budget_counts_tokens_of(agent) {
-            let name = &self.plan.agent(agent).name;
-            let message = format!(
-                "The budget can't be measured: the replies of `{name}` hold only their last model call's usage. Use --via stream."
-            );
+        let is_unbounded = matches!(why, Shortfall::LastCallOnly | Shortfall::BetweenPolls | Shortfall::OneSided);
+        if is_unbounded && self.budget_counts_tokens_of(agent) {
+            let reason = super::unfinished::note_shortfall(&self.plan.agent(agent).name, why);
+            let message = format!("The budget can't be measured. {reason}");
             self.stop_load(Stop::new(StopCause::Budget, message));
         }
         self.set_real_turn(id, true);
     }
 
     /// Takes a wait that was the driver's own, and no caller's, out of a request's latency and its real task's.
-    pub fn discount(&mut self, attempt: Id, task: Option<Id>, wait: Nanos) {
+    pub fn discount(&mut self, attempt: Option<Id>, task: Option<Id>, wait: Nanos) {
         if let Some(task) = task.filter(|&task| self.outside.tasks.get(task).is_some()) {
             self.outside.tasks[task.index()].arrived += wait;
         }
-        if let Some(Owner::Request(request)) = self.attempts.get(attempt).map(|attempt| self.calls[attempt.call].owner)
-        {
+        let attempt = attempt.and_then(|attempt| self.attempts.get(attempt));
+        if let Some(Owner::Request(request)) = attempt.map(|attempt| self.calls[attempt.call].owner) {
             self.requests[request].due += wait;
         }
     }
@@ -350,6 +371,34 @@ impl<S: Sink> Engine<S> {
         );
     }
 
+    /// The task has ended and `attempt` may go on, but more usage may come before [`Self::end_real`].
+    pub fn deliver_real(&mut self, now: Nanos, id: Id, outcome: Outcome, attempt: Id) -> Picos {
+        let Some(&RealTask { agent, lineage, arrived, spent, .. }) = self.outside.tasks.get(id) else { return 0 };
+        self.enter(now);
+        self.book_end(agent, &lineage, outcome, arrived);
+        let taken_by = self.attempts.get(attempt).filter(|_| outcome == Outcome::Completed).map(|attempt| {
+            match self.calls[attempt.call].owner {
+                Owner::Task(task) => Some(self.tasks.id(task)),
+                Owner::Request(_) => None,
+            }
+        });
+        self.outside.tasks[id.index()].delivered = Some(Delivered { at: self.now, outcome, spent, taken_by });
+        spent
+    }
+
+    /// What a task reported after its result went up is as useful as that result.
+    fn credit_late_spending(&mut self, task: &RealTask, delivered: Delivered) {
+        let Some(caller) = delivered.taken_by else { return };
+        let late = task.spent - delivered.spent;
+        if let Some(caller) = caller.filter(|&caller| self.tasks.get(caller).is_some()) {
+            let caller = &mut self.tasks[caller.index()];
+            caller.spent = caller.spent.saturating_add(late);
+        } else if task.lineage.standing.is_measured() {
+            self.ledger.useful += u128::from(late);
+            self.ledger.useful_squares += (task.spent as f64).powi(2) - (delivered.spent as f64).powi(2);
+        }
+    }
+
     /// Returns what was spent on the task's result. `Unfinished` means that its end will never be seen.
     pub fn end_real(&mut self, now: Nanos, id: Id, outcome: Outcome) -> Picos {
         let Some(task) = self.outside.tasks.get(id) else { return 0 };
@@ -362,14 +411,18 @@ impl<S: Sink> Engine<S> {
             self.set_real_turn(id, false);
         }
         let task = self.outside.tasks.remove(id.index());
-        self.traced(|tracer, now| tracer.end(Slot::Real(id.index()), outcome, now));
+        let (end, outcome) = task.delivered.map_or((self.now, outcome), |delivered| (delivered.at, delivered.outcome));
+        self.traced(|tracer, _| tracer.end(Slot::Real(id.index()), outcome, end));
         if let Some(open) = self.outside.by_request.get_mut(&task.lineage.request) {
             open.retain(|other| *other != id);
             if open.is_empty() {
                 self.outside.by_request.remove(&task.lineage.request);
             }
         }
-        self.book_end(task.agent, &task.lineage, outcome, task.arrived);
+        match task.delivered {
+            Some(delivered) => self.credit_late_spending(&task, delivered),
+            None => self.book_end(task.agent, &task.lineage, outcome, task.arrived),
+        }
         self.repay(task.sponsor, outcome, task.spent, task.arrived);
         self.release_budget(&task.lineage, false);
         if outcome != Outcome::Rejected && task.started == Some(true) && !task.reported {
@@ -390,7 +443,7 @@ impl<S: Sink> Engine<S> {
     }
 
     pub(super) fn open_real(&self) -> impl Iterator<Item = (AgentId, Lineage)> {
-        self.outside.tasks.values().map(|task| (task.agent, task.lineage))
+        self.outside.tasks.values().filter(|task| task.delivered.is_none()).map(|task| (task.agent, task.lineage))
     }
 
     pub fn open_real_tasks(&self) -> usize {

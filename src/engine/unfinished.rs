@@ -11,7 +11,7 @@ use crate::{
     usage::Shortfall,
 };
 
-fn note_shortfall(agent: &str, why: Shortfall) -> String {
+pub(super) fn note_shortfall(agent: &str, why: Shortfall) -> String {
     let unpriced = |what: &str, flag: &str| {
         let key = flag.replace('-', "_");
         format!("`{agent}` has no price for {what}, so its cost is a lower bound. Give --price-{flag} (`price.{key}`).")
@@ -22,6 +22,18 @@ fn note_shortfall(agent: &str, why: Shortfall) -> String {
         ),
         Shortfall::MissedEvents => format!(
             "Streams from `{agent}` were cut and may have lost reports of usage, so its tokens and cost are a lower bound. For the whole, raise the idle timeout of whatever cut them."
+        ),
+        Shortfall::BetweenPolls => format!(
+            "`{agent}` reports usage on statuses that it doesn't keep, and polls may have missed some, so its tokens and cost are a lower bound. For the whole, use --via stream."
+        ),
+        Shortfall::MaybeRepeats => format!(
+            "Reports of `{agent}` with equal input were taken for one model call and may have been several, so its tokens and cost are a lower bound. For the whole, have it report a total on the task."
+        ),
+        Shortfall::AgentTool => format!(
+            "`{agent}` ran another agent as a tool, and doesn't report what that spent, so its tokens and cost are a lower bound. For the whole, `fit` its spans, or tap that agent if it is remote."
+        ),
+        Shortfall::OneSided => format!(
+            "`{agent}` reported only its input or only its output in names that are known, so its tokens and cost are a lower bound. For the whole, give both paths in `usage`, and check their spelling."
         ),
         Shortfall::Canceled => format!(
             "Tasks of `{agent}` were canceled while they worked, and a model call that is cut short is never reported, so its tokens and cost are a lower bound. For the whole, let them end: raise --timeout, or use --cancel false."

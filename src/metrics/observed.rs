@@ -30,6 +30,15 @@ pub struct Observed {
     /// Sends that were answered before their turn was over, and then polled.
     #[serde(default)]
     pub early_replies: u64,
+    /// For each of those, the time from the last poll that found it running to the one that found it over.
+    #[serde(default)]
+    pub last_poll_gap: Latencies,
+    /// Streams that stayed open and silent after a message, which was then taken for the answer.
+    #[serde(default)]
+    pub silent_streams: u64,
+    /// Requests that got HTTP 401, and went out again with a new OAuth token.
+    #[serde(default)]
+    pub reauthorized: u64,
     /// Streams that held several messages and no task.
     #[serde(default)]
     pub message_streams: u64,
@@ -120,6 +129,9 @@ impl Observed {
         self.submitted.merge(&other.submitted);
         self.working.merge(&other.working);
         self.early_replies += other.early_replies;
+        self.last_poll_gap.merge(&other.last_poll_gap);
+        self.silent_streams += other.silent_streams;
+        self.reauthorized += other.reauthorized;
         self.message_streams += other.message_streams;
         self.cards_read.extend(other.cards_read.iter().cloned());
         let (ours, theirs) = (&mut self.counts, other.counts);

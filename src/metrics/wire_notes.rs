@@ -1,7 +1,10 @@
 //! Notes on what a run saw on the wire.
 
 use super::{Observed, RunResult};
-use crate::text::counted;
+use crate::{
+    text::{counted, duration},
+    units::{MILLISECOND, Nanos},
+};
 
 impl RunResult {
     pub(super) fn note_wire(&mut self, observed: &Observed, has_load: bool) {
@@ -28,9 +31,24 @@ impl RunResult {
             ));
         }
         if observed.early_replies > 0 {
+            let time = |ms: Option<f64>| duration((ms.unwrap_or(0.0) * MILLISECOND as f64) as Nanos);
             self.notes.push(format!(
-                "{} came back before the task had ended. hopmeter polled for the end, which makes a latency up to 4% longer.",
-                counted(observed.early_replies, "send")
+                "{} came back before the task had ended. hopmeter polled for the end, which added less than {} to the mean latency, and {} to any.",
+                counted(observed.early_replies, "send"),
+                time(observed.last_poll_gap.mean_ms()),
+                time(observed.last_poll_gap.quantiles_ms(&[1.0]).first().copied()),
+            ));
+        }
+        if observed.silent_streams > 0 {
+            self.notes.push(format!(
+                "Protocol violation: {} stayed open and silent after a message. That message was taken for the answer.",
+                counted(observed.silent_streams, "stream")
+            ));
+        }
+        if observed.reauthorized > 0 {
+            self.notes.push(format!(
+                "{} got HTTP 401 and went out again with a new OAuth token. The latency includes the wait for it.",
+                counted(observed.reauthorized, "request")
             ));
         }
         if observed.message_streams > 0 {

@@ -88,3 +88,54 @@ fn other_numbers_are_no_tokens_and_missing_usage_is_named() {
     fitted.assert_is(&["a"], 1000.0, 100);
     assert!(fitted.notes.contains("No usage is reported for 24 model calls"), "{}", fitted.notes);
 }
+
+#[test]
+fn calls_to_other_models_are_no_repeats() {
+    let of =
+        |model: &str, span: Span| Span { name: format!("chat {model}"), ..span.with("gen_ai.request.model", model) };
+    let guarded =
+        |_| [agent(1, 0, "a", (0, 1000)), chat(2, 1, 1000, (0, 1000)), of("guard", chat(3, 2, 100, (0, 100)))];
+    fit_each(guarded).assert_is(&["a"], 1000.0, 1100);
+    let side_by_side = |second: &'static str| {
+        move |_| {
+            [
+                agent(1, 0, "a", (0, 1000)),
+                of("gpt-4o", chat(2, 1, 500, (0, 1000))),
+                of(second, chat(3, 1, 500, (0, 1000))),
+            ]
+        }
+    };
+    fit_each(side_by_side("gpt-4o-mini")).assert_is(&["a"], 1000.0, 1000);
+    fit_each(side_by_side("openai/gpt-4o-2024-08-06")).assert_is(&["a"], 1000.0, 500);
+}
+
+#[test]
+fn an_agents_total_makes_up_for_missing_calls_unless_it_runs_on_from_task_to_task() {
+    let with_total = |input| [agent(1, 0, "a", (0, 1000)).used(input), chat(2, 1, 1000, (0, 1000))];
+    fit_each(|_| with_total(2500)).assert_is(&["a"], 1000.0, 2500);
+    fit_each(|request| with_total(1000 * (request + 5))).assert_is(&["a"], 1000.0, 1000);
+}
+
+#[test]
+fn a_model_call_that_followed_a_callee_is_not_made_when_that_fails() {
+    let fitted = fit_each(|_| {
+        [
+            agent(1, 0, "a", (0, 900)),
+            chat(2, 1, 100, (0, 300)),
+            agent(3, 1, "b", (300, 600)),
+            chat(4, 1, 10_000, (600, 900)),
+        ]
+    });
+    fitted.assert_is(&["a", "b"], 900.0, 10_100);
+    let broken =
+        crate::support::sim(&fitted.scenario.replace("[agents.b]", "[agents.b]\nfaults = [{ outage = 'error' }]"));
+    assert_eq!(broken.cost.bill.tokens_in, Some(100 * broken.requests.offered));
+}
+
+#[test]
+fn a_task_fails_by_its_state_or_its_error_type_too() {
+    for (key, value) in [("a2a.task.state", "TASK_STATE_FAILED"), ("error.type", "Timeout")] {
+        let fitted = fit_each(|_| [agent(1, 0, "a", (0, 1000)).with(key, value)]);
+        assert_eq!(fitted.result.requests.outcomes.completed, 0, "{key}");
+    }
+}

@@ -12,6 +12,7 @@ mod gateways;
 mod generator;
 mod http2;
 mod prediction;
+mod repeats;
 mod safety;
 mod security;
 mod server;

@@ -4,8 +4,9 @@ use hopmeter::{Fleet, Options};
 use serde_json::json;
 
 use crate::support::{
+    aimed_at,
     binary::{Ran, command, folder_with},
-    eventually, plan,
+    eventually, plan, run,
     stub::{Stub, card, pause, rpc, saying, task, with},
 };
 
@@ -179,7 +180,7 @@ fn a_self_signed_authority_is_trusted_only_if_given_current_and_for_that_name() 
 #[test]
 fn a_secret_typed_where_its_variables_name_belongs_reaches_no_output() {
     use crate::support::binary::{folder_with, hopmeter};
-    for secret in ["eyJhbGci.x-y_z", "AKIAIOSFODNN7EXAMPLE", "hunter_two"] {
+    for secret in ["eyJhbGci.x-y_z", "AKIAIOSFODNN7EXAMPLE", "hunter_two", "QWKZPLMXTRB7NV"] {
         let scenario = format!(
             "load = {{ target = 'a', users = 1, requests = 1 }}\nagents.a = {{ url = 'http://127.0.0.1:1', auth.bearer.env = '{secret}' }}"
         );
@@ -187,6 +188,7 @@ fn a_secret_typed_where_its_variables_name_belongs_reaches_no_output() {
         let commands = [
             &["load", "127.0.0.1:1", "--bearer-env", secret][..],
             &["load", "127.0.0.1:1", "--header-env", &header],
+            &["load", "127.0.0.1:1", "--bearer-env", "Bearer", secret],
             &["sim", "s.toml", "--json"],
         ];
         for args in commands {
@@ -195,4 +197,30 @@ fn a_secret_typed_where_its_variables_name_belongs_reaches_no_output() {
             assert!(args[0] == "sim" || ran.err.contains("name and not its value"), "{}", ran.err);
         }
     }
+    let scenario = "load = { target = 'a', users = 1, requests = 1 }\nagents.a = { url = 'http://127.0.0.1:1', auth.bearer.file = 'sk-0123456789abcdef' }";
+    let folder = folder_with(&[("s.toml", scenario)]);
+    for args in [
+        &["run", "s.toml"][..],
+        &["load", "127.0.0.1:1", "-H", "X-Key=sk-0123456789abcdef:x"],
+        &["load", "127.0.0.1:1", "--otlp", "grpc://127.0.0.1:1?key=sk-0123456789abcdef"],
+    ] {
+        let ran = hopmeter(folder.path(), args);
+        assert!(ran.code != 0 && !ran.err.contains("0123456789"), "{args:?}: {}", ran.err);
+    }
+}
+
+#[test]
+fn a_session_cookie_replaces_the_users_and_reaches_no_output() {
+    let stub = Stub::agent(|call| match call.number {
+        0 => call.respond(
+            200,
+            "set-cookie: sid=s3ss10n-v4lue\r\n",
+            &json!({ "result": task("INPUT_REQUIRED") }).to_string(),
+        ),
+        _ => call.respond(403, "", &format!("bad session {}", call.heard.headers["cookie"])),
+    });
+    let result = run(&aimed_at(&stub.url, "", "headers.Cookie = 'sid=old; a=b'"));
+    assert_eq!(stub.posts()[1].headers["cookie"], "a=b; sid=s3ss10n-v4lue");
+    let shown = serde_json::to_string(&result).unwrap();
+    assert!(shown.contains("bad session") && !shown.contains("s3ss10n"), "{shown}");
 }

@@ -26,6 +26,20 @@ enum Frames {
     Grpc(GrpcFrames),
 }
 
+/// Gateways spell these in many ways, as bare words and in small objects.
+fn is_heartbeat(data: &[u8]) -> bool {
+    const LONGEST: usize = 128;
+    let letters: Vec<_> =
+        data.iter().take(LONGEST).filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase).collect();
+    let says = |word: &[u8]| memchr::memmem::find(&letters, word).is_some();
+    data.len() <= LONGEST
+        && (letters.is_empty() && data.len() <= 2
+            || letters == b"done"
+            || says(b"ping")
+            || says(b"heartbeat")
+            || says(b"keepalive"))
+}
+
 impl EventReader {
     pub fn new(dialect: Dialect) -> Self {
         let frames = if dialect == Dialect::Grpc { Frames::Grpc(GrpcFrames::default()) } else { Frames::Undecided };
@@ -75,7 +89,7 @@ impl EventReader {
                 Err(fault) if !fault.is_malformed() => return Err(fault),
                 Err(_) if name == EventName::Error => return Err(json::stream_error(data)),
                 // Heartbeats and end marks are no part of A2A.
-                Err(_) if name == EventName::Other || matches!(data, b"[DONE]" | b"{}") => {}
+                Err(_) if name == EventName::Other || is_heartbeat(data) => {}
                 Err(fault) => return Err(fault),
             }
         }

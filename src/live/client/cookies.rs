@@ -7,6 +7,8 @@ use hyper::{
 };
 use indexmap::IndexMap;
 
+use super::secrets::Secrets;
+
 /// What browsers keep for one site.
 const MOST_COOKIES: usize = 50;
 
@@ -15,7 +17,7 @@ const MOST_COOKIES: usize = 50;
 pub struct Cookies(IndexMap<String, String>);
 
 impl Cookies {
-    pub fn take_from(&mut self, reply: &HeaderMap) {
+    pub fn take_from(&mut self, reply: &HeaderMap, secrets: &mut Secrets) {
         let set = reply.get_all(SET_COOKIE).into_iter().filter_map(|value| Cookie::parse(value.to_str().ok()?).ok());
         for cookie in set {
             let has_expired = match (cookie.max_age(), cookie.expires()) {
@@ -23,6 +25,7 @@ impl Cookies {
                 (None, Some(Expiration::DateTime(end))) => end <= OffsetDateTime::now_utc(),
                 _ => false,
             };
+            secrets.add(cookie.value());
             self.0.shift_remove(cookie.name());
             if !has_expired && self.0.len() < MOST_COOKIES {
                 self.0.insert(cookie.name().to_owned(), cookie.value().to_owned());
@@ -30,14 +33,16 @@ impl Cookies {
         }
     }
 
-    /// They follow any that the user gave.
+    /// They follow those that the user gave, and replace any of the same name.
     pub fn add_to(&self, request: &mut HeaderMap) {
         if self.0.is_empty() {
             return;
         }
-        let given = request.get(COOKIE).and_then(|value| value.to_str().ok()).map(str::to_owned);
+        let given = request.get(COOKIE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let is_kept = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| !self.0.contains_key(name));
+        let given = given.split(';').map(str::trim).filter(is_kept).map(str::to_owned);
         let pairs = self.0.iter().map(|(name, value)| format!("{name}={value}"));
-        if let Ok(all) = HeaderValue::try_from(given.into_iter().chain(pairs).collect::<Vec<_>>().join("; ")) {
+        if let Ok(all) = HeaderValue::try_from(given.chain(pairs).collect::<Vec<_>>().join("; ")) {
             request.insert(COOKIE, all);
         }
     }

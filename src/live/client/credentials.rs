@@ -31,6 +31,7 @@ impl Credentials {
         headers.insert(USER_AGENT, HeaderValue::from_static(concat!("hopmeter/", env!("CARGO_PKG_VERSION"))));
         // A gateway that compresses a stream may also hold it back.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        this.secrets.get_mut().add_proxy(&remote.url);
         for (_, value) in remote.url.query_pairs() {
             this.keep_secret(&value);
         }
@@ -82,8 +83,10 @@ impl Credentials {
     }
 
     fn set(&self, name: &str, value: &str) -> anyhow::Result<()> {
-        let name =
-            HeaderName::try_from(name.trim()).with_context(|| format!("`{name}` can't be the name of a header"))?;
+        // What follows a stray `=` or space may be the value.
+        let start = name.trim().split(['=', ' ']).next().unwrap_or_default();
+        let name = HeaderName::try_from(name.trim())
+            .with_context(|| format!("the name of the header `{start}` has a character that none may have"))?;
         let value = HeaderValue::try_from(value)
             .with_context(|| format!("the value for the header `{name}` has a line break or a control character"))?;
         self.headers.write().insert(name, value);

@@ -34,7 +34,9 @@ pub struct Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        if let Some((task, forgotten)) = self.real.get().filter(|_| !self.watch.get_mut().state.is_terminal()) {
+        let watch = self.watch.get_mut();
+        let is_open = !watch.state.is_terminal() || watch.awaits_usage;
+        if let Some((task, forgotten)) = self.real.get().filter(|_| is_open) {
             let _ = forgotten.send(*task);
         }
     }
@@ -125,9 +127,10 @@ impl Link {
         let mut status = Status { remarks: watch.remarks, ..Status::of(state, watch.chunks) };
         let has_started = watch.state != TaskState::Unspecified;
         let is_named = !watch.task_id.is_empty() || matches!(state, State::Ended(_));
+        let awaits_usage = watch.awaits_usage;
         let (mut usage, mut shortfall) = (None, None);
         if let Some(more) = &mut watch.more {
-            (usage, shortfall) = (more.meter.take_new(), more.meter.shortfall());
+            (usage, shortfall) = (more.meter.take_new(), more.meter.shortfall(state != State::Running));
             worker.observed.borrow_mut().counts.stray_appends += std::mem::take(&mut more.answer.stray_appends);
             if self.real.get().is_some() {
                 status.has_spoken = more.answer.has_begun;
@@ -154,10 +157,13 @@ impl Link {
                 if let Some(shortfall) = shortfall {
                     engine.doubt_real(task, shortfall);
                 }
-                match state {
-                    State::Ended(outcome) => status.spent = engine.end_real(now, task, outcome),
-                    State::Asking(_) => engine.set_real_turn(task, false),
-                    State::Running => {}
+                match (state, self.envelope.filter(|_| awaits_usage)) {
+                    (State::Ended(outcome), Some(envelope)) => {
+                        status.spent = engine.deliver_real(now, task, outcome, envelope.attempt);
+                    }
+                    (State::Ended(outcome), None) => status.spent = engine.end_real(now, task, outcome),
+                    (State::Asking(_), _) => engine.set_real_turn(task, false),
+                    (State::Running, _) => {}
                 }
             }
             let Some(Envelope { attempt, .. }) = self.envelope else { return true };

@@ -75,6 +75,7 @@ pub async fn carry_out(worker: Rc<Worker>, order: Order<Arc<Link>>) {
         && let (Some(before), Some(now)) = (&earlier.watch().more, &mut link.watch().more)
     {
         now.cookies.clone_from(&before.cookies);
+        now.secrets.clone_from(&before.secrets);
     }
     let line = worker.calls.line(&worker, envelope.agent, worker.hub.plan.call(envelope.call).wire);
     let errand = Errand { worker, line, link, envelope };
@@ -177,7 +178,7 @@ impl Errand {
             None => {}
         }
         if let Some(more) = &mut self.link.watch().more {
-            more.cookies.take_from(&incoming.head.headers);
+            more.cookies.take_from(&incoming.head.headers, &mut more.secrets);
             if let Some(wait) = retry_after(&incoming.head.headers) {
                 more.poll_after = self.worker.hub.now().saturating_add(nanos(wait));
             }
@@ -205,6 +206,7 @@ impl Errand {
             return Ok(refusal);
         }
         refusal.finish().await;
+        self.worker.observed.borrow_mut().reauthorized += u64::from(self.envelope.lineage.standing.is_measured());
         self.count_request();
         let mut incoming = self.exchange(self.line.pool.lease().await?, self.prepare(make())?).await?;
         if incoming.is_redirect() {

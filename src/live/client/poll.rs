@@ -17,6 +17,7 @@ use crate::{
 const MOST_FAILED_POLLS: u8 = 3;
 /// After this many tasks with no usage on them, an agent is taken to keep none there.
 const MOST_FRUITLESS_LOOKUPS: u32 = 3;
+const OTHER_REPLICA: &str = ". A poll may go over a new connection, and so to another replica or worker: give them one task store, or use --via stream";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Errand {
@@ -41,7 +42,7 @@ impl Errand {
             }
             Err(failure) => Err(failure),
         };
-        let Err(failure) = polled else {
+        let Err(mut failure) = polled else {
             self.link.watch().failed_polls = 0;
             return Ok(());
         };
@@ -54,6 +55,9 @@ impl Errand {
             && failure.fault.kind.is_none_or(|kind| kind == ErrorKind::Internal)
             && self.check_followable().is_ok();
         if !may_mend {
+            if failure.fault.kind == Some(ErrorKind::TaskNotFound) && self.is_real() {
+                failure.fault.detail.push_str(OTHER_REPLICA);
+            }
             return Err(failure);
         }
         let fault = Fault { cause: format!("poll: {}", failure.fault.cause), ..failure.fault };
@@ -79,8 +83,10 @@ impl Errand {
         let hub = &self.worker.hub;
         let pace = hub.real(self.envelope.agent).map(|real| &real.poll_pace);
         let longest_gap = hub.plan.call(self.envelope.call).poll_every;
+        let mut seen_running;
         loop {
             let now = hub.now();
+            seen_running = now;
             let is_failing = self.link.watch().failed_polls > 0;
             let gap = pace.filter(|_| !is_failing).map_or(longest_gap, |pace| pace.gap(now - sent).min(longest_gap));
             self.worker.sleep_until(now + gap).await;
@@ -89,7 +95,10 @@ impl Errand {
             }
         }
         if let Some(pace) = pace.filter(|_| self.link.watch().state.ends_turn()) {
-            pace.note_end(hub.now() - sent);
+            pace.note_end(seen_running - sent);
+            if self.envelope.lineage.standing.is_measured() {
+                self.worker.observed.borrow_mut().last_poll_gap.record(hub.now() - seen_running);
+            }
         }
         Ok(())
     }
@@ -122,7 +131,6 @@ impl Errand {
     pub async fn look_up_usage(&self) {
         let hub = &self.worker.hub;
         let Some(real) = hub.real(self.envelope.agent) else { return };
-        let started = hub.now();
         let fetch = async { self.get_task().await?.reply(self.line.endpoint.dialect, Operation::GetTask).await };
         let task = tokio::time::timeout(LOOKUP_TIMEOUT, fetch).await.ok().and_then(Result::ok);
         let mut has_usage = false;
@@ -133,8 +141,7 @@ impl Errand {
         let mut fruitless = real.fruitless_lookups.lock();
         *fruitless = fruitless.filter(|_| !has_usage).map(|count| count + 1);
         drop(fruitless);
-        // A person had the answer before this began.
-        let task = self.link.real_task();
-        self.worker.engine(|engine, now| engine.discount(self.envelope.attempt, task, now - started));
+        self.link.watch().awaits_usage = false;
+        self.link.report(&self.worker);
     }
 }

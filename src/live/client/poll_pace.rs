@@ -7,10 +7,12 @@ use crate::units::{MILLISECOND, Nanos};
 const SHORTEST_GAP: Nanos = 5 * MILLISECOND;
 /// The gap is this fraction of the time so far, so a latency is at most 4% too long.
 const FINENESS: Nanos = 25;
+/// The same for a turn that ends far sooner than any before it.
+const COARSENESS: Nanos = 10;
 
 /// One agent's.
 pub struct PollPace {
-    /// The shortest turn that has been followed to its end.
+    /// The least time for which any turn was seen to run.
     fastest: AtomicU64,
 }
 
@@ -25,7 +27,7 @@ impl PollPace {
     pub fn gap(&self, elapsed: Nanos) -> Nanos {
         let fastest = Some(self.fastest.load(Ordering::Relaxed)).filter(|&fastest| fastest < Nanos::MAX);
         let until_likely = (fastest.unwrap_or(0) / 5 * 4).saturating_sub(elapsed);
-        (elapsed / FINENESS).max(until_likely.min(elapsed / 2)).max(SHORTEST_GAP)
+        (elapsed / FINENESS).max(until_likely.min(elapsed / COARSENESS)).max(SHORTEST_GAP)
     }
 
     pub fn note_end(&self, elapsed: Nanos) {
@@ -56,8 +58,9 @@ mod tests {
                 let length = typical * tenths / 10;
                 let (seen, polls) = follow(&pace, length);
                 assert!(seen <= length + length / 25, "{seen} for {length}");
-                assert!(turn == 0 || polls < 60, "{polls} polls");
+                assert!(turn == 0 || polls < 120, "{polls} polls");
             }
+            assert!(follow(&pace, typical / 4).0 <= typical / 4 * 11 / 10);
         }
     }
 }

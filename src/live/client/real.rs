@@ -41,6 +41,8 @@ pub struct RealAgent {
     pub poll_pace: PollPace,
     /// Tasks that were fetched for their usage after a stream, and had none. `None` once one had.
     pub fruitless_lookups: Mutex<Option<u32>>,
+    /// Whether it ends a stream of messages, once that has been seen.
+    pub closes_streams: Mutex<Option<bool>>,
 }
 
 /// Reads the card of every agent with a `url`.
@@ -106,6 +108,7 @@ impl RealAgent {
             health: Health::new(name),
             poll_pace: PollPace::default(),
             fruitless_lookups: Some(0).into(),
+            closes_streams: None.into(),
         };
         for call in calls {
             agent.prepare(name, call).await?;

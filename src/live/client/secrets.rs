@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 const SHORTEST_SECRET: usize = 4;
 /// Any run of this many bytes of a secret is blanked, since servers echo the start, the end or one field of it.
 const TELLING_RUN: usize = 8;
+const MOST_VALUES: usize = 1000;
 /// No output shows more of a remote text.
 const LONGEST_TEXT: usize = 4096;
 /// A caller's other headers may all be credentials.
@@ -35,16 +36,23 @@ pub struct Secrets(IndexSet<String>);
 impl Secrets {
     pub fn add(&mut self, value: &str) {
         if value.len() >= SHORTEST_SECRET && !self.0.contains(value) {
+            if self.0.len() >= MOST_VALUES {
+                // The first are the user's own, and the rest came and went during the run.
+                self.0.drain(MOST_VALUES / 4..MOST_VALUES / 2);
+            }
             self.0.insert(value.to_owned());
+        }
+    }
+
+    /// The credentials of the proxy by which `url` is reached, if it has any.
+    pub fn add_proxy(&mut self, url: &url::Url) {
+        if let Some(authorization) = crate::live::net::Proxy::authorization_for(url) {
+            self.add(&String::from_utf8_lossy(authorization.as_bytes()));
         }
     }
 
     /// Whatever a caller sent through a tap that could be a credential.
     pub fn add_request(&mut self, uri: &Uri, headers: &HeaderMap) {
-        const MOST_VALUES: usize = 1000;
-        if self.0.len() >= MOST_VALUES {
-            self.0.drain(MOST_VALUES / 2..);
-        }
         for (_, value) in headers.iter().filter(|(name, _)| !PUBLIC_HEADERS.contains(&name.as_str())) {
             self.add(&String::from_utf8_lossy(value.as_bytes()));
         }

@@ -16,8 +16,10 @@ use crate::{
     units::{MILLISECOND, Nanos, SECOND},
 };
 
-/// How long a stream of messages is waited on for another, if its server keeps it open.
-const NEXT_MESSAGE_WAIT: Nanos = 5 * SECOND;
+/// How long a stream is waited on after a message, until it is known whether the agent ever closes one.
+const NEXT_MESSAGE_WAIT: Nanos = 30 * SECOND;
+/// The same once it has been seen to keep one open.
+const SHORT_MESSAGE_WAIT: Nanos = SECOND;
 
 enum Ending {
     TurnOver,
@@ -123,9 +125,10 @@ async fn read(
     let is_real = errand.is_real();
     link.watch().awaits_more_messages = is_real;
     let (mut events, mut is_over, mut more, mut last_heard) = (0_u64, false, true, 0);
+    let (mut looks_up_usage, started) = (false, if is_real { hub.now() } else { 0 });
     while more {
         let (mut now, mut has_news) = (None, false);
-        let is_of_messages = is_real && link.watch().is_only_messages();
+        let (is_of_messages, is_first) = (is_real && link.watch().is_only_messages(), events == 1);
         let read = incoming.next_events(&mut reader, |event| {
             events += 1;
             is_over = link.see(hub, &event, if events == 1 { Source::Opening } else { Source::Stream });
@@ -139,16 +142,17 @@ async fn read(
             !is_over
         });
         let read = if is_of_messages {
-            // A message ends a stream by the specification, so silence or a cut after one is no fault.
-            let timeout = hub.plan.call(errand.envelope.call).timeout.unwrap_or(Nanos::MAX);
-            let wait = Duration::from_nanos(NEXT_MESSAGE_WAIT.min(timeout / 4));
-            let read = Box::pin(tokio::time::timeout(wait, read)).await.unwrap_or(Ok(false));
-            read.or_else(|failure| if failure.cut { Ok(false) } else { Err(failure) })
+            match Box::pin(read_after_message(errand, started, read)).await {
+                // By the specification one message is the whole stream, so a cut after it is no fault.
+                Err(failure) if failure.cut && is_first => Ok(false),
+                read => read,
+            }
         } else {
             read.await
         };
-        if is_over && errand.should_look_up_usage() {
-            Box::pin(errand.look_up_usage()).await;
+        looks_up_usage = is_over && errand.should_look_up_usage();
+        if looks_up_usage {
+            link.watch().awaits_usage = true;
         }
         if has_news {
             link.report(worker);
@@ -158,6 +162,9 @@ async fn read(
     }
     if is_over {
         tokio::task::spawn_local(incoming.finish());
+        if looks_up_usage {
+            Box::pin(errand.look_up_usage()).await;
+        }
         return Ok(Ending::TurnOver);
     } else if events == 0 {
         let content_type = incoming.head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
@@ -171,7 +178,7 @@ async fn read(
         worker.observed.borrow_mut().message_streams += u64::from(events > 1);
         // The answer was whole at its last message.
         let task = link.real_task();
-        worker.engine(|engine, now| engine.discount(errand.envelope.attempt, task, now - last_heard));
+        worker.engine(|engine, now| engine.discount(Some(errand.envelope.attempt), task, now - last_heard));
     }
     link.watch().resolve_doubt();
     errand.check_followable()?;
@@ -183,6 +190,34 @@ async fn read(
     } else {
         Err(Failure { cut: true, ..Fault::new("broken stream", "the stream ended while the task was running").into() })
     }
+}
+
+/// Only the end of a stream says that a message was its last, but some servers never end one.
+async fn read_after_message(
+    errand: &Errand,
+    started: Nanos,
+    read: impl Future<Output = Result<bool, Failure>>,
+) -> Result<bool, Failure> {
+    let hub = &errand.worker.hub;
+    let Some(closes_streams) = hub.real(errand.envelope.agent).map(|real| &real.closes_streams) else {
+        return read.await;
+    };
+    let timeout = hub.plan.call(errand.envelope.call).timeout.unwrap_or(Nanos::MAX);
+    let time_left = (timeout / 10 * 9).saturating_sub(hub.now() - started);
+    let wait = match *closes_streams.lock() {
+        Some(true) => Duration::MAX,
+        Some(false) => Duration::from_nanos(SHORT_MESSAGE_WAIT.min(time_left)),
+        None => Duration::from_nanos(NEXT_MESSAGE_WAIT.min(time_left)),
+    };
+    let Ok(read) = tokio::time::timeout(wait, read).await else {
+        closes_streams.lock().get_or_insert(false);
+        errand.worker.observed.borrow_mut().silent_streams += 1;
+        return Ok(false);
+    };
+    if matches!(read, Ok(false)) {
+        *closes_streams.lock() = Some(true);
+    }
+    read
 }
 
 /// Subscribes to the task or, if that fails, polls it. Sending again would start a second task.

@@ -37,6 +37,8 @@ pub struct Watch {
     /// Set while a real agent's stream is read, since its first message may not be its last.
     pub awaits_more_messages: bool,
     has_messages: bool,
+    /// Set while a task that has ended is fetched for its usage.
+    pub awaits_usage: bool,
     /// A mock's cost, and when its turn ended.
     pub receipt: Option<(Picos, Nanos)>,
     pub remarks: Remarks,
@@ -105,6 +107,11 @@ impl Watch {
 
     pub fn is_only_messages(&self) -> bool {
         self.has_messages && self.task_id.is_empty()
+    }
+
+    /// The official clients take a first message for the answer.
+    pub fn has_answered(&self) -> bool {
+        self.state.ends_turn() || self.is_only_messages()
     }
 
     /// Whether a webhook's body is new. Appended chunks can be alike and yet distinct, so they always are.

@@ -36,11 +36,12 @@ impl Decoder {
     #[inline]
     pub fn take(headers: &mut HeaderMap) -> Option<Box<Self>> {
         let encoding = headers.remove(header::CONTENT_ENCODING)?;
-        let decoder = match String::from_utf8_lossy(encoding.as_bytes()).trim().to_ascii_lowercase().as_str() {
+        let encoding = String::from_utf8_lossy(encoding.as_bytes());
+        let decoder = match encoding.trim().to_ascii_lowercase().as_str() {
             "" | "identity" => return None,
             "gzip" | "x-gzip" => Self::Gzip(MultiGzDecoder::new(Bounded::default())),
             "deflate" => Self::Deflate(ZlibDecoder::new(Bounded::default())),
-            other => Self::Unknown(other.to_owned()),
+            _ => Self::Unknown(encoding.into_owned()),
         };
         headers.remove(header::CONTENT_LENGTH);
         Some(Box::new(decoder))

@@ -50,6 +50,10 @@ impl Proxy {
         Ok(Some(Self { route: Route::new(&address, false, tls)?, authorization: found.basic_auth().cloned() }))
     }
 
+    pub fn authorization_for(url: &Url) -> Option<HeaderValue> {
+        FROM_ENVIRONMENT.intercept(&url[..Position::AfterPort].parse().ok()?)?.basic_auth().cloned()
+    }
+
     /// Turns a connection to the proxy into one to `host_and_port`.
     pub async fn tunnel(&self, stream: Stream, host_and_port: &str) -> io::Result<Stream> {
         let mut request = Request::connect(host_and_port).header(HOST, host_and_port);

@@ -3,6 +3,7 @@
 mod dates;
 mod numbers;
 mod prompts;
+mod questions;
 mod samples;
 mod sheet;
 mod summaries;

@@ -6,6 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{
+    questions::{first_instance, lettered, listed, paragraphs, squad_questions},
     read_data,
     sheet::{self, Column, Holds, Matcher, flaw_at, named, plain},
 };
@@ -30,8 +31,9 @@ const PROMPT_NAMES: [&str; 14] = [
     "body",
     "data",
 ];
-/// What an instruction or a question is about, and the answers that it offers.
-const CONTEXT_NAMES: [&str; 3] = ["input", "context", "passage"];
+/// Columns whose prompt goes with the material and the choices beside it.
+const QUESTION_NAMES: [&str; 3] = ["instruction", "question", "input"];
+const MATERIAL_NAMES: [&str; 4] = ["context", "passage", "article", "instances"];
 const CHOICE_NAMES: [&str; 2] = ["choices", "options"];
 const USER_ROLES: [&str; 3] = ["user", "human", "prompter"];
 const OTHER_ROLES: [&str; 16] = [
@@ -61,7 +63,7 @@ pub fn read_prompts(path: &Path, chosen: Option<&str>) -> Result<Vec<Vec<String>
     let is_table =
         chosen.is_some() || sheet::is_json(&text) && extension != "txt" || ["csv", "tsv"].contains(&extension.as_str());
     let mut conversations = if is_table {
-        from_table(path, &text, chosen)?
+        from_table(path, &text, chosen, &[&CHAT_NAMES[..], &PROMPT_NAMES].concat())?
     } else {
         text.split(['\n', '\r']).map(|line| vec![line.trim().to_owned()]).collect()
     };
@@ -75,37 +77,60 @@ pub fn read_prompts(path: &Path, chosen: Option<&str>) -> Result<Vec<Vec<String>
     Ok(conversations)
 }
 
-fn from_table(path: &Path, text: &str, chosen: Option<&str>) -> Result<Vec<Vec<String>>, Flaw> {
-    let names = [&CHAT_NAMES[..], &PROMPT_NAMES].concat();
-    let wanted: [Matcher<'_>; 5] = [
-        &named(chosen, &names),
-        &named(None, &CONTEXT_NAMES),
-        &named(None, &CHOICE_NAMES),
-        &named(None, &["role"]),
-        &named(None, &["parentid"]),
-    ];
+fn from_table(path: &Path, text: &str, chosen: Option<&str>, names: &[&str]) -> Result<Vec<Vec<String>>, Flaw> {
+    let choice_names =
+        ['a', 'b', 'c', 'd', 'e'].map(|letter| ["", "choice", "option", "op"].map(|word| format!("{word}{letter}")));
+    let choice_names = choice_names.each_ref().map(|names| names.each_ref().map(String::as_str));
+    let others: [&[&str]; 6] = [&["input"], &MATERIAL_NAMES, &CHOICE_NAMES, &["role"], &["parentid"], &["responsea"]];
+    let others = others.into_iter().chain(choice_names.iter().map(|names| &names[..]));
+    let matchers: Vec<_> = [named(chosen, names)].into_iter().chain(others.map(|names| named(None, names))).collect();
+    let wanted: Vec<_> = matchers.iter().map(|matcher| matcher as Matcher<'_>).collect();
     let columns = sheet::columns(path, text, &wanted, Holds::Words)?.unwrap_or_default();
-    let [Some(main), context, choices, role, parent] = &columns[..] else {
+    let [Some(main), beside @ ..] = &columns[..] else {
         let hint = "head it `prompt`, or write prompts = { file = \"…\", column = \"NAME\" }";
         return Err(flaw_at(path, 1, format!("there is no column `{}`", chosen.unwrap_or("prompt")), hint));
     };
-    let name = plain(&main.header);
-    let is_question = chosen.is_none() && ["instruction", "question"].contains(&name.as_str());
-    let mut beside = [(context, is_question), (choices, is_question), (role, true), (parent, role.is_some())]
-        .map(|(column, is_used)| column.iter().filter(move |_| is_used).flat_map(Column::cells));
+    let mut name = plain(&main.header);
+    if chosen.is_none()
+        && CHAT_NAMES.contains(&name.as_str())
+        && main.cells().all(|(cell, _)| cell.parse::<u64>().is_ok())
+    {
+        // It only counts the turns.
+        return from_table(path, text, None, &PROMPT_NAMES);
+    }
+    let is_question = chosen.is_none() && QUESTION_NAMES.contains(&name.as_str());
+    // OpenAssistant has a row for each message. Elsewhere a `role` may be who the prompt is for.
+    let has_row_for_each_message = !["prompt", "question", "instruction"].contains(&name.as_str())
+        && beside[3].iter().flat_map(Column::cells).any(|(role, _)| USER_ROLES.contains(&plain(role).as_str()));
+    // Chatbot Arena's `prompt`, which stands beside two models' responses, lists the user's turns.
+    if beside[5].is_some() && name == "prompt" {
+        "prompts".clone_into(&mut name);
+    }
+    let mut beside: Vec<_> = beside.iter().map(|column| column.iter().flat_map(Column::cells)).collect();
     let mut conversations = Vec::new();
     for (cell, line) in main.cells() {
-        let [context, choices, role, parent] = beside.each_mut().map(|cells| cells.next().map_or("", |(cell, _)| cell));
-        // OpenAssistant has a row for each message, and a reply makes no sense without its thread.
-        if OTHER_ROLES.contains(&plain(role).as_str()) || !parent.is_empty() {
+        let row: Vec<_> = beside.iter_mut().map(|cells| cells.next().map_or("", |(cell, _)| cell)).collect();
+        let [input, material, choices, role, parent, _, each_choice @ ..] = &row[..] else { continue };
+        // A reply makes no sense without its thread.
+        if has_row_for_each_message && (OTHER_ROLES.contains(&plain(role).as_str()) || !parent.is_empty()) {
+            continue;
+        }
+        if let Some(questions) = squad_questions(cell).filter(|_| name == "data") {
+            conversations.extend(questions.into_iter().map(|question| vec![question]));
             continue;
         }
         let mut turns = turns_in(&name, cell).map_err(|flaw| flaw_at(path, line, flaw.what, flaw.hint))?;
-        if let [only] = &mut turns[..] {
+        if let (true, [only]) = (is_question, &mut turns[..]) {
+            let material = first_instance(material).unwrap_or_else(|| (*material).to_owned());
+            let material = paragraphs([if name == "input" { "" } else { input }, &material]);
+            let choices =
+                lettered(listed(choices).unwrap_or_else(|| each_choice.iter().map(|&one| one.to_owned()).collect()));
             // An instruction comes before its material, and a question after.
-            let ordered = if name == "instruction" { [only, context] } else { [context, only] };
-            let pieces = ordered.map(str::to_owned).into_iter().chain(lettered(choices));
-            *only = pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join("\n\n");
+            *only = paragraphs(if name == "instruction" {
+                [only, &material, &choices]
+            } else {
+                [&material, only, &choices]
+            });
         }
         conversations.push(turns.into_iter().map(|turn| turn.replace("\r\n", "\n")).collect());
     }
@@ -123,8 +148,8 @@ fn turns_in(column: &str, cell: &str) -> Result<Vec<String>, Flaw> {
         Value::Array(items)
             if items.iter().all(Value::is_string) && (is_chat || ["data", "prompts"].contains(&column)) =>
         {
-            // In UltraChat's `data` and in a `dialog`, the two sides take turns.
-            let step = if ["data", "dialog"].contains(&column) { 2 } else { 1 };
+            // In UltraChat, LIMA and DailyDialog the two sides take turns.
+            let step = if ["data", "dialog", "conversation", "conversations"].contains(&column) { 2 } else { 1 };
             Ok(items.iter().step_by(step).map(words_of).collect())
         }
         Value::Array(items) if is_chat || items.iter().flat_map(as_list).any(|item| speaker(item).is_some()) => {
@@ -141,6 +166,15 @@ fn turns_in(column: &str, cell: &str) -> Result<Vec<String>, Flaw> {
             if turns.is_empty() || turns.iter().any(|turn| !turn.is_empty()) { Ok(turns) } else { Err(unreadable()) }
         }
         Value::String(text) => Ok(vec![text.clone()]),
+        // RealToxicityPrompts keeps scores beside its text.
+        Value::Object(fields) if column == "prompt" && fields.get("text").is_some_and(Value::is_string) => {
+            Ok(vec![words_of(&fields["text"])])
+        }
+        // CommonsenseQA and ARC keep the choices within the question.
+        Value::Object(fields) if fields.contains_key("stem") => {
+            let choices = fields.get("choices").map_or(&[][..], as_list).iter().map(words_of).collect();
+            Ok(vec![paragraphs([&words_of(&fields["stem"]), &lettered(choices)])])
+        }
         // Python prints a list with single quotes, which is no JSON and no prompt either.
         _ if is_chat && cell.starts_with(['[', '{']) => Err(unreadable()),
         _ => Ok(from_transcript(cell).unwrap_or_else(|| vec![cell.to_owned()])),
@@ -152,19 +186,23 @@ fn as_list(value: &Value) -> &[Value] {
 }
 
 fn speaker(message: &Value) -> Option<&str> {
-    ["role", "from"].iter().find_map(|key| message[key].as_str())
+    // LangChain's `type` names a side. Others' names a kind of content.
+    let is_side = |word: &&str| USER_ROLES.iter().chain(&OTHER_ROLES).any(|role| word.eq_ignore_ascii_case(role));
+    let named = ["role", "from", "speaker", "author", "sender"].iter().find_map(|key| message[key].as_str());
+    named.or(message["type"].as_str().filter(is_side))
 }
 
 /// A message's text, which may be in parts beside pictures.
-fn words_of(message: &Value) -> String {
+pub(super) fn words_of(message: &Value) -> String {
     match message {
         Value::String(text) => text.clone(),
         Value::Array(parts) => {
             parts.iter().map(words_of).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
         }
+        _ if message["type"] == "tool_result" => String::new(),
         _ => ["content", "value", "text", "parts", "human", "user"]
             .iter()
-            .find_map(|key| message.get(key))
+            .find_map(|key| message.get(key).or(message["data"].get(key)))
             .map(words_of)
             .unwrap_or_default(),
     }
@@ -179,17 +217,4 @@ fn from_transcript(text: &str) -> Option<Vec<String>> {
     }
     let said = SPEAKER.captures_iter(text).zip(SPEAKER.split(text).skip(1));
     Some(said.filter(|(speaker, _)| &speaker[1] == "Human").map(|(_, words)| words.trim().to_owned()).collect())
-}
-
-/// The options of a multiple-choice question, a line each. ARC keeps them under `text`.
-fn lettered(choices: &str) -> Option<String> {
-    let json: Value = serde_json::from_str(choices).ok()?;
-    let options = json.get("text").unwrap_or(&json).as_array()?;
-    Some(
-        ('A'..='Z')
-            .zip(options)
-            .map(|(letter, option)| format!("{letter}. {}", words_of(option)))
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
 }

@@ -1,6 +1,9 @@
 //! How real agents are reached and mocks are served. None of it affects `sim`.
 
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use url::Url;
 
@@ -27,10 +30,18 @@ impl Secret {
         let is_wordlike = |word: &str| {
             word.len() <= 14 && word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
         };
-        let looks_like_a_name = digits <= 2 && name.split('_').all(is_wordlike);
+        let has_usual_word =
+            ["_", "TOKEN", "KEY", "SECRET", "PASS", "AUTH", "BEARER"].iter().any(|word| name.contains(word));
+        let looks_like_a_name = has_usual_word && digits <= 2 && name.split('_').all(is_wordlike);
         let mut variables = std::env::vars_os();
         variables.any(|(known, _)| known == name)
             || looks_like_a_name && std::env::vars_os().all(|(_, value)| value != name)
+    }
+
+    /// The same for a file's name.
+    pub fn may_show_path(path: &Path) -> bool {
+        let has_extension = path.extension().is_some_and(|extension| extension.len() <= 6);
+        has_extension || path.file_name().is_none_or(|name| name.len() < 12) || path.exists()
     }
 
     pub fn reveal(&self) -> Result<String, Flaw> {
@@ -41,6 +52,12 @@ impl Secret {
             Self::Env(_) => {
                 let what = "no environment variable has the name that was given for a secret";
                 return Err(Flaw::new(what, "give the variable's name and not its value: TOKEN, not \"$TOKEN\""));
+            }
+            Self::File(path) if !Self::may_show_path(path) => {
+                return Err(Flaw::new(
+                    "no file has the name that was given for a secret",
+                    "give the file's name and not the secret",
+                ));
             }
             Self::File(path) => (read_text(path, limits::MEGABYTE)?, path.display().to_string()),
             Self::Literal(value) => return Ok(value.clone()),

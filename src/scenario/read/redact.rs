@@ -30,7 +30,12 @@ fn hide_false_names(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(hide_false_names),
         Value::Object(table) => {
             for (key, value) in table {
-                if key.eq_ignore_ascii_case("env") && value.as_str().is_some_and(|name| !Secret::may_show(name)) {
+                let may_show = |name: &str| match key.to_ascii_lowercase().as_str() {
+                    "env" => Secret::may_show(name),
+                    "file" => Secret::may_show_path(name.as_ref()),
+                    _ => true,
+                };
+                if !value.as_str().is_none_or(may_show) {
                     *value = REDACTED.into();
                 }
                 hide_false_names(value);

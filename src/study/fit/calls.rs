@@ -11,6 +11,7 @@ use crate::{limits, units::Nanos};
 /// One call, with its retries folded in.
 struct Called<'a> {
     agent: &'a str,
+    start: Nanos,
     end: Nanos,
     failed: bool,
     retries: u64,
@@ -23,7 +24,8 @@ fn waves<'a>(task: &'a Task, traces: &'a Traces) -> Vec<Vec<Called<'a>>> {
     // Places in the last wave.
     let mut failed: Vec<usize> = Vec::new();
     for call in traces.callees(task) {
-        let called = Called { agent: traces.agent(call), end: call.end, failed: call.failed, retries: 0 };
+        let called =
+            Called { agent: traces.agent(call), start: call.start, end: call.end, failed: call.failed, retries: 0 };
         // A server may close its span a moment after its caller has moved on.
         let overlaps = |earlier: &Task| {
             let moment = (call.end - call.start).min(earlier.end - earlier.start) / 20;
@@ -34,7 +36,7 @@ fn waves<'a>(task: &'a Task, traces: &'a Traces) -> Vec<Vec<Called<'a>>> {
         let place = match (waves.last_mut(), retried) {
             (Some(wave), Some(retried)) => {
                 let place = failed.swap_remove(retried);
-                wave[place] = Called { retries: wave[place].retries + 1, ..called };
+                wave[place] = Called { retries: wave[place].retries + 1, start: wave[place].start, ..called };
                 place
             }
             (Some(wave), None) if last_to_end.is_some_and(overlaps) => {
@@ -69,13 +71,38 @@ fn targets<'a>(wave: &[Called<'a>]) -> Vec<&'a str> {
     agents.into_iter().step_by(fanout).collect()
 }
 
-/// A step for each set of agents that was called side by side, and then the tasks' own failures. Also gives each
-/// task's time in which calls were running and it was no longer waiting for them.
-pub fn steps(tasks: &[&Task], traces: &Traces) -> (Vec<String>, Vec<Nanos>) {
+/// What some tasks of one agent called.
+pub struct Calls {
+    /// One for each set of agents that was called side by side.
+    pub steps: Vec<String>,
+    /// The step for the tasks' own failures.
+    pub failure: Option<String>,
+    /// By task: the time in which calls were running and it was no longer waiting for them.
+    pub not_waiting: Vec<Nanos>,
+    /// By task: the last step that it could reach, and when it began each that it took.
+    reach: Vec<usize>,
+    starts: Vec<Vec<(Nanos, usize)>>,
+}
+
+impl Calls {
+    /// Whether a task got past this many of the steps.
+    pub fn got_past(&self, task: usize, steps: usize) -> bool {
+        self.reach[task] >= steps
+    }
+
+    /// How many of the steps come before what a task began at `time`.
+    pub fn steps_before(&self, task: usize, time: Nanos) -> usize {
+        let begun = self.starts[task].partition_point(|(start, _)| *start < time);
+        self.starts[task][..begun].last().map_or(0, |(_, step)| step + 1).min(self.reach[task])
+    }
+}
+
+pub fn infer(tasks: &[&Task], traces: &Traces) -> Calls {
     let mut kinds: IndexMap<Vec<&str>, Vec<(usize, Vec<Called<'_>>)>> = IndexMap::new();
     let (mut unharmed, mut failed_alone) = (0_u32, 0_u32);
     // For each task, the last step that it could reach.
     let mut reach = vec![usize::MAX; tasks.len()];
+    let mut starts = vec![Vec::new(); tasks.len()];
     // Tasks that went on to the end set the order of the steps.
     let mut in_order: Vec<_> = tasks.iter().enumerate().collect();
     in_order.sort_by_key(|(_, task)| task.failed);
@@ -84,6 +111,7 @@ pub fn steps(tasks: &[&Task], traces: &Traces) -> (Vec<String>, Vec<Nanos>) {
         for wave in waves(task, traces) {
             let kind = kinds.entry(targets(&wave));
             last = last.max(kind.index());
+            starts[index].push((wave[0].start, last));
             kind.or_default().push((index, wave));
         }
         if is_harmed(task, traces) {
@@ -105,10 +133,9 @@ pub fn steps(tasks: &[&Task], traces: &Traces) -> (Vec<String>, Vec<Nanos>) {
             }
         }
     }
-    if failed_alone > 0 {
-        steps.push(format!("fail = \"failed\"{}", chance(f64::from(failed_alone) / f64::from(unharmed))));
-    }
-    (steps, not_waiting)
+    let failure = (failed_alone > 0)
+        .then(|| format!("fail = \"failed\"{}", chance(f64::from(failed_alone) / f64::from(unharmed))));
+    Calls { steps, failure, not_waiting, reach, starts }
 }
 
 /// A caller that often completes before some of its calls do was waiting only for this many.

@@ -73,6 +73,17 @@ pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
         let keys = &mut draft.agents[*name];
         keys.retain(|key, _| key != "headers");
         keys.insert("steps".to_owned(), steps);
+        let price = &result.scenario["agents"][*name]["price"];
+        if price.get("cache_write").is_some() {
+            let blended = blend_cache_writes(price, agent, result.cost.tokens_cached).filter(|_| inputs.len() == 1);
+            draft.gaps.push(match blended {
+                Some(price) => {
+                    keys.insert("price".to_owned(), inline(&price));
+                    format!("The price of `{name}`'s input now includes its writes to a cache, which a stand-in doesn't make.")
+                }
+                None => format!("What `{name}` wrote to a cache is priced as plain input, so its cost is too low."),
+            });
+        }
     }
     if real.is_empty() {
         draft.gaps.push("The run had no real agent, so its mocks are kept as they were written.".to_owned());
@@ -85,6 +96,21 @@ pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
             .push("Which real agent called which is not in a result. Fit from traces to get the graph.".to_owned());
     }
     Ok(draft)
+}
+
+/// The price at which a stand-in, whose input is either cached or plain, has the run's bill.
+fn blend_cache_writes(price: &Value, agent: &AgentRow, cached: u64) -> Option<Value> {
+    let bill = agent.row.bill;
+    let of = |key: &str| price.get(key).map_or(Some(0.0), Value::as_f64);
+    let rest = of("task")? * 1e6 * agent.row.tasks as f64
+        + of("output")? * bill.tokens_out? as f64
+        + of("cached")? * cached as f64;
+    let plain = bill.tokens_in?.checked_sub(cached).filter(|&plain| plain > 0)?;
+    let input = (bill.usd.filter(|_| !bill.usd_partial)? * 1e6 - rest) / plain as f64;
+    let mut blended = price.as_object()?.clone();
+    blended.remove("cache_write");
+    blended.insert("input".to_owned(), ((input.max(0.0) * 1e6).round() / 1e6).into());
+    Some(blended.into())
 }
 
 /// Only a model step can have cached tokens. The agent's own price still applies. Returns the model's name.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 
 use super::{
-    calls::{self, is_harmed},
+    calls::is_harmed,
     trace::{Task, Traces},
     work,
     writing::{Draft, quoted, rounded, step_list},
@@ -22,10 +22,7 @@ pub fn fill(draft: &mut Draft, traces: &Traces) {
         by_agent.entry(traces.agent(task)).or_default().push(task);
     }
     for (agent, tasks) in &by_agent {
-        let mut steps_of = |tasks: &[&Task]| {
-            let (calls, not_waiting) = calls::steps(tasks, traces);
-            [work::steps(tasks, &not_waiting, traces, &mut draft.models), calls].concat()
-        };
+        let mut steps_of = |tasks: &[&Task]| work::steps(tasks, traces, &mut draft.models);
         let steps = match &by_behaviour(tasks, traces)[..] {
             [only] => steps_of(only),
             several => {
@@ -66,7 +63,7 @@ fn add_gaps(gaps: &mut Vec<String>, by_agent: &IndexMap<&str, Vec<&Task>>) {
         gaps.push("An agent with under eight tasks has a constant time: its tail is unknown.".to_owned());
     }
     let always = [
-        "An agent's own time includes any queueing and network time, and is placed before its calls.",
+        "An agent's own time includes any queueing and network time, and is placed first.",
         "Each task's times, counts and branch are drawn independently. Where they are linked, as in a recursion of fixed depth, the tail will differ.",
         "Timeouts, hedges, interrupts and channels are not inferred.",
     ];

@@ -132,7 +132,21 @@ impl Names {
         a == b || letters(a).eq(letters(b))
     }
 
-    /// One holds the other, as a model's name with a provider or a date holds the plain one.
+    /// Equal but for a provider and a version, as `openai/gpt-4o` and `gpt-4o-2024-08-06` are. No name is like any.
+    pub fn same_model(&self, a: Name, b: Name) -> bool {
+        let is_version = |rest: &str| {
+            let mut words = rest.split(['-', '_', ':', '@', '.']);
+            words.all(|word| word == "latest" || word.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit()))
+        };
+        let holds = |long: &str, short: &str| {
+            let short = short.rsplit('/').next().unwrap_or(short);
+            long.rsplit_once(short).is_some_and(|(_, rest)| is_version(rest))
+        };
+        let (a, b) = (self.text(a), self.text(b));
+        holds(a, b) || holds(b, a)
+    }
+
+    /// One holds the other, as a tool's name with its server's holds the plain one.
     pub fn related(&self, a: Name, b: Name) -> bool {
         let (a, b) = (self.text(a), self.text(b));
         a.contains(b) || b.contains(a)

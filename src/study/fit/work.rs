@@ -1,16 +1,14 @@
-//! Infers the steps that an agent takes itself: its own work, its model calls and its tools.
+//! Infers an agent's own work, its model calls and its tools, and puts them in order with its calls.
 
 use indexmap::IndexMap;
 
 use super::{
+    calls,
     span::Name,
     trace::{Activity, Task, Traces},
     writing::{Table, cached_share, counts, quoted, repeated, times},
 };
-use crate::{
-    units::{Nanos, millis},
-    usage::Usage,
-};
+use crate::{units::millis, usage::Usage};
 
 /// For model calls whose spans name no model.
 const UNNAMED_MODEL: &str = "default";
@@ -20,28 +18,44 @@ fn is_plain(activity: &Activity) -> bool {
     activity.name == Name::NONE && activity.time == 0 && activity.usage.is_some_and(|usage| usage.cached == 0)
 }
 
-/// `more_time` is added to each task's own. The models that the steps use are added to `models`.
-pub fn steps(
-    tasks: &[&Task],
-    more_time: &[Nanos],
-    traces: &Traces,
-    models: &mut IndexMap<String, Table>,
-) -> Vec<String> {
-    // By whether it is a model, and its name: each use, with the place of its task.
-    let mut kinds: IndexMap<(bool, Name), Vec<(usize, &Activity)>> = IndexMap::new();
+/// By whether it is a model, and its name: each use, with the place of its task.
+type Kinds<'a> = IndexMap<(bool, Name), Vec<(usize, &'a Activity)>>;
+
+/// All the steps, each before or after the calls as it was in the traces. Their models are added to `models`.
+pub fn steps(tasks: &[&Task], traces: &Traces, models: &mut IndexMap<String, Table>) -> Vec<String> {
+    let calls = calls::infer(tasks, traces);
+    let mut stages = vec![Kinds::new(); calls.steps.len() + 1];
     let mut plain = vec![Usage::default(); tasks.len()];
     for (index, task) in tasks.iter().enumerate() {
         for activity in &task.activities {
             if is_plain(activity) {
                 plain[index] += activity.usage.unwrap_or_default();
             } else {
+                let kinds = &mut stages[calls.steps_before(index, activity.start)];
                 kinds.entry((activity.usage.is_some(), activity.name)).or_default().push((index, activity));
             }
         }
     }
-    let own_times = tasks.iter().zip(more_time).map(|(task, more)| millis(task.own_time + more)).collect();
+    let own_times = tasks.iter().zip(&calls.not_waiting).map(|(task, more)| millis(task.own_time + more)).collect();
     let mut steps = vec![format!("work = {}{}", times(own_times), tokens(&plain))];
-    for (&(is_model, name), uses) in &kinds {
+    for (stage, kinds) in stages.iter().enumerate() {
+        let reached = (0..tasks.len()).filter(|&task| calls.got_past(task, stage)).count();
+        steps.extend(activity_steps(kinds, reached, traces, models));
+        steps.extend(calls.steps.get(stage).cloned());
+    }
+    steps.extend(calls.failure);
+    steps
+}
+
+/// `tasks` is how many could have taken them.
+fn activity_steps(
+    kinds: &Kinds<'_>,
+    tasks: usize,
+    traces: &Traces,
+    models: &mut IndexMap<String, Table>,
+) -> Vec<String> {
+    let mut steps = Vec::new();
+    for (&(is_model, name), uses) in kinds {
         let name = match traces.names.text(name) {
             "" if is_model => UNNAMED_MODEL,
             "" => "tool",
@@ -54,15 +68,15 @@ pub fn steps(
         let by_task: Vec<_> = uses.chunk_by(|a, b| a.0 == b.0).collect();
         let rounds = by_task[0].len();
         // A later call reads more than the first, and more of it from a cache, so each is kept apart where that is short.
-        let most_rounds = if tasks.len() == 1 { 100 } else { 12 };
+        let most_rounds = if tasks == 1 { 100 } else { 12 };
         if is_model && rounds <= most_rounds && by_task.iter().all(|of_task| of_task.len() == rounds) {
             for round in 0..rounds {
                 let step = step(&head, by_task.iter().map(|of_task| of_task[round].1));
-                steps.push(repeated(&step, vec![1; by_task.len()], tasks.len()));
+                steps.push(repeated(&step, vec![1; by_task.len()], tasks));
             }
         } else {
             let step = step(&head, uses.iter().map(|(_, activity)| *activity));
-            steps.push(repeated(&step, by_task.iter().map(|of_task| of_task.len() as u64).collect(), tasks.len()));
+            steps.push(repeated(&step, by_task.iter().map(|of_task| of_task.len() as u64).collect(), tasks));
         }
     }
     steps

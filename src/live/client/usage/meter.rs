@@ -2,11 +2,14 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::report::{Report, Style};
+use super::{
+    calls::{Carrier, OpenCalls},
+    report::{Report, Style},
+};
 use crate::{
-    a2a::{Artifact, Event, Message, Part, Role, Task, TaskState, TaskStatus, ToolUse},
+    a2a::{Artifact, Content, Event, Kind, Message, Part, Role, Task, TaskState, TaskStatus, ToolUse},
     limits,
     scenario::UsageKey,
     usage::{Shortfall, Usage},
@@ -22,6 +25,8 @@ pub struct Meter {
     /// The last model call of any turn.
     last: Option<Usage>,
     turn: Turn,
+    /// How many of the user's messages the task has had, beyond its first.
+    later_turns: usize,
     /// Hashes of the messages and artifacts whose usage is counted, since snapshots show them again.
     counted: FxHashSet<u64>,
     shortfall: Option<Shortfall>,
@@ -30,24 +35,28 @@ pub struct Meter {
 #[derive(Default)]
 struct Turn {
     sum: Usage,
-    last: Option<Usage>,
-    /// By author, the model call whose words may still be coming.
-    open_calls: FxHashMap<Option<u64>, OpenCall>,
-    /// Usage has come on messages or artifacts.
-    on_content: bool,
+    last: Option<(Report, Carrier)>,
+    calls: OpenCalls,
     /// Usage has come before the end, so each event counts.
     came_in_pieces: bool,
     missed_events: bool,
+    /// A message with usage that a poll found as the task's status. Others may have come and gone between polls.
+    polled_message: Option<String>,
+    /// What the task's own metadata held while it ran.
+    interim: Option<Usage>,
+    /// The turn's last report summed up the earlier ones, so none was lost.
+    is_summed_up: bool,
 }
 
-struct OpenCall {
-    usage: Usage,
-    has_grown: bool,
+fn hash(what: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(what)
 }
 
 impl Meter {
     pub fn start_turn(&mut self) {
+        self.shortfall = self.shortfall.or(self.doubt_of_turn());
         self.turn = Turn::default();
+        self.later_turns += 1;
     }
 
     /// The stream was cut, and what came in the meantime is lost.
@@ -59,129 +68,223 @@ impl Meter {
         self.last.is_some() || self.running_total.is_some()
     }
 
-    /// Why the sum may be short, if it may.
-    pub fn shortfall(&self) -> Option<Shortfall> {
-        self.shortfall.filter(|_| self.running_total.is_none())
+    /// Why the sum may be short, if it may. Later reports can settle a doubt, so none stands before the turn's end.
+    pub fn shortfall(&self, turn_is_over: bool) -> Option<Shortfall> {
+        let all = self.total();
+        if turn_is_over && all.is_total {
+            Some(Shortfall::TotalOnly)
+        } else if turn_is_over && all.is_one_sided && (all.input == 0 || all.output == 0) {
+            Some(Shortfall::OneSided)
+        } else if self.running_total.is_some() || !self.has_report() {
+            None
+        } else if turn_is_over {
+            let certain = self.shortfall.filter(|why| *why != Shortfall::AgentTool);
+            certain.or(self.doubt_of_turn()).or(self.shortfall)
+        } else {
+            None
+        }
+    }
+
+    fn doubt_of_turn(&self) -> Option<Shortfall> {
+        let turn = &self.turn;
+        if turn.is_summed_up {
+            None
+        } else if turn.missed_events && turn.came_in_pieces {
+            Some(Shortfall::MissedEvents)
+        } else if turn.polled_message.is_some() {
+            Some(Shortfall::BetweenPolls)
+        } else {
+            turn.calls.has_guessed().then_some(Shortfall::MaybeRepeats)
+        }
     }
 
     pub fn see(&mut self, event: &Event, key: Option<&UsageKey>) {
-        let state = event.status().map(TaskStatus::state);
-        let ends_turn = state.is_some_and(TaskState::ends_turn);
-        let on_content = match event {
-            Event::Message(message) => {
-                self.see_message(message, key);
-                return;
-            }
+        let ends_turn = event.status().map(TaskStatus::state).is_some_and(TaskState::ends_turn);
+        let outer = Report::find(event.metadata(), key);
+        match event {
+            Event::Message(message) => _ = self.see_message(message, false, key),
             Event::StatusUpdate(update) => {
-                update.status.message.as_ref().is_some_and(|message| self.see_message(message, key))
+                let message = update.status.message.as_ref();
+                let has_inner = message.is_some_and(|message| self.see_message(message, ends_turn, key));
+                match outer {
+                    Some(report) if has_inner => self.see_whole(report, ends_turn),
+                    Some(report) => self.count(report, Carrier::Status, ends_turn),
+                    None => {}
+                }
             }
-            Event::ArtifactUpdate(update) => self.see_artifact(&update.artifact, true, key),
+            Event::ArtifactUpdate(update) => {
+                let has_inner = self.see_artifact(&update.artifact, true, key);
+                match outer {
+                    Some(report) if has_inner => self.see_whole(report, false),
+                    Some(report) => self.count(report, Carrier::Artifact(hash(&update.artifact.artifact_id)), false),
+                    None => {}
+                }
+            }
             Event::Task(task) => {
-                for message in task.history.iter().chain(task.status.message.as_deref()) {
-                    self.see_message(message, key);
-                }
-                for artifact in &task.artifacts {
-                    self.see_artifact(artifact, false, key);
-                }
-                false
-            }
-        };
-        self.turn.on_content |= on_content;
-        if let Some(report) = Report::find(event.metadata(), key) {
-            let is_repeat = match event {
-                _ if report.style == Style::RunningTotal => false,
-                // A task's metadata holds the last report again, and keeps it into a turn that makes none.
-                Event::Task(_) => {
-                    !ends_turn
-                        || self.turn.last.is_some()
-                        || state == Some(TaskState::Canceled) && self.last == Some(report.usage)
-                }
-                _ => on_content || ends_turn && self.repeats_or_sums_up(&report),
-            };
-            if !is_repeat {
-                self.count(report);
-                if matches!(event, Event::Task(task) if holds_only_last_call(task, &report)) {
-                    self.shortfall = Some(Shortfall::LastCallOnly);
+                self.see_contents(task, key);
+                if let Some(report) = outer {
+                    self.see_task_metadata(task, report);
                 }
             }
         }
         self.turn.came_in_pieces |= !ends_turn && self.turn.last.is_some();
-        if self.turn.missed_events && self.turn.came_in_pieces {
-            self.shortfall.get_or_insert(Shortfall::MissedEvents);
+    }
+
+    fn see_contents(&mut self, task: &Task, key: Option<&UsageKey>) {
+        let (status, ends_turn) = (task.status.message.as_deref(), task.status.state().ends_turn());
+        for message in own_history(task, self.later_turns) {
+            if !(ends_turn && status == Some(message)) {
+                self.see_message(message, false, key);
+            }
+        }
+        for artifact in &task.artifacts {
+            self.see_artifact(artifact, false, key);
+        }
+        if let Some(message) = status
+            && self.see_message(message, ends_turn, key)
+            && !ends_turn
+        {
+            self.turn.polled_message = Some(message.message_id.clone());
+        }
+        if ends_turn {
+            self.turn.polled_message.take_if(|id| task.history.iter().any(|kept| kept.message_id == *id));
         }
     }
 
-    /// Of a report on the status that ends a turn.
-    fn repeats_or_sums_up(&self, report: &Report) -> bool {
-        match self.turn.last {
-            Some(last) if last == report.usage => report.style == Style::Kagent || self.turn.on_content,
-            Some(_) => self.turn.sum == report.usage,
-            None => false,
+    /// A task's metadata holds the last report again, or the whole, and keeps it into a turn that makes none.
+    fn see_task_metadata(&mut self, task: &Task, report: Report) {
+        let (state, usage) = (task.status.state(), report.usage);
+        if report.style == Style::RunningTotal {
+            return self.count(report, Carrier::Status, false);
+        }
+        let is_stale = self.last == Some(usage);
+        if !state.ends_turn() {
+            self.turn.interim = self.turn.interim.or(Some(usage).filter(|_| !is_stale));
+        } else if self.turn.last.is_some() {
+            self.see_whole(report, true);
+        } else if !(state == TaskState::Canceled && is_stale) {
+            self.count(report, Carrier::Status, false);
+            // A total would have grown on both sides.
+            let was_overwritten = self.turn.interim.is_some_and(|earlier| {
+                usage.input < earlier.input || usage.input > earlier.input && usage.output <= earlier.output
+            });
+            if was_overwritten || holds_only_last_call(task, &report) {
+                self.shortfall = Some(Shortfall::LastCallOnly);
+            }
+        }
+    }
+
+    /// A report around others that are already counted: it repeats one of them, or is the whole of which they are parts.
+    fn see_whole(&mut self, report: Report, ends_turn: bool) {
+        if report.style == Style::RunningTotal {
+            return self.count(report, Carrier::Status, false);
+        }
+        if report.usage.covers(&self.turn.sum) {
+            let is_last_call = self.turn.last.is_some_and(|(last, _)| last.usage.has_counts_of(&report.usage));
+            self.turn.is_summed_up |= ends_turn && !is_last_call;
+            self.add(report.usage.since(self.sum));
         }
     }
 
     /// Returns whether the message has usage on it, new or not.
-    fn see_message(&mut self, message: &Message, key: Option<&UsageKey>) -> bool {
+    fn see_message(&mut self, message: &Message, ends_turn: bool, key: Option<&UsageKey>) -> bool {
         self.see_parts(&message.parts);
         let metadata = message.metadata.as_ref().filter(|_| message.role() != Role::User);
         let Some(report) = Report::find(metadata, key) else { return false };
-        if self.is_first_sight((&message.message_id, report.usage)) {
-            self.count(report);
+        let carrier = Carrier::Message(hash(&message.message_id));
+        if self.is_first_sight((carrier, report.usage)) {
+            self.count(report, carrier, ends_turn);
         }
         true
     }
 
-    /// The same for an artifact, each of whose updates is news.
+    /// The same for an artifact. A snapshot shows only its first or its last report.
     fn see_artifact(&mut self, artifact: &Artifact, is_update: bool, key: Option<&UsageKey>) -> bool {
         self.see_parts(&artifact.parts);
         let Some(report) = Report::find(artifact.metadata.as_ref(), key) else { return false };
-        if self.is_first_sight(("artifact", &artifact.artifact_id)) || is_update {
-            self.count(report);
+        let carrier = Carrier::Artifact(hash(&artifact.artifact_id));
+        if self.is_first_sight((carrier, report.usage)) | is_update {
+            self.count(report, carrier, false);
         }
         true
     }
 
-    /// After a tool's result, the model is called anew.
     fn see_parts(&mut self, parts: &[Part]) {
-        if !self.turn.open_calls.is_empty() && parts.iter().any(|part| part.tool_use() == Some(ToolUse::Result)) {
-            self.turn.open_calls.clear();
+        for part in parts {
+            match part.tool_use() {
+                Some(ToolUse::Result) => self.turn.calls.close_all(),
+                Some(ToolUse::Call) if calls_an_agent(part) => _ = self.shortfall.get_or_insert(Shortfall::AgentTool),
+                _ => {}
+            }
         }
     }
 
     fn is_first_sight(&mut self, what: impl Hash) -> bool {
-        self.counted.len() > limits::COUNT as usize || self.counted.insert(FxBuildHasher.hash_one(what))
+        self.counted.len() > limits::COUNT as usize || self.counted.insert(hash(what))
     }
 
-    fn count(&mut self, Report { usage, style, author }: Report) {
+    fn count(&mut self, report: Report, carrier: Carrier, ends_turn: bool) {
         self.has_news = true;
-        if style == Style::RunningTotal {
-            self.running_total = Some(self.running_total.unwrap_or_default().max(usage));
-            return;
+        if report.style == Style::RunningTotal {
+            self.running_total = Some(self.running_total.unwrap_or_default().max(report.usage));
+        } else if !(ends_turn && self.closes_with_a_repeat(&report)) {
+            let added = self.turn.calls.add(&report, carrier);
+            self.add(added);
+            (self.turn.last, self.last) = (Some((report, carrier)), Some(report.usage));
         }
-        // A streamed call repeats its usage so far on each piece: the same prompt, and no less output.
-        let continues = |open: &&OpenCall| {
-            let has_grown = usage.output > open.usage.output;
-            let is_repeated = usage.output == open.usage.output && (open.has_grown || author.is_some());
-            usage.input == open.usage.input && (has_grown || is_repeated)
-        };
-        let so_far = self.turn.open_calls.get(&author).filter(continues).map(|open| open.usage);
-        let added = usage.since(so_far.unwrap_or_default());
-        self.sum += added;
-        self.turn.sum += added;
-        (self.turn.last, self.last) = (Some(usage), Some(usage));
-        if self.turn.open_calls.len() < limits::COUNT as usize {
-            let usage = usage.max(so_far.unwrap_or_default());
-            self.turn.open_calls.insert(author, OpenCall { usage, has_grown: so_far.is_some() });
+    }
+
+    /// Whether the report on the status that ends a turn gives the last call again, or the turn's sum.
+    fn closes_with_a_repeat(&mut self, report: &Report) -> bool {
+        let Some((last, carrier)) = self.turn.last else { return false };
+        if report.event.is_some() && report.event != last.event {
+            return false;
         }
+        if !last.usage.has_counts_of(&report.usage) {
+            self.turn.is_summed_up = self.turn.sum.has_counts_of(&report.usage);
+            return self.turn.is_summed_up;
+        }
+        if report.style != Style::Kagent && report.author.is_none() && carrier == Carrier::Status {
+            self.shortfall.get_or_insert(Shortfall::MaybeRepeats);
+        }
+        true
+    }
+
+    fn add(&mut self, usage: Usage) {
+        self.has_news = true;
+        self.sum += usage;
+        self.turn.sum += usage;
+    }
+
+    fn total(&self) -> Usage {
+        self.sum.max(self.running_total.unwrap_or_default())
     }
 
     /// What has been reported since the last call. A report of zero is still a report.
     pub fn take_new(&mut self) -> Option<Usage> {
-        std::mem::take(&mut self.has_news).then(|| {
-            let all = self.sum.max(self.running_total.unwrap_or_default());
-            all.since(std::mem::replace(&mut self.taken, all))
-        })
+        if !std::mem::take(&mut self.has_news) {
+            return None;
+        }
+        let all = self.total();
+        Some(all.since(std::mem::replace(&mut self.taken, all)))
     }
+}
+
+/// Some agents put the conversation's earlier tasks in a task's history, and those have been billed.
+fn own_history(task: &Task, later_turns: usize) -> impl Iterator<Item = &Message> {
+    let is_prompt =
+        |message: &Message| message.role() == Role::User && message.parts.iter().all(|part| part.tool_use().is_none());
+    let mut prompts = task.history.iter().enumerate().rev().filter(|(_, message)| is_prompt(message));
+    let start = prompts.nth(later_turns).map_or(0, |(place, _)| place);
+    task.history[start..].iter().filter(|message| message.task_id.is_empty() || message.task_id == task.id)
+}
+
+/// ADK gives a tool that wraps an agent this one argument.
+fn calls_an_agent(part: &Part) -> bool {
+    let Some(Content::Data(call)) = &part.content else { return false };
+    let Some(Kind::StructValue(call)) = &call.kind else { return false };
+    let arguments = call.fields.get("args").and_then(|arguments| arguments.kind.as_ref());
+    matches!(arguments, Some(Kind::StructValue(arguments)) if arguments.fields.keys().eq(["request"]))
 }
 
 /// ADK keeps one model call's usage on the task. Others put a whole turn's under the same key, so the history decides.

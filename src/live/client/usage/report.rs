@@ -29,6 +29,7 @@ const KEYS: [&str; 11] = [
 /// On a partial event, usage is a preview of what a later one reports.
 const PARTIAL_FLAGS: [&str; 3] = ["kagent_adk_partial", "kagent_partial", "adk_partial"];
 const AUTHOR_KEYS: [&str; 2] = ["adk_author", "kagent_author"];
+const EVENT_KEYS: [&str; 2] = ["adk_event_id", "kagent_event_id"];
 const CUSTOM_KEYS: [&str; 2] = ["adk_custom_metadata", "kagent_custom_metadata"];
 
 #[derive(Clone, Copy)]
@@ -37,6 +38,8 @@ pub struct Report {
     pub style: Style,
     /// A hash of the name of the agent within ADK that made the call. ADK alone writes one.
     pub author: Option<u64>,
+    /// A hash of ADK's id of the event, which all pieces of one model call share.
+    pub event: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,11 +66,13 @@ impl Report {
             Some(key) => (at_users_key(metadata, key)?, style_of(&key.input)),
             None => at_usual_key(metadata)?,
         };
-        let author = AUTHOR_KEYS.iter().find_map(|key| match get(key)? {
-            Kind::StringValue(name) => Some(FxBuildHasher.hash_one(name)),
-            _ => None,
-        });
-        Some(Self { usage, style, author })
+        let name_at = |keys: [&str; 2]| {
+            keys.iter().find_map(|key| match get(key)? {
+                Kind::StringValue(name) => Some(FxBuildHasher.hash_one(name)),
+                _ => None,
+            })
+        };
+        Some(Self { usage, style, author: name_at(AUTHOR_KEYS), event: name_at(EVENT_KEYS) })
     }
 }
 

@@ -152,7 +152,7 @@ pub async fn forward(call: Call, request: Request, body: Bytes) -> Answer {
         Body::Stream(frames) => {
             let inner = std::mem::replace(frames, futures_util::stream::empty().boxed_local());
             let note_end = move |_: &_| {
-                if link.as_ref().is_some_and(|link| link.watch().state.ends_turn()) {
+                if link.as_ref().is_some_and(|link| link.watch().has_answered()) {
                     listening.heard_the_end();
                 }
             };

@@ -15,6 +15,7 @@ use crate::{
         server::respond,
         worker::Worker,
     },
+    units::Nanos,
 };
 
 pub struct Relay {
@@ -90,11 +91,25 @@ impl Relay {
         Ok((response, None))
     }
 
-    pub async fn pump(&self, Stream { mut incoming, reader, to_caller }: Stream) {
+    pub async fn pump(&self, stream: Stream) {
+        let Some(link) = &self.link else { return self.pass_frames(stream, &mut 0).await };
+        link.watch().awaits_more_messages = true;
+        let mut last_heard = 0;
+        self.pass_frames(stream, &mut last_heard).await;
+        if link.watch().is_only_messages() {
+            // The answer was whole at its last message.
+            link.watch().resolve_doubt();
+            self.worker.engine(|engine, now| engine.discount(None, link.real_task(), now - last_heard));
+            self.report();
+        }
+    }
+
+    async fn pass_frames(&self, Stream { mut incoming, reader, to_caller }: Stream, last_heard: &mut Nanos) {
         let (mut reader, mut source, mut is_over) = (Some(reader), Source::Opening, self.link.is_none());
         let mut error = None;
         loop {
-            let patience = if is_over { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
+            let has_answered = is_over || self.link.as_ref().is_some_and(|link| link.watch().is_only_messages());
+            let patience = if has_answered { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
             let frame = match tokio::time::timeout(patience, incoming.next_frame()).await {
                 Ok(Ok(frame)) => frame,
                 Ok(Err(failure)) => {
@@ -109,6 +124,7 @@ impl Relay {
             };
             let mut written = Vec::new();
             let mut take = |event: Event| {
+                *last_heard = self.worker.hub.now();
                 is_over = self.see(&event, std::mem::replace(&mut source, Source::Stream)) || self.link.is_none();
                 if let Some(responder) = &self.translator {
                     let is_last = event.status().is_some_and(|status| status.state().ends_turn());
@@ -145,7 +161,7 @@ impl Relay {
 
     /// The caller may pick the task up again, but what came in between is lost.
     fn note_cut(&self, is_over: bool) {
-        if let Some(link) = self.link.as_ref().filter(|_| !is_over)
+        if let Some(link) = self.link.as_ref().filter(|link| !is_over && !link.watch().is_only_messages())
             && let Some(more) = &mut link.watch().more
         {
             more.meter.miss_events();

@@ -175,7 +175,11 @@ impl<'a> Record<'a> {
         let code = self.status.map(|status| status.get("code").or_else(|| status.get("statuscode")).unwrap_or(status));
         let is_error =
             |code: Json<'_>| code.number() == Some(2.0) || code.text().to_ascii_uppercase().ends_with("ERROR");
-        code.or(self.attributes.get("otel.status_code")).is_some_and(is_error) || self.attributes.has_error
+        let state = self.attributes.get("a2a.task.state").map(|state| state.text().to_ascii_lowercase());
+        code.or(self.attributes.get("otel.status_code")).is_some_and(is_error)
+            || self.attributes.has_error
+            || self.attributes.get("error.type").is_some()
+            || state.is_some_and(|state| state.ends_with("failed") || state.ends_with("rejected"))
     }
 
     /// Gives its service to the spans in it, itself included, that have none yet.

@@ -15,6 +15,7 @@ pub struct Activity {
     pub name: Name,
     /// `None` for a tool.
     pub usage: Option<Usage>,
+    pub start: Nanos,
     /// Its share of the task's time.
     pub time: Nanos,
 }
@@ -27,7 +28,7 @@ pub struct Found {
     /// Usage on spans that are no model calls, which may be the task's own or the sum of its callees'.
     pub claimed: Option<(Usage, Name)>,
     /// Usage that the task's model calls add up to, as the agent's span gives it.
-    total: Option<Usage>,
+    pub total: Option<Usage>,
     /// Model calls that succeeded and reported nothing.
     pub unreported: u64,
 }
@@ -41,6 +42,8 @@ struct Inside {
     model: bool,
     task: bool,
     usage_of_tasks: bool,
+    /// Of the model calls that count, outside tools: their sum, and one's model.
+    calls: (Usage, Name),
 }
 
 /// By the place of each task's span. `owners` gives the task's span above each span.
@@ -63,7 +66,10 @@ pub fn find(forest: &mut Forest, owners: &[Option<usize>]) -> FxHashMap<usize, F
         let Some(owner) = is_task.then_some(index).or(owners[index]) else { continue };
         let holder = holders[index].filter(|_| !is_task).map(|holder| &forest.spans[holder]);
         // Each layer of tracing repeats a call's usage, and agents sum theirs, so only the innermost counts.
-        let is_repeat = if span.role == Role::Model { below.usage_outside_tools } else { below.usage };
+        let is_repeat = match span.role {
+            Role::Model => below.usage_outside_tools && !holds_another_call(forest, span, below.calls),
+            _ => below.usage,
+        };
         let is_innermost_call = span.role == Role::Model && !below.model && !below.usage;
         let is_unreported = is_innermost_call && !span.failed && holder.is_none_or(|holder| holder.usage.is_none());
         // A workflow or a tool spends nothing itself, so what it gives is its agents' usage.
@@ -98,11 +104,24 @@ pub fn find(forest: &mut Forest, owners: &[Option<usize>]) -> FxHashMap<usize, F
             if !is_task {
                 sum.usage |= usage.is_some() || below.usage;
                 sum.usage_outside_tools |= span.role != Role::Tool && (usage.is_some() || below.usage_outside_tools);
+                if span.role != Role::Tool {
+                    let own =
+                        usage.filter(|_| span.role == Role::Model && !is_repeat).map(|usage| (*usage, span.model));
+                    for (usage, model) in own.into_iter().chain([below.calls]) {
+                        sum.calls = (sum.calls.0 + usage, sum.calls.1.or(model));
+                    }
+                }
                 sum.model |= span.role == Role::Model || below.model;
             }
         }
     }
     found
+}
+
+/// A guardrail's call runs within the call that it guards, and has another model and other counts.
+fn holds_another_call(forest: &Forest, span: &Span, (inner, model): (Usage, Name)) -> bool {
+    let has_other_counts = |usage: &Usage| usage.output != inner.output && usage.input != inner.input;
+    !forest.names.same_model(span.model, model) && span.usage.as_deref().is_some_and(has_other_counts)
 }
 
 /// Of two layers' spans for one model call, either may be the one that knows the model or the cached tokens.
@@ -131,14 +150,14 @@ impl Found {
         let activity = |(&(index, _), time): (&(usize, bool), Nanos)| {
             let span = &forest.spans[index];
             let usage = span.usage.as_deref().copied().filter(|_| span.role == Role::Model);
-            Activity { name: if usage.is_some() { span.model } else { span.name }, usage, time }
+            Activity { name: if usage.is_some() { span.model } else { span.name }, usage, start: span.start, time }
         };
         let mut activities: Vec<_> = self.spans.iter().zip(shares(&all, task)).map(activity).collect();
 
         let spent = spent(&activities);
-        self.claimed = self.claimed.filter(|(claimed, _)| !is_same(claimed, &spent));
+        self.claimed = self.claimed.filter(|(claimed, _)| !claimed.has_counts_of(&spent));
         // Some frameworks count cached tokens only in the agent's total.
-        if let Some(total) = self.total.filter(|total| is_same(total, &spent) && spent.cached == 0) {
+        if let Some(total) = self.total.filter(|total| total.has_counts_of(&spent) && spent.cached == 0) {
             let mut left = total.cached;
             for usage in activities.iter_mut().rev().filter_map(|activity| activity.usage.as_mut()) {
                 usage.cached = left.min(usage.input);
@@ -156,7 +175,7 @@ impl Found {
             let span = &forest.spans[index];
             let is_twin = |other: &Span| {
                 let is_same_call = match other.usage.as_deref().zip(span.usage.as_deref()) {
-                    Some((a, b)) => is_same(a, b) && forest.names.related(other.model, span.model),
+                    Some((a, b)) => a.has_counts_of(b) && forest.names.same_model(other.model, span.model),
                     None => other.name == span.name,
                 };
                 let has_other_source = (other.label, other.service) != (span.label, span.service);
@@ -183,10 +202,6 @@ impl Found {
 
 pub fn spent(activities: &[Activity]) -> Usage {
     activities.iter().filter_map(|activity| activity.usage).fold(Usage::default(), |sum, usage| sum + usage)
-}
-
-pub fn is_same(a: &Usage, b: &Usage) -> bool {
-    (a.input, a.output) == (b.input, b.output)
 }
 
 /// Steps run in turn, so each moment of a task is split evenly among the stretches of the lowest rank that cover it.

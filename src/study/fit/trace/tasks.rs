@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    activities::{self, Activity, is_same, shares, spent},
+    activities::{self, Activity, shares, spent},
     forest::Forest,
 };
 use crate::{
@@ -57,6 +57,7 @@ pub fn collect(forest: &mut Forest, gaps: &mut Vec<String>) -> Vec<Task> {
     }
 
     let (mut claims, mut unreported) = (FxHashMap::default(), 0);
+    let mut totals = Vec::new();
     for (task, index) in places.iter().enumerate() {
         let span = &forest.spans[*index];
         let mut calls = std::mem::take(&mut tasks[task].calls);
@@ -66,6 +67,7 @@ pub fn collect(forest: &mut Forest, gaps: &mut Vec<String>) -> Vec<Task> {
         let activities = found.activities(forest, span, &stretches);
         let waiting = shares(&stretches.iter().map(|&(start, end)| (start, end, 0)).collect::<Vec<_>>(), span);
         let busy: Nanos = waiting.into_iter().chain(activities.iter().map(|activity| activity.time)).sum();
+        totals.extend(found.total.filter(|_| calls.is_empty() && found.claimed.is_none()).map(|total| (task, total)));
         match found.claimed {
             Some((usage, model)) => {
                 let is_local = calls.iter().all(|&call| forest.spans[places[call]].service == span.service);
@@ -76,6 +78,7 @@ pub fn collect(forest: &mut Forest, gaps: &mut Vec<String>) -> Vec<Task> {
         let task = &mut tasks[task];
         (task.own_time, task.activities, task.calls) = (span.duration().saturating_sub(busy), activities, calls);
     }
+    add_unexported_calls(&mut tasks, totals);
     settle_claims(&mut tasks, &claims);
     if unreported > 0 {
         gaps.push(format!(
@@ -153,6 +156,30 @@ fn agent_names(forest: &mut Forest, places: &[usize], owners: &[Option<usize>]) 
     places.iter().map(name).collect()
 }
 
+/// An agent's total beyond its model calls was spent by calls whose spans are missing. Some frameworks' totals run on
+/// from task to task instead, and those say nothing of any one.
+fn add_unexported_calls(tasks: &mut [Task], mut totals: Vec<(usize, Usage)>) {
+    totals.sort_by_key(|&(task, _)| (tasks[task].agent, tasks[task].end));
+    let of_agents = totals.chunk_by(|a, b| tasks[a.0].agent == tasks[b.0].agent);
+    let runs_on = |totals: &[(usize, Usage)]| {
+        let rises = totals.windows(2).filter(|pair| pair[1].1.input > pair[0].1.input).count();
+        rises > 0 && 3 * rises >= 2 * (totals.len() - 1)
+    };
+    let of_single_tasks: Vec<_> = of_agents.filter(|totals| !runs_on(totals)).flatten().collect();
+    let earlier: FxHashSet<_> =
+        totals.iter().map(|&(task, total)| (tasks[task].agent, total.input, total.output)).collect();
+    for &(task, total) in of_single_tasks {
+        let task = &mut tasks[task];
+        let rest = total.since(task.usage());
+        // Totals and calls may also differ only in whether they count cached tokens or thinking.
+        let is_a_call = rest.input > 0 && rest.output > 0 && total.covers(&task.usage());
+        if is_a_call && !earlier.contains(&(task.agent, rest.input, rest.output)) {
+            let name = task.activities.iter().find(|call| call.usage.is_some()).map_or(Name::NONE, |call| call.name);
+            task.activities.push(Activity { name, usage: Some(rest), start: task.start, time: 0 });
+        }
+    }
+}
+
 /// Usage on an agent's own span.
 struct Claim {
     usage: Usage,
@@ -180,12 +207,12 @@ fn settle_claims(tasks: &mut [Task], claims: &FxHashMap<usize, Claim>) {
         if let Some(claim) = claims.get(&place) {
             // Two agents whose counts never vary, as mocks' don't, may be equal without one repeating the other.
             let may_be_chance = task.calls.len() == 1 && !traces_calls && !varying.contains(&task.agent);
-            let is_sum = is_same(&claim.usage, &below) && !may_be_chance;
+            let is_sum = claim.usage.has_counts_of(&below) && !may_be_chance;
             // Where a service's model calls have spans, what its agents' spans give is a total.
-            let holds_sum = claim.is_local && traces_calls && is_same(&claim.usage.max(below), &claim.usage);
+            let holds_sum = claim.is_local && traces_calls && claim.usage.covers(&below);
             let own = if !claim.is_own && (is_sum || holds_sum) { claim.usage.since(below) } else { claim.usage };
             if own.input + own.output > 0 {
-                task.activities.push(Activity { name: claim.model, usage: Some(own), time: 0 });
+                task.activities.push(Activity { name: claim.model, usage: Some(own), start: task.start, time: 0 });
             }
         }
         totals[place] = (below + task.usage(), traces_calls || has_calls);
