@@ -33,50 +33,40 @@
 #[doc(hidden)]
 pub mod a2a;
 #[doc(hidden)]
+pub mod base;
+#[doc(hidden)]
 pub mod bench;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod engine;
 mod export;
+mod http;
+#[doc(hidden)]
+pub mod import;
 mod kube;
-mod limits;
 #[doc(hidden)]
 pub mod live;
 #[doc(hidden)]
 pub mod memory;
 mod merge;
 #[doc(hidden)]
-pub mod metrics;
-#[doc(hidden)]
-pub mod random;
+pub mod record;
 #[doc(hidden)]
 pub mod report;
+pub mod result;
 #[doc(hidden)]
 pub mod scenario;
-mod shard;
 #[doc(hidden)]
 pub mod sim;
 #[doc(hidden)]
 pub mod study;
-mod text;
-mod units;
-mod usage;
 
 #[doc(inline)]
 pub use self::{
+    base::{diagnostic::Problems, shard::Shard},
     live::{Fleet, Options, Split},
-    metrics::RunResult,
-    scenario::{Plan, Problems, Source},
-    shard::Shard,
+    result::RunResult,
+    scenario::{Plan, Source},
     sim::simulate,
 };
-
-/// The parts of a [`RunResult`]. Their fields are the keys of the JSON result, which `docs/result.md` explains.
-pub mod result {
-    #[doc(inline)]
-    pub use crate::metrics::{
-        AgentRow, Attempts, Bill, ChannelRow, Cost, DepthRow, Mode, Multipliers, Outcome, Outcomes, Percentiles,
-        Requests, Stop, StopCause, TaskRow, ToolRow, Verdict,
-    };
-}

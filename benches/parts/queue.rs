@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use criterion::{BenchmarkId, Criterion};
 use hopmeter::{
+    base::random::Key,
     engine::{Timer, TimerQueue},
-    random::Key,
 };
 
 fn after(now: u64, number: u32) -> Timer {

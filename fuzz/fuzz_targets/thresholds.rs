@@ -1,6 +1,6 @@
 #![no_main]
 
-use hopmeter::{RunResult, metrics::Threshold};
+use hopmeter::{RunResult, result::Threshold};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let parse = |text: &str| Threshold::parse(text, &["planner"], &["search"]);

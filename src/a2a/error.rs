@@ -5,7 +5,7 @@ use std::fmt;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use crate::text::shorten;
+use crate::base::text::shorten;
 
 pub(super) const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const MALFORMED: &str = "malformed reply";
@@ -167,7 +167,7 @@ impl Fault {
     }
 
     pub fn oversized() -> Self {
-        let limit = crate::limits::MESSAGE_BYTES / crate::limits::MEGABYTE;
+        let limit = crate::base::limits::MESSAGE_BYTES / crate::base::limits::MEGABYTE;
         Self::new("oversized reply", format_args!("a reply or event is larger than {limit} MB"))
     }
 }

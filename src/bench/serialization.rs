@@ -8,9 +8,8 @@ use std::{
 use super::{Codec, Workload, name_of};
 use crate::{
     a2a::{Dialect, Fault},
-    live::thread_cpu_time,
-    metrics::{CodecRow, Spread},
-    units::nanos,
+    base::{system::thread_cpu_time, units::nanos},
+    result::{CodecRow, Spread},
 };
 
 /// The mean nanoseconds of `work`, repeated for at least `time`. Freeing what it made is part of it.

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use super::name_of;
 use crate::{
     live::{Fleet, Options, Stopwatch},
-    metrics::{RunResult, Spread, StreamRow},
+    result::{RunResult, Spread, StreamRow},
     scenario::Source,
 };
 

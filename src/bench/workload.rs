@@ -8,8 +8,7 @@ use crate::{
         self, AgentCard, Artifact, ArtifactUpdate, Capabilities, Content, Dialect, Event, Interface, Message, Part,
         Role, SendRequest, Skill, Task, TaskState, TaskStatus, Timestamp,
     },
-    random::Key,
-    scenario::Flaw,
+    base::{diagnostic::Diagnostic, random::Key},
 };
 
 /// With what JSON has to escape, and what isn't ASCII, about as often as a model's answer has them.
@@ -126,6 +125,8 @@ fn card() -> AgentCard {
         description: format!("Can {name} financial reports, given as text or as tables."),
         tags: vec!["finance".to_owned(), name.to_owned()],
         examples: vec![format!("Please {name} the quarterly report.")],
+        input_modes: vec!["text/plain".to_owned()],
+        output_modes: vec!["text/plain".to_owned()],
         ..Skill::default()
     };
     AgentCard {
@@ -174,13 +175,13 @@ impl Workload {
     }
 
     /// A send, a message, a task, an event or a card: in A2A 1.0 or 0.3, in a JSON-RPC envelope or not.
-    pub fn read(text: &str) -> Result<Self, Flaw> {
-        let flaw = |what: &dyn std::fmt::Display| {
-            Flaw::new(what.to_string(), "give one A2A message, send, task, event or card, as JSON")
+    pub fn read(text: &str) -> Result<Self, Diagnostic> {
+        let diagnostic = |what: &dyn std::fmt::Display| {
+            Diagnostic::new(what.to_string(), "give one A2A message, send, task, event or card, as JSON")
         };
         // An event that was copied from a stream still has its field's name.
         let text = text.trim_start().trim_start_matches("data:");
-        let whole: Value = serde_json::from_str(text).map_err(|error| flaw(&error))?;
+        let whole: Value = serde_json::from_str(text).map_err(|error| diagnostic(&error))?;
         let inner = whole.get("params").or(whole.get("result")).unwrap_or(&whole);
         let has = |key| inner.get(key).is_some();
         let send = |send: SendRequest| match send.message.parts.iter().all(|part| part.content.is_none()) {
@@ -197,13 +198,13 @@ impl Workload {
         } else {
             Ok(
                 match a2a::decode_webhook(text.as_bytes())
-                    .map_err(|fault| flaw(&crate::text::shorten(&fault.detail, 80)))?
+                    .map_err(|fault| diagnostic(&crate::base::text::shorten(&fault.detail, 80)))?
                 {
                     task @ Event::Task(_) => Specimen::Reply(a2a::Reply::Sent(task)),
                     event => Specimen::Event(event),
                 },
             )
         };
-        specimen.map(Self::of).map_err(|error| flaw(&error))
+        specimen.map(Self::of).map_err(|error| diagnostic(&error))
     }
 }

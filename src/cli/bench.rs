@@ -12,13 +12,19 @@ use super::{
 };
 use crate::{
     a2a::Dialect,
+    base::{
+        diagnostic::Diagnostic,
+        limits,
+        system::raise_file_limit,
+        text::bytes,
+        units::{MILLISECOND, MINUTE, millis, nanos},
+    },
     bench::{Channel, Payload, Shape, Streams, Workload, time_channels, time_codecs},
-    limits,
-    live::raise_file_limit,
-    metrics::{BenchResult, FORMAT},
-    scenario::{Flaw, parse_size, parse_time, read_text},
-    text::bytes,
-    units::{MILLISECOND, MINUTE, millis, nanos},
+    import::{
+        quantity::{parse_size, parse_time},
+        read_text,
+    },
+    result::{BenchResult, FORMAT},
 };
 
 /// A codec needs far less time for a steady figure than a channel does.
@@ -30,7 +36,7 @@ const MOST_IN_FLIGHT: u64 = 256 * limits::MEGABYTE as u64;
 #[command(mut_args = hide_following, mut_arg("junit", |flag| flag.hide(true)))]
 pub struct Args {
     /// Measure only this [default: the part whose flags are given, or else both]
-    part: Option<Part>,
+    part: Option<Suite>,
     /// Measure each figure this many times
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(2..=1000))]
     repeats: u32,
@@ -46,7 +52,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Part {
+enum Suite {
     Serialization,
     Streaming,
 }
@@ -93,19 +99,19 @@ struct Streaming {
 
 fn binding(text: &str) -> Result<Dialect, String> {
     let found = Dialect::ALL.into_iter().find(|dialect| dialect.name().eq_ignore_ascii_case(text.trim()));
-    found.ok_or_else(|| crate::text::suggest(text, Dialect::ALL.map(Dialect::name)))
+    found.ok_or_else(|| crate::base::text::suggest(text, Dialect::ALL.map(Dialect::name)))
 }
 
-fn size(text: &str, least: usize) -> Result<u64, Flaw> {
+fn size(text: &str, least: usize) -> Result<u64, Diagnostic> {
     let size = parse_size(text)?;
     let hint = format!("use {least} B to {} MiB", limits::PAYLOAD_BYTES / limits::MEGABYTE);
     let fits = (least as f64..=limits::PAYLOAD_BYTES as f64).contains(&size);
-    fits.then_some(size as u64).ok_or_else(|| Flaw::new("it is out of range", hint))
+    fits.then_some(size as u64).ok_or_else(|| Diagnostic::new("it is out of range", hint))
 }
 
-fn time(text: &str) -> Result<Duration, Flaw> {
+fn time(text: &str) -> Result<Duration, Diagnostic> {
     let time = Some(parse_time(text)?).filter(|time| (MILLISECOND..=MINUTE).contains(time));
-    time.map(Duration::from_nanos).ok_or_else(|| Flaw::new("it is out of range", "use 1ms to 1min"))
+    time.map(Duration::from_nanos).ok_or_else(|| Diagnostic::new("it is out of range", "use 1ms to 1min"))
 }
 
 /// Each once, in the order given.
@@ -118,14 +124,18 @@ fn or<T: Copy + PartialEq>(given: &[T], default: &[T]) -> Vec<T> {
 type Recipe = Box<dyn FnOnce() -> Workload>;
 
 impl Serialization {
-    fn recipes(&self) -> Result<Vec<Recipe>, Flaw> {
+    fn recipes(&self) -> Result<Vec<Recipe>, Diagnostic> {
         if let Some(path) = &self.file {
-            let own = Workload::read(&read_text(path, limits::PAYLOAD_BYTES)?)
-                .map_err(|flaw| Flaw::new(format!("{}: {}", path.display(), flaw.what), flaw.hint))?;
+            let own = Workload::read(&read_text(path, limits::PAYLOAD_BYTES)?).map_err(|diagnostic| {
+                Diagnostic::new(format!("{}: {}", path.display(), diagnostic.what), diagnostic.hint)
+            })?;
             return Ok(vec![Box::new(|| own)]);
         }
         if self.message == [Shape::Card] && !(self.size.is_empty() && self.payload.is_empty()) {
-            return Err(Flaw::new("a card has no payload", "drop --payload and --size, or give your own with --file"));
+            return Err(Diagnostic::new(
+                "a card has no payload",
+                "drop --payload and --size, or give your own with --file",
+            ));
         }
         let sizes = or(&self.size, &[100, 10_000, 1_000_000, 10_000_000]);
         let payloads = or(&self.payload, Payload::value_variants());
@@ -148,7 +158,7 @@ impl Streaming {
     }
 
     /// A case that would hold too much is refused if both of its sides were asked for, and else left out.
-    fn settings<'a>(&self, go_on: &'a dyn Fn() -> bool) -> Result<Vec<Streams<'a>>, Flaw> {
+    fn settings<'a>(&self, go_on: &'a dyn Fn() -> bool) -> Result<Vec<Streams<'a>>, Diagnostic> {
         let (poll_every, threads, counts) = (self.poll_every(), self.threads(), or(&self.streams, &[1, 50]));
         let of_size =
             |chunk_bytes| counts.iter().map(move |&count| Streams { chunk_bytes, count, poll_every, threads, go_on });
@@ -157,7 +167,7 @@ impl Streaming {
         match unfit.first().filter(|_| fit.is_empty() || !self.chunk.is_empty() && !self.streams.is_empty()) {
             Some(Streams { count, chunk_bytes, .. }) => {
                 let what = format!("{count} streams of {} chunks would hold too much", bytes(*chunk_bytes));
-                Err(Flaw::new(what, "use fewer --streams, or a smaller --chunk"))
+                Err(Diagnostic::new(what, "use fewer --streams, or a smaller --chunk"))
             }
             None => Ok(fit),
         }
@@ -165,11 +175,11 @@ impl Streaming {
 }
 
 impl Args {
-    fn measures(&self, part: Part) -> Result<bool, Flaw> {
+    fn measures(&self, part: Suite) -> Result<bool, Diagnostic> {
         let flagged = [self.serialization != Serialization::default(), self.streaming != Streaming::default()];
         let is_flagged = flagged[part as usize];
         match self.part {
-            Some(only) if only != part && is_flagged => Err(Flaw::new(
+            Some(only) if only != part && is_flagged => Err(Diagnostic::new(
                 "a flag belongs to the part that is left out",
                 "drop the flag, or the word after `bench`; --help lists each part's flags",
             )),
@@ -183,8 +193,8 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let Args { serialization, streaming, repeats, time, output, .. } = args;
     let interrupted = interruption()?;
     let go_on = || !interrupted.load(Ordering::Relaxed);
-    let recipes = if args.measures(Part::Serialization)? { serialization.recipes()? } else { Vec::new() };
-    let settings = if args.measures(Part::Streaming)? { streaming.settings(&go_on)? } else { Vec::new() };
+    let recipes = if args.measures(Suite::Serialization)? { serialization.recipes()? } else { Vec::new() };
+    let settings = if args.measures(Suite::Streaming)? { streaming.settings(&go_on)? } else { Vec::new() };
     output.prepare_bench(serialization.file.as_deref())?;
     raise_file_limit();
     let bar = ProgressBar::new((recipes.len() + settings.len()) as u64).with_finish(ProgressFinish::AndClear);

@@ -14,10 +14,12 @@ use super::{
 };
 use crate::{
     Plan, Source,
+    base::{
+        text::{count, counted, duration, number, printable, shorten},
+        units::Nanos,
+    },
     live::{Inspection, Probe},
     scenario::{Action, AgentId, Analysis, Edge},
-    text::{count, counted, duration, number, printable, shorten},
-    units::Nanos,
 };
 
 const MOST_LINES: usize = 40;
@@ -44,8 +46,8 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let text = if is_address {
         fill_in_safe_defaults(&mut source)?;
         let found = Probe::connect(&source.compile()?)?.inspect();
-        let Inspection { card_url, card, notices, signature_checked, flaws } = &found;
-        let json = json!({ "card_url": card_url, "card": card, "notices": notices, "signature_checked": signature_checked, "problems": flaws });
+        let Inspection { card_url, card, notices, signature_checked, diagnostics } = &found;
+        let json = json!({ "card_url": card_url, "card": card, "notices": notices, "signature_checked": signature_checked, "problems": diagnostics });
         if args.json { output::json(&json) } else { describe_agent(&found) }
     } else {
         let plan = source.compile()?;
@@ -119,8 +121,8 @@ fn describe_agent(found: &Inspection) -> String {
         line(&mut out, if index == 0 { "A run uses" } else { "" }, notice.trim_start_matches("target: "));
     }
     out.push('\n');
-    warnings(&mut out, "Problem:", &found.flaws);
-    if found.flaws.is_empty() {
+    warnings(&mut out, "Problem:", &found.diagnostics);
+    if found.diagnostics.is_empty() {
         out.push_str("Nothing is wrong with the card.\n");
     }
     out

@@ -9,12 +9,12 @@ use super::{
 };
 use crate::{
     RunResult,
+    base::diagnostic::Diagnostic,
     report::{
         Saved,
         compare::{Comparison, Conclusion},
         html, markdown,
     },
-    scenario::Flaw,
 };
 
 #[derive(clap::Args)]
@@ -43,17 +43,17 @@ pub struct Args {
     markdown: Option<PathBuf>,
 }
 
-fn open(path: &Path) -> Result<Box<RunResult>, Flaw> {
+fn open(path: &Path) -> Result<Box<RunResult>, Diagnostic> {
     match Saved::open(path)? {
         Saved::Run(result) => Ok(result),
-        Saved::Study(_) | Saved::Bench(_) => Err(Flaw::new(
+        Saved::Study(_) | Saved::Bench(_) => Err(Diagnostic::new(
             format!("{} holds a sweep, a capacity search or a benchmark", path.display()),
             "compare takes two single runs; see this one with `hopmeter report`",
         )),
     }
 }
 
-fn refuse_partial(path: &Path, run: &RunResult) -> Result<(), Flaw> {
+fn refuse_partial(path: &Path, run: &RunResult) -> Result<(), Diagnostic> {
     let (what, remedy) = if run.is_checkpoint() {
         ("a checkpoint", "run it to its end")
     } else if run.partial {
@@ -62,7 +62,7 @@ fn refuse_partial(path: &Path, run: &RunResult) -> Result<(), Flaw> {
         return Ok(());
     };
     let what = format!("{} is {what}, which can't pass a gate", path.display());
-    Err(Flaw::new(what, format!("{remedy}, or leave out the --fail-on flags")))
+    Err(Diagnostic::new(what, format!("{remedy}, or leave out the --fail-on flags")))
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {

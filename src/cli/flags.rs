@@ -5,7 +5,7 @@ use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Options, Problems, Source, scenario::parse_share};
+use crate::{Options, Problems, Source, import::quantity::parse_share};
 
 /// Changes to a scenario.
 #[derive(clap::Args)]
@@ -101,7 +101,7 @@ pub struct Serving {
 }
 
 pub fn share(text: &str) -> Result<f64, String> {
-    parse_share(text).map_err(|flaw| flaw.to_string())
+    parse_share(text).map_err(|diagnostic| diagnostic.to_string())
 }
 
 pub fn web_address(text: &str) -> Result<Url, &'static str> {

@@ -6,7 +6,7 @@ use super::{
     Exit,
     output::{note, print, write_file},
 };
-use crate::{scenario::Flaw, text::suggest};
+use crate::base::{diagnostic::Diagnostic, text::suggest};
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
         return print(&SCENARIOS.iter().map(line).collect::<String>()).map(|()| Exit::Ran);
     }
     let unknown = || {
-        Flaw::new(
+        Diagnostic::new(
             format!("there is no built-in scenario `{}`", args.from),
             suggest(&args.from, SCENARIOS.iter().map(|(name, _)| *name)),
         )
@@ -65,7 +65,9 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     }
     let file = args.file.display();
     if args.file.exists() && !args.force {
-        return Err(Flaw::new(format!("{file} already exists"), "name another file, or replace it with --force").into());
+        return Err(
+            Diagnostic::new(format!("{file} already exists"), "name another file, or replace it with --force").into()
+        );
     }
     write_file(&args.file, text.as_bytes())?;
     note(format_args!(

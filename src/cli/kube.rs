@@ -9,10 +9,8 @@ use super::{
     split::start_time,
 };
 use crate::{
+    base::{diagnostic::Diagnostic, shard::MOST_SHARDS, text::printable},
     kube::{Settings, manifests},
-    scenario::Flaw,
-    shard::MOST_SHARDS,
-    text::printable,
 };
 
 #[derive(clap::Args)]
@@ -52,7 +50,7 @@ pub struct Args {
 }
 
 fn start_or_wait(text: &str) -> Result<SystemTime, &'static str> {
-    let Ok(wait) = humantime::parse_duration(text) else { return start_time(text) };
+    let Ok(wait) = crate::import::quantity::parse_time(text).map(Duration::from_nanos) else { return start_time(text) };
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     start_time(&now.saturating_add(wait).saturating_add(Duration::from_secs(1)).as_secs().to_string())
 }
@@ -80,7 +78,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     args.trust.apply(&mut source)?;
     let plan = source.compile_with_load()?;
     if args.start_at.elapsed().is_ok_and(|late| late.as_secs() > 0) {
-        return Err(Flaw::new("--start-at has passed", "give a later time, or a delay such as 5min").into());
+        return Err(Diagnostic::new("--start-at has passed", "give a later time, or a delay such as 5min").into());
     }
     let mut parts: Vec<Vec<_>> = args.part.iter().map(|names| names.split(',').map(str::to_owned).collect()).collect();
     if parts.is_empty() && !args.no_fleet && plan.mock_ids().next().is_some() {

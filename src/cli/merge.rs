@@ -12,10 +12,10 @@ use super::{
     output::{Output, hide_following, note, result_path},
 };
 use crate::{
+    base::{diagnostic::Diagnostic, text::printable},
+    import::read_text,
     merge::{Named, merge_runs, merge_sweeps, results_in},
     report::{self, Saved},
-    scenario::{Flaw, read_text},
-    text::printable,
 };
 
 const TITLE: &str = "Merged result";
@@ -61,12 +61,14 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
             match result {
                 Saved::Run(result) => runs.push(Named { name, result: *result }),
                 Saved::Study(study) => sweeps.push(Named { name, result: *study }),
-                Saved::Bench(_) => Err(Flaw::new(format!("{name} is a benchmark"), "merge takes runs and sweeps"))?,
+                Saved::Bench(_) => {
+                    Err(Diagnostic::new(format!("{name} is a benchmark"), "merge takes runs and sweeps"))?
+                }
             }
         }
     }
     let prepare = || args.output.prepare_from(args.results.iter().map(|path| result_path(path)).collect());
-    let refuse = |what: String, hint: &str| Err(Flaw::new(what, hint).into());
+    let refuse = |what: String, hint: &str| Err(Diagnostic::new(what, hint).into());
     match (runs.first(), sweeps.first()) {
         (None, None) => refuse("there is no result to merge".to_owned(), "give what --out or --json wrote"),
         (Some(run), Some(sweep)) => {

@@ -30,7 +30,11 @@ use clap::{
 };
 use console::style;
 
-use crate::{RunResult, metrics::StopCause, scenario::Problems, text::printable};
+use crate::{
+    RunResult,
+    base::{diagnostic::Problems, text::printable},
+    result::StopCause,
+};
 
 #[derive(Parser)]
 #[command(
@@ -144,7 +148,7 @@ fn complain(error: &anyhow::Error) -> Exit {
     let label = style("error:").for_stderr().red().bold();
     let Some(Problems(problems)) = error.downcast_ref() else {
         output::note(format_args!("{label} {}", printable(&format!("{error:#}"))));
-        return if error.is::<crate::scenario::Flaw>() { Exit::BadInput } else { Exit::CouldNotRun };
+        return if error.is::<crate::base::diagnostic::Diagnostic>() { Exit::BadInput } else { Exit::CouldNotRun };
     };
     problems.iter().for_each(|problem| output::note(format_args!("{label} {problem}")));
     Exit::BadInput

@@ -15,10 +15,12 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::output::note;
 pub use super::signals::interruption;
 use crate::{
+    base::{
+        text::{count, dollars, duration, duration_ms, number},
+        units::{Nanos, seconds},
+    },
     engine::Progress,
     report::figures,
-    text::{count, dollars, duration, duration_ms, number},
-    units::{Nanos, seconds},
 };
 
 const BAR_STEPS: f64 = 1000.0;

@@ -10,15 +10,17 @@ use super::{
     output::{Output, note},
     progress::Watcher,
     split::{HEADING, Sharding, part_address},
-    tracing::Following,
+    tracing::TraceFlags,
 };
 use crate::{
     Fleet, Options, Source, Split,
+    base::{
+        system::raise_file_limit,
+        text::{duration, printable},
+        units::nanos,
+    },
     export::Origin,
-    live::raise_file_limit,
-    metrics::Mode,
-    text::{duration, printable},
-    units::nanos,
+    result::Mode,
 };
 
 #[derive(clap::Args)]
@@ -32,7 +34,7 @@ pub struct Args {
     #[command(flatten)]
     sharding: Sharding,
     /// Host no mock, and call those that `serve --part` hosts at this address; give it once for each part
-    #[arg(long, value_name = "URL", value_parser = part_address, help_heading = HEADING, conflicts_with_all = Following::FLAGS)]
+    #[arg(long, value_name = "URL", value_parser = part_address, help_heading = HEADING, conflicts_with_all = TraceFlags::FLAGS)]
     fleet: Vec<Url>,
     #[command(flatten)]
     output: Output,

@@ -6,11 +6,11 @@ use crate::{Source, report::Saved};
 #[derive(clap::Args)]
 pub struct Args {
     /// What the schema describes
-    of: Subject,
+    of: SchemaKind,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Subject {
+enum SchemaKind {
     /// A scenario file, for an editor to complete and check
     Scenario,
     /// What --json prints and --out saves
@@ -19,8 +19,8 @@ enum Subject {
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let schema = match args.of {
-        Subject::Scenario => Source::json_schema(),
-        Subject::Result => Saved::json_schema(),
+        SchemaKind::Scenario => Source::json_schema(),
+        SchemaKind::Result => Saved::json_schema(),
     };
     output::print(&output::json(&schema)).map(|()| Exit::Ran)
 }

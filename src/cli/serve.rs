@@ -11,8 +11,10 @@ use super::{
 };
 use crate::{
     Fleet, Options, Split,
-    live::raise_file_limit,
-    text::{count, printable},
+    base::{
+        system::raise_file_limit,
+        text::{count, printable},
+    },
 };
 
 const LISTED_AGENTS: usize = 20;

@@ -15,7 +15,7 @@ use signal_hook::{
 };
 
 use super::Exit;
-use crate::units::nanos;
+use crate::base::units::nanos;
 
 /// How long a result has to be saved. Shells, supervisors and impatient people all send signals in bursts.
 const GRACE: Duration = Duration::from_secs(5);

@@ -6,7 +6,7 @@ use super::{
     output::Output,
     progress::Watcher,
 };
-use crate::{export::Origin, metrics::Mode, sim::Simulation};
+use crate::{export::Origin, result::Mode, sim::Simulation};
 
 #[derive(clap::Args)]
 pub struct Args {

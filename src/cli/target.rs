@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::flags::Trust;
-use crate::{Problems, Source, scenario::Flaw};
+use crate::{Problems, Source, base::diagnostic::Diagnostic};
 
 /// The agent's name in the scenario and the result.
 pub const NAME: &str = "target";
@@ -105,8 +105,9 @@ impl Target {
             ("--card-key", vec!["card_keys"], list(&self.card_key)),
         ];
         // A malformed header isn't repeated in the problem, since it may be a secret.
-        let malformed =
-            |flag, form| Problems::one(flag, "", Flaw::new("this is not a header", format!("write it as {form}")));
+        let malformed = |flag, form| {
+            Problems::one(flag, "", Diagnostic::new("this is not a header", format!("write it as {form}")))
+        };
         let is_named = |(name, _): &(&str, &str)| hyper::header::HeaderName::try_from(name.trim()).is_ok();
         for header in &self.header {
             let (name, value) =

@@ -13,11 +13,11 @@ use super::{
 };
 use crate::{
     Plan,
+    base::{diagnostic::Diagnostic, text::printable, units::seconds},
     export::{Collector, Destinations, Exporter, Origin},
-    metrics::{Mode, RequestTrace, Tracing},
-    scenario::{Flaw, Load, Shape},
-    text::printable,
-    units::seconds,
+    record::{RequestTrace, Tracing},
+    result::Mode,
+    scenario::{Load, Shape},
 };
 
 /// Enough that the slowest 1% are a hundred.
@@ -25,7 +25,7 @@ const TRACED_REQUESTS: f64 = 10_000.0;
 const WAITING_REQUESTS: usize = 1024;
 
 #[derive(clap::Args)]
-pub struct Following {
+pub struct TraceFlags {
     /// Write a CSV row for each request as it ends
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
@@ -55,7 +55,7 @@ fn expected_requests(load: &Load) -> Option<f64> {
     by_pace.into_iter().chain(load.requests.map(|requests| requests as f64)).reduce(f64::min)
 }
 
-impl Following {
+impl TraceFlags {
     pub const FLAGS: [&str; 4] = ["records", "traces", "otlp", "sample"];
 
     pub fn is_asked(&self) -> bool {
@@ -67,7 +67,7 @@ impl Following {
     }
 
     /// `for_page` traces requests even with nowhere to send them.
-    pub fn prepare(&self, plan: &Plan, mode: Mode, for_page: bool) -> Result<(Tracing, Exports), Flaw> {
+    pub fn prepare(&self, plan: &Plan, mode: Mode, for_page: bool) -> Result<(Tracing, Exports), Diagnostic> {
         let fitting =
             plan.load.as_ref().and_then(expected_requests).map_or(1.0, |all| (TRACED_REQUESTS / all).min(1.0));
         let sample = self.sample.unwrap_or(fitting);

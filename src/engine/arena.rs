@@ -51,7 +51,7 @@ impl<T> Arena<T> {
     /// Growing by doubling would hold the old and the new copy at once. Untouched pages cost nothing, unless address space is capped.
     #[cold]
     fn reserve_for_good(&mut self) {
-        self.slab.reserve_exact(crate::limits::SIM_IN_FLIGHT);
+        self.slab.reserve_exact(crate::base::limits::SIM_IN_FLIGHT);
     }
 
     #[inline]

@@ -7,10 +7,12 @@ use super::{
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::{Outcome, Reason},
-    random::Purpose,
+    base::{
+        random::Purpose,
+        units::{MINUTE, Nanos, SECOND},
+    },
+    record::{Outcome, Reason},
     scenario::{OnInterrupt, Question, Via},
-    units::{MINUTE, Nanos, SECOND},
 };
 
 /// A real agent may never answer, and nothing else would tell.

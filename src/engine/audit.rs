@@ -7,7 +7,7 @@ impl<S: Sink> Engine<S> {
     pub fn leaks(&self) -> Vec<String> {
         let with_slot = self.tasks.values().filter(|task| task.has_slot).count();
         let queued = self.tasks.values().filter(|task| task.waiter != NONE).count();
-        let mut books = vec![
+        let mut totals = vec![
             ("slots", self.pools.iter().map(|pool| pool.busy).sum(), with_slot),
             (
                 "replica loads",
@@ -23,7 +23,7 @@ impl<S: Sink> Engine<S> {
                 ("loops", self.rounds.len()),
                 ("questions", self.questions.len()),
             ];
-            books.extend(held.map(|(name, count)| (name, count, 0)));
+            totals.extend(held.map(|(name, count)| (name, count, 0)));
             let aside = [
                 ("owed cancels", self.owed_cancels.len()),
                 ("extras", self.gates.extras.len()),
@@ -34,9 +34,9 @@ impl<S: Sink> Engine<S> {
                     if self.open_real_tasks() == 0 { self.budget.open_requests() } else { 0 },
                 ),
             ];
-            books.extend(aside.map(|(name, count)| (name, count, 0)));
+            totals.extend(aside.map(|(name, count)| (name, count, 0)));
         }
-        books
+        totals
             .into_iter()
             .filter(|(_, held, owned)| held != owned)
             .map(|(name, held, owned)| format!("{held} {name} for {owned}"))

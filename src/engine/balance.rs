@@ -2,7 +2,7 @@
 
 use super::{Lineage, slots::Replica};
 use crate::{
-    random::{Key, Purpose},
+    base::random::{Key, Purpose},
     scenario::Balance,
 };
 

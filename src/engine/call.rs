@@ -6,10 +6,12 @@ use super::{
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::{Attempts, Outcome, Reason},
-    random::{Key, Purpose},
+    base::{
+        random::{Key, Purpose},
+        units::{MICROSECOND, Nanos, YEAR},
+    },
+    record::{Attempts, Outcome, Reason},
     scenario::{AgentId, CallId},
-    units::{MICROSECOND, Nanos, YEAR},
 };
 
 #[derive(Clone, Copy)]

@@ -6,10 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::trace::{Node, Tree};
 use crate::{
-    metrics::{Activity, CriticalPath, Explanation, Outcome, Reason, RequestTrace, Split, Waste},
-    random::Key,
+    base::{
+        random::Key,
+        units::{MILLISECOND, Nanos, usd},
+    },
+    record::{Activity, CriticalPath, Explanation, Outcome, Reason, RequestTrace, Split, Waste},
     scenario::AgentId,
-    units::{MILLISECOND, Nanos, usd},
 };
 
 const SLOWEST_KEPT: usize = 3;
@@ -123,6 +125,8 @@ impl Explainer {
             traced: self.traced,
             typical: self.path(0.4, 0.6),
             slowest: self.path(0.99, 1.0),
+            at_p90: Some(self.path(0.9, 0.91)),
+            at_p95: Some(self.path(0.95, 0.96)),
             waste: Waste { retries_usd, hedges_usd, orphans_usd, failed_requests_usd },
             typical_request,
             slowest_requests: self.slowest,

@@ -10,9 +10,11 @@ use super::{
     task::{Phase, Turn},
 };
 use crate::{
-    random::Key,
+    base::{
+        random::Key,
+        units::{Nanos, Picos},
+    },
     scenario::{AgentId, Question},
-    units::{Nanos, Picos},
 };
 
 #[derive(Default)]

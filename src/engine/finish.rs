@@ -2,23 +2,26 @@
 
 use super::{Engine, Sink};
 use crate::{
-    metrics::{AgentLabel, FaultRow, Generator, Heading, Ledger, Mode, RunResult},
-    scenario::{Agent, Fault, Harm, Shape},
-    text::{counted, percent},
-    units::{Nanos, seconds},
+    base::{
+        text::{counted, percent},
+        units::{Nanos, seconds},
+    },
+    record::Ledger,
+    result::{AgentLabel, FaultRow, Generator, Heading, Mode, RunResult},
+    scenario::{Agent, Fault, FaultEffect, Shape},
 };
 
 fn fault_row(agent: &Agent, fault: &Fault) -> FaultRow {
-    let harm = match fault.harm {
-        Harm::Errors(1.0) => "outage".to_owned(),
-        Harm::Errors(share) => format!("{} errors", percent(share)),
-        Harm::Slowdown(f64::INFINITY) => "frozen".to_owned(),
-        Harm::Slowdown(factor) => format!("{factor}× slower"),
+    let effect = match fault.effect {
+        FaultEffect::Errors(1.0) => "outage".to_owned(),
+        FaultEffect::Errors(share) => format!("{} errors", percent(share)),
+        FaultEffect::Slowdown(f64::INFINITY) => "frozen".to_owned(),
+        FaultEffect::Slowdown(factor) => format!("{factor}× slower"),
     };
     let what = if fault.replicas < agent.replicas {
-        format!("{harm} on {}", counted(fault.replicas.into(), "replica"))
+        format!("{effect} on {}", counted(fault.replicas.into(), "replica"))
     } else {
-        harm
+        effect
     };
     FaultRow {
         agent: agent.name.clone(),
@@ -133,9 +136,9 @@ impl<S: Sink> Engine<S> {
                 self.tasks.values().map(|task| u128::from(task.spent)).sum::<u128>() + self.spent_by_open_real_tasks();
         }
         let scale = ledger.window.end.saturating_sub(ledger.window.start) as f64 / slot_time.max(1) as f64;
-        for (tally, pool) in ledger.agents.iter_mut().zip(&self.pools) {
-            tally.busy =
-                ((tally.busy + pool.busy as i128 * i128::from(self.load.clip(slots_until))) as f64 * scale) as i128;
+        for (counters, pool) in ledger.agents.iter_mut().zip(&self.pools) {
+            counters.busy =
+                ((counters.busy + pool.busy as i128 * i128::from(self.load.clip(slots_until))) as f64 * scale) as i128;
         }
         let label = |agent: &Agent| AgentLabel {
             name: agent.name.clone(),
@@ -145,7 +148,7 @@ impl<S: Sink> Engine<S> {
         };
         let targets = self.plan.load.iter().filter(|_| self.load.is_started()).flat_map(|load| load.targets.items());
         let tapped =
-            self.plan.agents.iter().zip(&ledger.agents).any(|(agent, tally)| is_real(agent) && tally.tasks > 0);
+            self.plan.agents.iter().zip(&ledger.agents).any(|(agent, counters)| is_real(agent) && counters.tasks > 0);
         let heading = Heading {
             mode: S::MODE,
             seed: self.plan.seed,

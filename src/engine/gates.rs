@@ -14,9 +14,9 @@ use super::{
     trace::Slot,
 };
 use crate::{
-    metrics::{Attempts, Spend},
+    base::units::{Nanos, SECOND},
+    record::{Attempts, Spend},
     scenario::{AgentId, Plan, RateLimit, Work},
-    units::{Nanos, SECOND},
 };
 
 pub struct Gates {

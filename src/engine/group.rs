@@ -7,11 +7,13 @@ use super::{
     task::{Phase, Turn},
 };
 use crate::{
-    limits,
-    metrics::{Activity, Outcome},
-    random::{Key, Purpose},
+    base::{
+        limits,
+        random::{Key, Purpose},
+        units::Picos,
+    },
+    record::{Activity, Outcome},
     scenario::{Action, Delegate, Question},
-    units::Picos,
 };
 
 #[derive(Clone, Copy)]

@@ -10,11 +10,14 @@ use super::{
     timer::{Alarm, Kind},
 };
 use crate::{
-    metrics::{Mode, Outcome, Queues, Stop},
-    random::Purpose,
+    base::{
+        random::Purpose,
+        shard::Shard,
+        units::{DAY, MILLISECOND, MINUTE, Nanos, Picos},
+    },
+    record::{Outcome, Queues},
+    result::{Mode, Stop},
     scenario::{Load, Shape},
-    shard::Shard,
-    units::{DAY, MILLISECOND, MINUTE, Nanos, Picos},
 };
 
 /// How long a load may take, past its duration, to send what was due before. It lets a stall cost no request.

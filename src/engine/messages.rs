@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::Id;
 use crate::{
-    metrics::Outcome,
-    random::Key,
+    base::{
+        random::Key,
+        units::{MICROSECOND, Nanos, Picos},
+    },
+    record::Outcome,
     scenario::{AgentId, Break, CallId, Program, Question, Reply, Via},
-    units::{MICROSECOND, Nanos, Picos},
 };
 
 /// What travels down with a call.

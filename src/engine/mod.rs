@@ -13,7 +13,6 @@ mod arena;
 mod attempt;
 mod audit;
 mod balance;
-mod books;
 mod budget;
 mod call;
 mod critical_path;
@@ -40,6 +39,7 @@ mod slots;
 mod steps;
 mod task;
 mod timer;
+mod totals;
 mod trace;
 mod unfinished;
 mod work;
@@ -64,10 +64,10 @@ use self::{
     timer::{Clock, Kind},
 };
 use crate::{
-    metrics::{Ledger, Mode, Stop},
-    random::Key,
+    base::{random::Key, units::Nanos},
+    record::Ledger,
+    result::{Mode, Stop},
     scenario::{Plan, Question},
-    units::Nanos,
 };
 
 /// A driver, as the engine sees it. Nothing here may call back into the engine.

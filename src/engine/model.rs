@@ -2,10 +2,12 @@
 
 use super::{Engine, Sink, Standing, Update, trace::Slot};
 use crate::{
-    limits,
-    random::{Key, Purpose},
+    base::{
+        limits,
+        random::{Key, Purpose},
+        units::{Nanos, Picos},
+    },
     scenario::{Model, ModelUse, Price},
-    units::{Nanos, Picos},
 };
 
 /// What a task's model steps read again.

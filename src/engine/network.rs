@@ -2,10 +2,12 @@
 
 use super::{Engine, Order, OrderKind, Report, Sink, State, arena::NONE, timer::Kind};
 use crate::{
-    metrics::Outcome,
-    random::{Key, Purpose},
+    base::{
+        random::{Key, Purpose},
+        units::Nanos,
+    },
+    record::Outcome,
     scenario::Agent,
-    units::Nanos,
 };
 
 /// A message on its way.

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Sink, load::ArrivalsEnd};
 use crate::{
-    metrics::{Arrivals, Books, Spend, Stop, UNSTABLE},
-    units::{Nanos, Picos},
+    base::units::{Nanos, Picos},
+    record::Spend,
+    result::{Arrivals, RawTotals, Stop, UNSTABLE},
 };
 
 #[derive(Default)]
@@ -127,7 +128,7 @@ impl<S: Sink> Engine<S> {
     }
 
     /// The totals behind the result that [`Self::finish`] gave with these `notes`.
-    pub fn books(&self, now: Nanos, notes: &[String]) -> Books {
+    pub fn totals(&self, now: Nanos, notes: &[String]) -> RawTotals {
         let (ledger, heading) = self.close_ledger(now, true);
         let has_duration = self.plan.load.as_ref().is_some_and(|load| load.duration.is_some());
         let arrivals = Arrivals {
@@ -138,6 +139,6 @@ impl<S: Sink> Engine<S> {
         };
         // Whether queues grow is judged anew on the sum.
         let notes = notes.iter().filter(|note| *note != UNSTABLE).cloned().collect();
-        Books { ledger, heading, arrivals, queues: self.final_queues(), notes, ..Books::default() }
+        RawTotals { ledger, heading, arrivals, queues: self.final_queues(), notes, ..RawTotals::default() }
     }
 }

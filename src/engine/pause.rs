@@ -1,7 +1,7 @@
 //! Stops the load's clock, and starts it again, so that a pause moves the rest of the schedule and drops none of it.
 
 use super::{Engine, Sink, load::ArrivalsEnd, timer::Kind};
-use crate::{metrics::Queues, units::Nanos};
+use crate::{base::units::Nanos, record::Queues};
 
 pub struct Pause {
     at: Nanos,

@@ -1,8 +1,8 @@
 //! Which of a load's conversations one shard makes. Each keeps its number, and so its due time and its draws.
 
 use crate::{
+    base::shard::Shard,
     scenario::{Budget, Load, Shape, Turns},
-    shard::Shard,
 };
 
 /// Conversations are dealt to the shards in rounds. In a closed loop a round has one for each user, so that a

@@ -2,8 +2,9 @@
 
 use super::{Engine, Sink};
 use crate::{
-    metrics::{Outcomes, Stop, StopCause, Threshold, Verdict},
-    units::{Nanos, usd},
+    base::units::{Nanos, usd},
+    record::Outcomes,
+    result::{Stop, StopCause, Threshold, Verdict},
 };
 
 /// A run so far.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use super::{Engine, Sink, gates::Bucket, task::Phase, timer::Kind};
 use crate::{
-    metrics::Activity,
+    base::units::Nanos,
+    record::Activity,
     scenario::{Model, ModelUse},
-    units::Nanos,
 };
 
 /// Of requests, and of tokens.

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use super::Timer;
-use crate::units::Nanos;
+use crate::base::units::Nanos;
 
 /// Up to here a heap stays in the processor's cache.
 const SMALL: usize = 4096;
@@ -102,7 +102,7 @@ impl TimerQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Key;
+    use crate::base::random::Key;
 
     #[test]
     fn it_gives_the_order_of_a_plain_heap_as_it_grows_and_shrinks() {

@@ -9,11 +9,14 @@ use rustc_hash::FxHashMap;
 
 use super::{Arrival, Engine, Id, Lineage, Sink, Standing, arena::Arena, call::Owner, part::Parts, trace::Slot};
 use crate::{
-    metrics::{Outcome, Spend, Stop, StopCause},
-    random::{Key, Purpose},
+    base::{
+        random::{Key, Purpose},
+        units::{Nanos, Picos},
+        usage::{Shortfall, Usage},
+    },
+    record::{Outcome, Spend},
+    result::{Stop, StopCause},
     scenario::{AgentId, Via},
-    units::{Nanos, Picos},
-    usage::{Shortfall, Usage},
 };
 
 /// How much silence, before any report of usage, proves that a budget can't be measured: three completed
@@ -337,6 +340,10 @@ impl<S: Sink> Engine<S> {
         if lineage.standing.is_measured() {
             self.outside.shortfalls.insert((agent, why));
         }
+        if why == Shortfall::TotalOnly && !self.plan.thresholds.iter().any(|limit| limit.key().ends_with("tokens_out"))
+        {
+            return;
+        }
         self.outside.tasks[id.index()].is_short = true;
         let is_unbounded = matches!(why, Shortfall::LastCallOnly | Shortfall::BetweenPolls | Shortfall::OneSided);
         if is_unbounded && self.budget_counts_tokens_of(agent) {
@@ -452,7 +459,7 @@ impl<S: Sink> Engine<S> {
 
     /// Whether a call from outside should be turned away, before the limit on tasks halts everything.
     pub fn is_crowded(&self) -> bool {
-        self.tasks.len() + self.outside.tasks.len() >= crate::limits::LIVE_IN_FLIGHT * 9 / 10
+        self.tasks.len() + self.outside.tasks.len() >= crate::base::limits::LIVE_IN_FLIGHT * 9 / 10
     }
 
     /// A webhook or a resubscription, which only the driver sees.

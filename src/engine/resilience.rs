@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Engine, Sink, Terms, arena::Aside, call::Owner};
 use crate::{
+    base::units::Nanos,
     scenario::{AgentId, Breaker, CallId},
-    units::Nanos,
 };
 
 /// Retries that a budget starts with, so that a quiet caller can retry at all, and the most that it saves up.

@@ -6,11 +6,14 @@ use std::collections::HashMap;
 
 use super::{Engine, Sink, arena::NONE, task::Phase};
 use crate::{
-    limits, memory,
-    metrics::{Books, Mode, Stop, StopCause},
+    base::{
+        limits,
+        text::count,
+        units::{Nanos, seconds},
+    },
+    memory,
+    result::{Mode, RawTotals, Stop, StopCause},
     scenario::Shape,
-    text::count,
-    units::{Nanos, seconds},
 };
 
 /// Steps, tasks, calls and messages between two looks at the whole.
@@ -59,11 +62,11 @@ impl<S: Sink> Engine<S> {
     }
 
     /// The totals that halting at `now` would leave. The run goes on.
-    pub fn books_if_halted(&mut self, now: Nanos) -> Books {
+    pub fn books_if_halted(&mut self, now: Nanos) -> RawTotals {
         let was_halted = std::mem::replace(&mut self.halted, true);
-        let books = self.books(now, &[]);
+        let totals = self.totals(now, &[]);
         self.halted = was_halted;
-        books
+        totals
     }
 
     fn timeless(&self) -> Option<String> {

@@ -6,9 +6,11 @@ use rand::RngExt;
 use rand_distr::Exp1;
 
 use crate::{
-    random::{Key, Purpose},
+    base::{
+        random::{Key, Purpose},
+        units::{Nanos, SECOND, seconds},
+    },
     scenario::{Load, Shape, Stage},
-    units::{Nanos, SECOND, seconds},
 };
 
 /// A cursor over the schedule.

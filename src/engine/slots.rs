@@ -1,7 +1,7 @@
 //! Each replica's slots, and its first-in, first-out queue for them.
 
 use super::{Engine, Sink, Update, arena::NONE, balance::Balancer};
-use crate::{metrics::Activity, scenario::Agent, units::Nanos};
+use crate::{base::units::Nanos, record::Activity, scenario::Agent};
 
 /// The replicas of one agent.
 pub struct Pool {

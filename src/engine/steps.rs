@@ -7,11 +7,13 @@ use super::{
     timer::Kind,
 };
 use crate::{
-    limits,
-    metrics::Activity,
-    random::{Key, Purpose},
+    base::{
+        limits,
+        random::{Key, Purpose},
+        units::Nanos,
+    },
+    record::Activity,
     scenario::{Action, Emit, Failure, Op, Reply},
-    units::Nanos,
 };
 
 /// A task's place in one `repeat`.

@@ -9,9 +9,9 @@ use super::{
     trace::Slot,
 };
 use crate::{
-    metrics::{Activity, Spend},
+    base::units::{Nanos, Picos},
+    record::{Activity, Spend},
     scenario::{AgentId, Pc, Program, Question, Via},
-    units::{Nanos, Picos},
 };
 
 pub struct Task<T> {

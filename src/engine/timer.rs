@@ -1,7 +1,7 @@
 //! Timers, and how the engine sets and disowns them.
 
 use super::Sink;
-use crate::units::Nanos;
+use crate::base::units::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -6,16 +6,18 @@ use rustc_hash::FxHashMap;
 
 use super::{Engine, Envelope, Lineage, Sink, call::Owner, critical_path::Explainer};
 use crate::{
-    metrics::{Activity, Explanation, Outcome, Reason, RequestTrace, Span, Spend, Tracing},
-    random::{Key, Purpose},
+    base::{
+        random::{Key, Purpose},
+        units::{Nanos, usd},
+    },
+    record::{Activity, Explanation, Outcome, Reason, RequestTrace, Span, Spend, Tracing},
     scenario::AgentId,
-    units::{Nanos, usd},
 };
 
 /// Spans held at once. Beyond this no new request is traced until some are done.
 const MOST_OPEN_SPANS: usize = 500_000;
 /// How long after its request a tree waits for a message that may still be on its way to start a task.
-const STRAGGLER_TIME: Nanos = 60 * crate::units::SECOND;
+const STRAGGLER_TIME: Nanos = 60 * crate::base::units::SECOND;
 
 /// A task's place in the engine.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -6,9 +6,11 @@ use super::{
     task::{Phase, Turn},
 };
 use crate::{
-    metrics::RunResult,
-    text::{count, counted, duration},
-    usage::Shortfall,
+    base::{
+        text::{count, counted, duration},
+        usage::Shortfall,
+    },
+    result::RunResult,
 };
 
 pub(super) fn note_shortfall(agent: &str, why: Shortfall) -> String {

@@ -2,11 +2,14 @@
 
 use super::{Engine, Sink, task::Phase, timer::Kind};
 use crate::{
-    limits,
-    metrics::ToolTally,
-    random::{Key, Purpose},
-    scenario::{Dist, Tokens, TraceRow, Work},
-    units::{Nanos, Picos},
+    base::{
+        limits,
+        random::{Key, Purpose},
+        units::{Nanos, Picos},
+    },
+    import::TraceRow,
+    record::ToolCounters,
+    scenario::{Dist, Tokens, Work},
 };
 
 impl<S: Sink> Engine<S> {
@@ -59,8 +62,8 @@ impl<S: Sink> Engine<S> {
         };
         let picos = picos.saturating_add(work.tool.as_ref().map_or(0, |tool| tool.price));
         self.bill(index, picos, tokens_in, 0);
-        if let Some(tally) = self.tool_tally(index, work, picos) {
-            tally.calls += 1;
+        if let Some(counters) = self.tool_counters(index, work, picos) {
+            counters.calls += 1;
         }
         let (before, writing) = self.work_times(index, work, key);
         let task = &mut self.tasks[index];
@@ -83,8 +86,8 @@ impl<S: Sink> Engine<S> {
         self.bill(index, picos, 0, tokens);
         work.model.iter().for_each(|used| self.keep_output(index, used, tokens));
         let worked = self.now - since;
-        if let Some(tally) = self.tool_tally(index, work, picos).filter(|_| done == 1.0) {
-            tally.latency.record(worked);
+        if let Some(counters) = self.tool_counters(index, work, picos).filter(|_| done == 1.0) {
+            counters.latency.record(worked);
         }
         let task = &mut self.tasks[index];
         task.own_time = task.own_time.wrapping_add(worked);
@@ -93,10 +96,10 @@ impl<S: Sink> Engine<S> {
 
     /// Adds spending to the step's tool, if it has one that is measured.
     #[inline(always)]
-    fn tool_tally(&mut self, index: u32, work: &Work, picos: Picos) -> Option<&mut ToolTally> {
+    fn tool_counters(&mut self, index: u32, work: &Work, picos: Picos) -> Option<&mut ToolCounters> {
         let tool = work.tool.as_ref().filter(|_| self.tasks[index].lineage.standing.is_measured())?;
-        let tally = &mut self.ledger.tools[tool.tool as usize];
-        tally.picos += u128::from(picos);
-        Some(tally)
+        let counters = &mut self.ledger.tools[tool.tool as usize];
+        counters.picos += u128::from(picos);
+        Some(counters)
     }
 }

@@ -24,7 +24,10 @@ pub use self::{
     origin::Origin,
 };
 use self::{otlp::Batch, records::Records};
-use crate::{metrics::RequestTrace, random::Key, text::counted};
+use crate::{
+    base::{random::Key, text::counted},
+    record::RequestTrace,
+};
 
 const SPANS_A_BATCH: usize = 512;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);

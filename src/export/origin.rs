@@ -6,9 +6,10 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     Fleet, Plan,
+    base::units::{Nanos, nanos},
     live::TraceIds,
-    metrics::{Mode, Span},
-    units::{Nanos, nanos},
+    record::Span,
+    result::Mode,
 };
 
 pub struct Origin {

@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 
 use super::{Origin, collector::resource_attributes};
 use crate::{
-    metrics::{Activity, Outcome, RequestTrace, Span},
-    text::printable,
-    units::{Nanos, millis},
+    base::{
+        text::printable,
+        units::{Nanos, millis},
+    },
+    record::{Activity, Outcome, RequestTrace, Span},
 };
 
 /// The service that the load's spans belong to. Each agent is a service too.

@@ -4,8 +4,8 @@ use anyhow::Context;
 
 use super::{Draft, Origin};
 use crate::{
-    metrics::{Outcome, Reason, RequestTrace, Span},
-    units::{millis, picos, usd},
+    base::units::{millis, picos, usd},
+    record::{Outcome, Reason, RequestTrace, Span},
 };
 
 const HEADER: [&str; 15] = [

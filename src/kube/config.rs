@@ -5,9 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::{Run, SCENARIO_PATH, SECRETS_FOLDER};
 use crate::{
-    limits,
+    base::{diagnostic::Diagnostic, limits},
+    import::read_bytes,
     live::TOKEN_VARIABLE,
-    scenario::{Flaw, read_bytes},
 };
 
 const MOST_BYTES: usize = limits::MEGABYTE;
@@ -17,7 +17,7 @@ fn data_key(index: usize) -> String {
 }
 
 impl Run<'_> {
-    pub(super) fn config_map(&self) -> Result<Value, Flaw> {
+    pub(super) fn config_map(&self) -> Result<Value, Diagnostic> {
         let (mut files, mut size) = (Map::new(), self.bundle.scenario.len());
         for (index, path) in self.bundle.data_files.iter().enumerate() {
             let bytes = read_bytes(path, limits::DATA_FILE_BYTES)?;
@@ -25,7 +25,7 @@ impl Run<'_> {
             files.insert(data_key(index), BASE64_STANDARD.encode(bytes).into());
         }
         if size > MOST_BYTES {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 format!("the scenario and its data files take {} kB, and a ConfigMap holds 1,024", size.div_ceil(1024)),
                 "use a sample of the data, or `percentiles` in place of `samples`",
             ));
@@ -52,13 +52,13 @@ impl Run<'_> {
         named.chain(self.needs_token.then_some(TOKEN_VARIABLE))
     }
 
-    pub(super) fn secret_keys(&self) -> Result<Vec<String>, Flaw> {
+    pub(super) fn secret_keys(&self) -> Result<Vec<String>, Diagnostic> {
         let keys: Vec<_> = self.variables().map(str::to_owned).chain(self.secret_names()).collect();
         let is_valid = |key: &String| {
             (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         };
         match keys.iter().find(|key| !is_valid(key)) {
-            Some(key) => Err(Flaw::new(
+            Some(key) => Err(Diagnostic::new(
                 format!("`{key}` can't be a key of a Secret"),
                 "rename that variable or file, with only letters, digits, `-`, `_` and `.`",
             )),

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use self::pod::{PORT, SCENARIO_PATH, SECRETS_FOLDER};
 use crate::{
     Plan, Shard, Source,
-    scenario::{AgentId, Bundle, Flaw},
+    base::diagnostic::Diagnostic,
+    scenario::{AgentId, Bundle},
 };
 
 pub struct Settings {
@@ -57,9 +58,9 @@ pub fn manifests(source: &Source, plan: &Plan, settings: &Settings) -> anyhow::R
 /// Refuses now what the pods would refuse later.
 fn check_placement(plan: &Plan, settings: &Settings) -> anyhow::Result<()> {
     let first: Shard = format!("0/{}", settings.shards).parse().map_err(anyhow::Error::msg)?;
-    plan.check_shard(first, !settings.parts.is_empty()).map_err(|flaw| match settings.parts.is_empty() {
-        true if plan.check_shard(first, true).is_ok() => Flaw::new(flaw.what, "leave out --no-fleet"),
-        _ => flaw,
+    plan.check_shard(first, !settings.parts.is_empty()).map_err(|diagnostic| match settings.parts.is_empty() {
+        true if plan.check_shard(first, true).is_ok() => Diagnostic::new(diagnostic.what, "leave out --no-fleet"),
+        _ => diagnostic,
     })?;
     if settings.parts.is_empty() {
         return Ok(());
@@ -73,7 +74,7 @@ fn check_placement(plan: &Plan, settings: &Settings) -> anyhow::Result<()> {
     }
     let misplaced = |agent: AgentId| {
         let what = format!("`{}` is in {} parts", plan.agent(agent).name, homes[agent as usize]);
-        Err(Flaw::new(what, "name each mock in one --part").into())
+        Err(Diagnostic::new(what, "name each mock in one --part").into())
     };
     plan.mock_ids().find(|&agent| homes[agent as usize] != 1).map_or(Ok(()), misplaced)
 }

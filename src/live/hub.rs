@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     a2a::Timestamp,
+    base::units::{MILLISECOND, Nanos, SECOND, nanos},
     engine::{Engine, Id, Order, Reporter, Sink, Timer, Update},
-    metrics::Mode,
+    result::Mode,
     scenario::{AgentId, Plan},
-    units::{MILLISECOND, Nanos, SECOND, nanos},
 };
 
 pub struct Hub {

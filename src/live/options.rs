@@ -9,7 +9,7 @@ use std::{
 use url::Url;
 
 use super::{Split, Stopwatch};
-use crate::metrics::Tracing;
+use crate::record::Tracing;
 
 /// Where and how a fleet runs.
 #[derive(Clone, Debug)]

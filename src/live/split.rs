@@ -4,12 +4,15 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use url::Url;
 
-use super::{hub::Hub, net, parts};
+use super::{hub::Hub, parts};
 use crate::{
-    metrics::{Books, Piece, Role, RunResult, Threshold},
-    shard::Shard,
-    text::duration,
-    units::{MICROSECOND, Nanos, nanos, seconds},
+    base::{
+        shard::Shard,
+        text::duration,
+        units::{MICROSECOND, Nanos, nanos, seconds},
+    },
+    http,
+    result::{PartialResult, RawTotals, Role, RunResult, Threshold},
 };
 
 /// How long a shard waits for the fleet to come up, beyond its time to start.
@@ -43,7 +46,7 @@ impl Split {
         let lead = if self.fleet.is_empty() { Duration::ZERO } else { LEAD };
         if !self.fleet.is_empty() {
             let until = Instant::now() + wait().unwrap_or_default() + PATIENCE;
-            net::block_on(async || {
+            http::block_on(async || {
                 parts::find_others(hub, &self.fleet, Some(shard), || Instant::now() > until).await
             })??;
         }
@@ -52,7 +55,7 @@ impl Split {
         let origin = (Instant::now() + wait, nanos(start.duration_since(UNIX_EPOCH).unwrap_or_default()));
         if !self.fleet.is_empty() {
             std::thread::sleep(wait.saturating_sub(lead));
-            net::block_on(async || parts::join(hub, shard, origin).await)??;
+            http::block_on(async || parts::join(hub, shard, origin).await)??;
         }
         std::thread::sleep(origin.0.saturating_duration_since(Instant::now()));
         let _ = hub.origin.set(origin);
@@ -72,7 +75,7 @@ impl Split {
     }
 
     /// Makes a result one to merge, and says what it lacks until then.
-    pub(super) fn label(&self, hub: &Hub, result: &mut RunResult, books: Books) {
+    pub(super) fn label(&self, hub: &Hub, result: &mut RunResult, totals: RawTotals) {
         let shard = self.shard.unwrap_or_default();
         let (role, what, lacks_counts) = match &hub.parts.host {
             Some(host) => {
@@ -95,13 +98,13 @@ impl Split {
             let note = format!("Partial: this is {what}. `hopmeter merge` gives the whole, and judges the thresholds.");
             result.notes.insert(0, note);
         }
-        result.piece = Some(Piece {
+        result.piece = Some(PartialResult {
             id: hub.stamp.nonce().to_owned(),
             fingerprint: hub.parts.fingerprint.clone(),
             start_unix_us: hub.origin.get().map(|(_, unix)| unix / MICROSECOND),
             role,
             thresholds: hub.plan.thresholds.iter().map(Threshold::to_string).collect(),
-            books: books.save(),
+            totals: totals.save(),
         });
     }
 }

@@ -9,10 +9,12 @@ use hyper::{
 
 use crate::{
     a2a::{Kind, Message, Struct, Value},
+    base::{
+        random::Key,
+        units::{Nanos, Picos},
+    },
     engine::{Clue, Lineage, Standing},
-    random::Key,
     scenario::Via,
-    units::{Nanos, Picos},
 };
 
 /// The key in metadata, `baggage` and `tracestate`.
@@ -116,7 +118,7 @@ impl Stamp {
             key: Key(key),
             request,
             context: context.try_into().ok()?,
-            depth: depth.try_into().ok().filter(|_| (1..=crate::limits::HOPS + 1).contains(&depth))?,
+            depth: depth.try_into().ok().filter(|_| (1..=crate::base::limits::HOPS + 1).contains(&depth))?,
             standing: *Standing::ALL.get(standing as usize)?,
             via: Via::NAMES.get(via as usize)?.1,
         };

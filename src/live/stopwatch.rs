@@ -4,8 +4,7 @@
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::net;
-use crate::{metrics::Latencies, units::Nanos};
+use crate::{base::units::Nanos, http, record::Latencies};
 
 #[derive(Debug, Default)]
 pub struct Stopwatch(Mutex<Times>);
@@ -26,7 +25,7 @@ impl Stopwatch {
     /// A caller has `chunks` of a task's chunks so far.
     pub(super) fn hear(&self, task: u64, chunks: usize, has_ended: bool, now: Nanos) {
         let Times { tasks, delays, written } = &mut *self.0.lock();
-        *written += net::take_written();
+        *written += http::take_written();
         if let Some((made, heard)) = tasks.get_mut(&task) {
             made.iter().take(chunks).skip(*heard).for_each(|made| delays.record(now - made));
             *heard = chunks.max(*heard);

@@ -2,9 +2,8 @@
 
 use crate::{
     a2a::{Kind, Struct, Value},
+    base::{random::Key, units::Nanos},
     engine::{Remarks, Terms},
-    random::Key,
-    units::Nanos,
 };
 
 const KEY: &str = "hopmeter.terms";

@@ -18,9 +18,9 @@ use super::{
     server::Webhooks,
 };
 use crate::{
+    base::units::{MICROSECOND, Nanos},
     engine::{Engine, Order, Timer, TimerQueue},
-    metrics::{Observed, Stalls},
-    units::{MICROSECOND, Nanos},
+    record::{Observed, Stalls},
 };
 
 /// Waking for every timer would take most of a core at 100,000 a second.

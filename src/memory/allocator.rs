@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::shortage;
-use crate::limits::MEGABYTE;
+use crate::base::limits::MEGABYTE;
 
 /// Where the inner allocator fails, a live run stops with its result. Anything else ends with a message and exit
 /// code 1, and not by a crash.

@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use crate::limits::MEGABYTE;
+use crate::base::limits::MEGABYTE;
 
 /// The limit on address space that `ulimit -v` sets, in bytes.
 pub fn cap() -> Option<usize> {

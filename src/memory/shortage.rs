@@ -17,7 +17,7 @@ use std::{
 };
 
 use super::limits::{Limits, cap};
-use crate::limits::MEGABYTE;
+use crate::base::limits::MEGABYTE;
 
 const NAP: Duration = Duration::from_millis(20);
 /// How many naps a thread that saves the result waits for the others to free their memory.

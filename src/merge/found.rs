@@ -3,10 +3,10 @@
 use serde::de::IgnoredAny;
 
 use super::Named;
-use crate::{report::Saved, scenario::Flaw};
+use crate::{base::diagnostic::Diagnostic, report::Saved};
 
 /// One that is cut short, as by a kill, is left out: its shard is then missing.
-pub fn results_in(name: &str, text: &str) -> Result<Vec<Named<Saved>>, Flaw> {
+pub fn results_in(name: &str, text: &str) -> Result<Vec<Named<Saved>>, Diagnostic> {
     let documents = documents(text);
     let read = |(index, document): (usize, &String)| {
         let name = if documents.len() == 1 { name.to_owned() } else { format!("result {} of {name}", index + 1) };

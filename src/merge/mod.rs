@@ -15,10 +15,12 @@ pub use sweeps::merge_sweeps;
 
 use crate::{
     Plan,
+    base::{
+        diagnostic::Diagnostic,
+        shard::Shard,
+        text::{count, shorten},
+    },
     report::compare::differing_settings,
-    scenario::Flaw,
-    shard::Shard,
-    text::{count, shorten},
 };
 
 const LISTED: usize = 20;
@@ -29,15 +31,15 @@ pub struct Named<T> {
     pub result: T,
 }
 
-fn not_a_piece(name: &str) -> Flaw {
-    Flaw::new(
+fn not_a_piece(name: &str) -> Diagnostic {
+    Diagnostic::new(
         format!("{name} is not the result of a shard or a part, so it lacks the exact totals that merge adds"),
         "give results that were made with --shard, --fleet or --part; to hold two runs against each other, use compare",
     )
 }
 
 /// Each is a name, a fingerprint and a scenario.
-fn check_same_scenario<'a>(mut all: impl Iterator<Item = (&'a str, &'a str, &'a Value)>) -> Result<(), Flaw> {
+fn check_same_scenario<'a>(mut all: impl Iterator<Item = (&'a str, &'a str, &'a Value)>) -> Result<(), Diagnostic> {
     let Some(first) = all.next() else { return Ok(()) };
     let Some(other) = all.find(|other| other.1 != first.1) else { return Ok(()) };
     let settings = [first.2, other.2].map(Plan::settings);
@@ -46,25 +48,28 @@ fn check_same_scenario<'a>(mut all: impl Iterator<Item = (&'a str, &'a str, &'a 
         || "their data files, their other flags or their versions of hopmeter differ".to_owned(),
         |(key, [a, b])| format!("`{key}` is {} in one and {} in the other", shown(a), shown(b)),
     );
-    Err(Flaw::new(
+    Err(Diagnostic::new(
         format!("{} and {} are from different scenarios: {difference}", first.0, other.0),
         "merge the results of one run",
     ))
 }
 
 /// The indexes of the shards that are missing from these, of `count` if none is there.
-fn missing_shards<'a>(shards: impl Iterator<Item = (&'a str, Shard)>, mut count: u32) -> Result<Vec<u32>, Flaw> {
+fn missing_shards<'a>(shards: impl Iterator<Item = (&'a str, Shard)>, mut count: u32) -> Result<Vec<u32>, Diagnostic> {
     let mut seen = BTreeMap::new();
     for (name, shard) in shards {
         if let Some(other) = seen.values().next().filter(|_| shard.count() != count) {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 format!("{name} is one of {} shards, and {other} one of {count}", shard.count()),
                 "merge the results of one run",
             ));
         }
         count = shard.count();
         if let Some(other) = seen.insert(shard.index(), name) {
-            return Err(Flaw::new(format!("shard {shard} is there twice: in {other} and in {name}"), "give it once"));
+            return Err(Diagnostic::new(
+                format!("shard {shard} is there twice: in {other} and in {name}"),
+                "give it once",
+            ));
         }
     }
     Ok((0..count).filter(|index| !seen.contains_key(index)).collect())

@@ -7,11 +7,13 @@ use indexmap::{IndexMap, IndexSet};
 use super::{Named, check_same_scenario, listed, missing_shards, not_a_piece, say_missing};
 use crate::{
     RunResult,
-    metrics::{Books, Merged, PartLabel, Piece, Role, ShardLabel, Stop, StopCause, Threshold},
-    scenario::Flaw,
-    shard::Shard,
-    text::{duration, shorten},
-    units::{MICROSECOND, MILLISECOND, Nanos, seconds},
+    base::{
+        diagnostic::Diagnostic,
+        shard::Shard,
+        text::{duration, shorten},
+        units::{MICROSECOND, MILLISECOND, Nanos, seconds},
+    },
+    result::{Merged, PartLabel, PartialResult, RawTotals, Role, ShardLabel, Stop, StopCause, Threshold},
 };
 
 /// Shards whose starts are further apart than both of these didn't make the load that was asked for.
@@ -22,7 +24,7 @@ const NOTICEABLE_SHARE: f64 = 0.01;
 struct Member<'a> {
     name: &'a str,
     result: &'a RunResult,
-    piece: &'a Piece,
+    piece: &'a PartialResult,
 }
 
 impl<'a> Member<'a> {
@@ -46,17 +48,17 @@ impl<'a> Member<'a> {
         self.piece.start_unix_us.map(|micros| micros.min(1 << 53) * MICROSECOND)
     }
 
-    fn books(&self) -> Result<Books, Flaw> {
-        Books::restore(&self.piece.books).map_err(|why| damaged(self.name, &why))
+    fn totals(&self) -> Result<RawTotals, Diagnostic> {
+        RawTotals::restore(&self.piece.totals).map_err(|why| damaged(self.name, &why))
     }
 }
 
-fn damaged(name: &str, why: &str) -> Flaw {
-    Flaw::new(format!("{name} is damaged: {}", shorten(why, 200)), "give the file as hopmeter wrote it")
+fn damaged(name: &str, why: &str) -> Diagnostic {
+    Diagnostic::new(format!("{name} is damaged: {}", shorten(why, 200)), "give the file as hopmeter wrote it")
 }
 
 /// There must be one at least. `thresholds` are judged beside the scenario's own.
-pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<RunResult, Flaw> {
+pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<RunResult, Diagnostic> {
     let members = all.iter().map(|Named { name, result }| match &result.piece {
         Some(piece) => Ok(Member { name, result, piece }),
         None => Err(not_a_piece(name)),
@@ -71,21 +73,22 @@ pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<Run
     )?;
 
     let zero = members.iter().filter_map(Member::start).min().unwrap_or(0);
-    let placed = members.iter().map(|member| Ok((member.books()?, member.start().map_or(0, |start| start - zero))));
-    let books = placed.collect::<Result<Vec<_>, Flaw>>()?;
-    let heading = &books[0].0.heading;
-    let fits =
-        |(books, _): &(Books, Nanos)| books.heading.agents == heading.agents && books.heading.tools == heading.tools;
-    if let Some(odd) = books.iter().position(|books| !fits(books)) {
+    let placed = members.iter().map(|member| Ok((member.totals()?, member.start().map_or(0, |start| start - zero))));
+    let totals = placed.collect::<Result<Vec<_>, Diagnostic>>()?;
+    let heading = &totals[0].0.heading;
+    let fits = |(totals, _): &(RawTotals, Nanos)| {
+        totals.heading.agents == heading.agents && totals.heading.tools == heading.tools
+    };
+    if let Some(odd) = totals.iter().position(|totals| !fits(totals)) {
         return Err(damaged(members[odd].name, "its agents are not its scenario's"));
     }
     let mocks: Vec<_> = heading.agents.iter().filter(|agent| !agent.real).map(|agent| agent.name.as_str()).collect();
     let merged = call_roll(&members, &mocks)?;
 
-    let mut result = Books::summarize(&books);
+    let mut result = RawTotals::summarize(&totals);
     result.scenario = members[0].result.scenario.clone();
     result.faults.clone_from(&members[0].result.faults);
-    result.notes.extend(notes(&members, &books));
+    result.notes.extend(notes(&members, &totals));
     result.stopped = members.iter().find_map(|member| {
         let stop = member.result.stopped.as_ref()?;
         Some(Stop::new(stop.cause, format!("{}: {}", member.title(), stop.message)))
@@ -104,14 +107,15 @@ pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<Run
     let agents: Vec<_> = heading.agents.iter().map(|agent| agent.name.as_str()).collect();
     let tools: Vec<_> = heading.tools.iter().map(String::as_str).collect();
     let texts: IndexSet<_> = members.iter().flat_map(|member| &member.piece.thresholds).chain(thresholds).collect();
-    let parse =
-        |text: &String| Threshold::parse(text, &agents, &tools).map_err(|error| Flaw::new(error.what, error.hint));
+    let parse = |text: &String| {
+        Threshold::parse(text, &agents, &tools).map_err(|error| Diagnostic::new(error.what, error.hint))
+    };
     result.judge(&texts.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?);
     Ok(result)
 }
 
 /// Finds who is missing, and refuses whoever is there twice or is of another run.
-fn call_roll(members: &[Member<'_>], mocks: &[&str]) -> Result<Merged, Flaw> {
+fn call_roll(members: &[Member<'_>], mocks: &[&str]) -> Result<Merged, Diagnostic> {
     let shards: Vec<_> = members.iter().filter_map(|member| Some((member, member.as_shard()?))).collect();
     let parts: Vec<_> = members.iter().filter_map(|member| Some((member, member.as_part()?))).collect();
     let served = || parts.iter().flat_map(|(_, (_, served))| *served).map(|label| label.shard);
@@ -119,7 +123,10 @@ fn call_roll(members: &[Member<'_>], mocks: &[&str]) -> Result<Merged, Flaw> {
     let missing = missing_shards(shards.iter().map(|(member, (shard, _))| (member.name, *shard)), count)?;
 
     let apart = |a: &Member<'_>, b: &Member<'_>, why: &str| {
-        Flaw::new(format!("{} and {} are from different runs: {why}", a.name, b.name), "merge the results of one run")
+        Diagnostic::new(
+            format!("{} and {} are from different runs: {why}", a.name, b.name),
+            "merge the results of one run",
+        )
     };
     let ids = |fleet: &[PartLabel]| fleet.iter().map(|part| part.id.clone()).collect::<BTreeSet<_>>();
     for (shard, (_, fleet)) in &shards {
@@ -137,7 +144,7 @@ fn call_roll(members: &[Member<'_>], mocks: &[&str]) -> Result<Merged, Flaw> {
             agents.iter().find_map(|agent| Some((agent, hosts.insert(agent.as_str(), part.name)?)))
         {
             let what = format!("the part with `{agent}` is there twice: in {other} and in {}", part.name);
-            return Err(Flaw::new(what, "give it once"));
+            return Err(Diagnostic::new(what, "give it once"));
         }
     }
     let has_fleet = !parts.is_empty() || shards.iter().any(|(_, (_, fleet))| !fleet.is_empty());
@@ -153,11 +160,11 @@ fn call_roll(members: &[Member<'_>], mocks: &[&str]) -> Result<Merged, Flaw> {
 }
 
 /// Each under the processes that made it, since its counts are theirs.
-fn notes(members: &[Member<'_>], books: &[(Books, Nanos)]) -> Vec<String> {
+fn notes(members: &[Member<'_>], totals: &[(RawTotals, Nanos)]) -> Vec<String> {
     const MOST: usize = 50;
     let mut makers = IndexMap::<_, Vec<_>>::new();
-    for (member, (books, _)) in members.iter().zip(books) {
-        books.notes.iter().for_each(|note| makers.entry(note).or_default().push(member.title()));
+    for (member, (totals, _)) in members.iter().zip(totals) {
+        totals.notes.iter().for_each(|note| makers.entry(note).or_default().push(member.title()));
     }
     let more = (makers.len() > MOST).then(|| "The shards' own results have more notes.".to_owned());
     let traced = members.iter().any(|member| member.result.explanation.is_some()).then(|| {

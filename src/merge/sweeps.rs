@@ -1,10 +1,14 @@
 //! Puts the variants of a sweep's shards back in their order.
 
 use super::{Named, check_same_scenario, missing_shards, not_a_piece, say_missing};
-use crate::{metrics::StudyResult, scenario::Flaw, study::mark_cheapest, text::count};
+use crate::{
+    base::{diagnostic::Diagnostic, text::count},
+    result::StudyResult,
+    study::mark_cheapest,
+};
 
 /// There must be one at least.
-pub fn merge_sweeps(all: &[Named<StudyResult>]) -> Result<StudyResult, Flaw> {
+pub fn merge_sweeps(all: &[Named<StudyResult>]) -> Result<StudyResult, Diagnostic> {
     let pieces = all.iter().map(|Named { name, result }| match &result.piece {
         Some(piece) => Ok((name.as_str(), piece, result)),
         None => Err(not_a_piece(name)),

@@ -9,8 +9,8 @@ use super::{
     overview::{Overview, Tone},
 };
 use crate::{
-    metrics::{BenchResult, CodecRow, Spread, StreamRow},
-    text::{bytes, count, counted, duration_ms, number, printable},
+    base::text::{bytes, count, counted, duration_ms, number, printable},
+    result::{BenchResult, CodecRow, Spread, StreamRow},
 };
 
 pub const SPREAD: &str = "Each figure is a median, ± how far its farthest repeat lay from it.";

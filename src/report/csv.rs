@@ -1,8 +1,9 @@
 //! A run as CSV. What is unknown is an empty cell.
 
 use crate::{
-    metrics::{Bill, Outcome, Outcomes, Percentiles, RunResult},
-    text::printable,
+    base::text::printable,
+    record::{Outcome, Outcomes, Percentiles},
+    result::{Bill, RunResult},
 };
 
 /// Anybody's text, with an apostrophe before what a spreadsheet would take for a formula.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::metrics::RunResult;
+use crate::result::RunResult;
 
 const MOST_COLUMNS: usize = 8;
 const MOST_ROWS: usize = 6;

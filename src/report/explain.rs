@@ -4,8 +4,9 @@ use console::style;
 
 use super::{figures, finding, table, terminal};
 use crate::{
-    metrics::{CriticalPath, Estimate, RunResult, WhatIf},
-    text::{counted, dollars, duration_ms, percent, printable},
+    base::text::{counted, dollars, duration_ms, percent, printable},
+    record::CriticalPath,
+    result::{Estimate, RunResult, WhatIf},
 };
 
 const MOST_ROWS: usize = 12;
@@ -47,7 +48,7 @@ pub fn summary(result: &RunResult, what_if: &[WhatIf], title: &str) -> String {
 }
 
 fn path(title: &str, path: &CriticalPath) -> String {
-    let row = |(agent, split): (&String, &crate::metrics::Split)| {
+    let row = |(agent, split): (&String, &crate::record::Split)| {
         let parts = split.parts().map(|(_, ms)| figures::time(Some(ms).filter(|&ms| ms > 0.0)));
         [agent.clone()]
             .into_iter()

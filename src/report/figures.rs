@@ -1,8 +1,9 @@
 //! A result's figures in words, the same in every report. What is unknown is never shown as zero.
 
 use crate::{
-    metrics::{Bill, Estimate, Outcome, Outcomes, Percentiles, RunResult, Verdict},
-    text::{count, dollars, duration_ms, number, percent},
+    base::text::{count, dollars, duration_ms, number, percent},
+    record::{Outcome, Outcomes, Percentiles},
+    result::{Bill, Estimate, RunResult, Verdict},
 };
 
 pub const UNKNOWN: &str = "unknown";

@@ -2,10 +2,9 @@
 
 use super::figures::{self, per_second, share, times};
 use crate::{
-    metrics::{
-        AgentRow, CriticalPath, Explanation, Outcome, RunResult, StudyKind, StudyResult, Threshold, Variant, Verdict,
-    },
-    text::{count, counted, dollars, duration_ms, percent, shorten},
+    base::text::{count, counted, dollars, duration_ms, percent, shorten},
+    record::{CriticalPath, Explanation, Outcome},
+    result::{AgentRow, RunResult, StudyKind, StudyResult, Threshold, Variant, Verdict},
 };
 
 const NOTABLE_FAILURES: f64 = 0.01;
@@ -22,7 +21,10 @@ pub fn of_run(result: &RunResult) -> String {
     if let Some((verdict, threshold)) = foremost_failure(result) {
         let text = shorten(&verdict.threshold, LONGEST_THRESHOLD);
         sentences.push(format!("The threshold “{text}” failed, with {}.", figures::measured(verdict)));
-        sentences.extend(spoiled.or_else(|| cause(result, verdict, &threshold?)));
+        let own_cause = threshold.as_ref().and_then(|threshold| cause(result, verdict, threshold));
+        // An overload spoils latencies and counts, but doesn't make a request dear.
+        let is_of_cost = threshold.is_some_and(|threshold| threshold.key().contains("cost")) && !result.partial;
+        sentences.extend(if is_of_cost { own_cause } else { spoiled.or(own_cause) });
     } else {
         let found = spoiled
             .or_else(|| failures(result, NOTABLE_FAILURES))
@@ -108,8 +110,13 @@ fn unreliable(result: &RunResult) -> Option<String> {
 
 fn overload(result: &RunResult) -> Option<String> {
     result.unstable.then(|| {
-        let fullest = highest(result, |agent| agent.utilization)
-            .map(|(agent, used)| format!(", with {} of {agent}’s slots in use", percent(used)));
+        // Callers that hold their slots fill up behind a limit, too.
+        let is_throttled = result.attempts.rate_limited * 20 > result.requests.offered;
+        let fullest = highest(result, |agent| agent.utilization).filter(|(_, used)| *used >= 0.5);
+        let fullest = match fullest {
+            _ if is_throttled => Some(", behind a rate limit".to_owned()),
+            fullest => fullest.map(|(agent, used)| format!(", with {} of {agent}’s slots in use", percent(used))),
+        };
         format!(
             "The system is overloaded: queues were still growing when arrivals ended{}.",
             fullest.unwrap_or_default()
@@ -193,15 +200,15 @@ fn largest_part(path: &CriticalPath, base: &CriticalPath, ignored: &str) -> Opti
 
 /// The part of the critical path that grows most from a typical request to a slow one.
 pub fn growth(explanation: &Explanation) -> Option<String> {
-    growth_without(explanation, "")
+    growth_without(&explanation.typical, ("The slowest 1%", &explanation.slowest), "")
 }
 
-fn growth_without(Explanation { typical, slowest, .. }: &Explanation, ignored: &str) -> Option<String> {
+fn growth_without(typical: &CriticalPath, (which, slowest): (&str, &CriticalPath), ignored: &str) -> Option<String> {
     let extra = Some(slowest.mean_ms - typical.mean_ms).filter(|extra| *extra > NOTABLE_GROWTH * typical.mean_ms)?;
     let (part, ms) = largest_part(slowest, typical, ignored)?;
     // A call that overtakes another beside it grows by more than the request does.
     let [extra, ms] = [extra, ms.min(extra)].map(duration_ms);
-    Some(format!("The slowest 1% take {extra} longer than a typical request, and {ms} of that is {part}."))
+    Some(format!("{which} take {extra} longer than a typical request, and {ms} of that is {part}."))
 }
 
 /// If even a typical request is over the limit, the tail is not to blame.
@@ -215,7 +222,13 @@ fn slowness(result: &RunResult, threshold: &Threshold) -> Option<String> {
         let [whole, ms] = [typical_ms, ms.min(typical_ms)].map(duration_ms);
         Some(format!("A typical request takes {whole}, and {ms} of that is {part}."))
     };
-    let tail = || growth_without(explanation, ignored);
+    let slow = match threshold.key().rsplit('.').next() {
+        Some("p90") => explanation.at_p90.as_ref().map(|path| ("Requests at p90", path)),
+        Some("p95") => explanation.at_p95.as_ref().map(|path| ("Requests at p95", path)),
+        _ => None,
+    };
+    let tail =
+        || growth_without(&explanation.typical, slow.unwrap_or(("The slowest 1%", &explanation.slowest)), ignored);
     if threshold.holds(typical_ms) { tail().or_else(usual) } else { usual() }
 }
 

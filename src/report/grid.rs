@@ -7,8 +7,9 @@ use super::{
     overview::Tone,
 };
 use crate::{
-    metrics::{AgentRow, Bill, Causes, Estimate, RunResult, StudyResult, TaskRow},
-    text::{count, dollars, percent},
+    base::text::{count, dollars, percent},
+    record::Causes,
+    result::{AgentRow, Bill, Estimate, RunResult, StudyResult, TaskRow},
 };
 
 pub struct Grid {

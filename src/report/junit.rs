@@ -9,8 +9,8 @@ use quick_xml::{
 
 use super::{figures, finding};
 use crate::{
-    metrics::{RunResult, StopCause, StudyKind, StudyResult},
-    text::printable,
+    base::text::printable,
+    result::{RunResult, StopCause, StudyKind, StudyResult},
 };
 
 struct Case {

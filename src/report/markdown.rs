@@ -8,8 +8,8 @@ use super::{
     overview::{Overview, Tone},
 };
 use crate::{
-    metrics::{BenchResult, RunResult, StudyResult},
-    text::{count, printable, shorten},
+    base::text::{count, printable, shorten},
+    result::{BenchResult, RunResult, StudyResult},
 };
 
 const MOST_ROWS: usize = 12;

@@ -13,6 +13,7 @@ pub mod junit;
 pub mod markdown;
 mod overview;
 mod plot;
+pub(crate) mod prometheus;
 mod saved;
 pub mod study;
 mod table;

@@ -5,8 +5,8 @@ use super::{
     finding,
 };
 use crate::{
-    metrics::{Mode, RunResult, StudyKind, StudyResult},
-    text::{count, counted, duration_ms, percent},
+    base::text::{count, counted, duration_ms, percent},
+    result::{Mode, RunResult, StudyKind, StudyResult},
 };
 
 const PARTIAL: &str = "Partial result";

@@ -6,8 +6,9 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::{
-    metrics::{BenchResult, FORMAT, RunResult, Stop, StopCause, StudyResult},
-    scenario::{Flaw, read_text},
+    base::diagnostic::Diagnostic,
+    import::read_text,
+    result::{BenchResult, FORMAT, RunResult, Stop, StopCause, StudyResult},
 };
 
 /// What `result.json` holds: one run, a sweep or a search for capacity, or a benchmark.
@@ -44,21 +45,24 @@ struct Label {
 impl Saved {
     pub const MOST_BYTES: usize = 1 << 30;
 
-    pub fn open(path: &Path) -> Result<Self, Flaw> {
+    pub fn open(path: &Path) -> Result<Self, Diagnostic> {
         let name = path.display();
-        let text =
-            read_text(path, Self::MOST_BYTES).map_err(|flaw| Flaw::new(format!("{name}: {}", flaw.what), flaw.hint))?;
+        let text = read_text(path, Self::MOST_BYTES)
+            .map_err(|diagnostic| Diagnostic::new(format!("{name}: {}", diagnostic.what), diagnostic.hint))?;
         Self::parse(&name.to_string(), &text)
     }
 
     /// `name` stands for the text in errors.
-    pub fn parse(name: &str, text: &str) -> Result<Self, Flaw> {
+    pub fn parse(name: &str, text: &str) -> Result<Self, Diagnostic> {
         let damaged = |error: serde_json::Error| {
-            Flaw::new(format!("{name} is not a hopmeter result: {error}"), "give a file that --out or --json wrote")
+            Diagnostic::new(
+                format!("{name} is not a hopmeter result: {error}"),
+                "give a file that --out or --json wrote",
+            )
         };
         let Label { format, study, serialization } = serde_json::from_str(text).map_err(damaged)?;
         if format > FORMAT.into() {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 format!("{name} is in format {format}, which is newer than this hopmeter's format {FORMAT}"),
                 "upgrade hopmeter to read it",
             ));

@@ -8,8 +8,8 @@ use super::{
     table,
 };
 use crate::{
-    metrics::{Mode, StudyKind, StudyResult, Variant},
-    text::{count, counted, number, printable},
+    base::text::{count, counted, number, printable},
+    result::{Mode, StudyKind, StudyResult, Variant},
 };
 
 fn heading(key: &str) -> &str {

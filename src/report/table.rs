@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use console::style;
 
 use super::grid::Grid;
-use crate::text::{printable, shorten};
+use crate::base::text::{printable, shorten};
 
 const WIDEST_CELL: usize = 48;
 

@@ -7,8 +7,9 @@ use super::{
     grid, overview, table,
 };
 use crate::{
-    metrics::{Causes, Percentiles, RunResult, Verdict},
-    text::{count, counted, dollars, duration_ms, percent, printable, shorten},
+    base::text::{count, counted, dollars, duration_ms, percent, printable, shorten},
+    record::{Causes, Percentiles},
+    result::{RunResult, Verdict},
 };
 
 const MOST_ROWS: usize = 12;
@@ -241,7 +242,7 @@ fn lineage(result: &RunResult) -> String {
 }
 
 fn causes(title: &str, causes: &Causes) -> String {
-    let line = |cause: &crate::metrics::Cause| {
+    let line = |cause: &crate::record::Cause| {
         let place = if cause.agent.is_empty() { String::new() } else { format!(" at {}", cause.agent) };
         let example = shorten(&printable(&cause.example.split_whitespace().collect::<Vec<_>>().join(" ")), 90);
         let line = format!(

@@ -6,10 +6,10 @@ use indexmap::IndexSet;
 use serde::{Serialize, Serializer};
 
 use super::{
-    Flaw, Source,
-    problem::Origin,
+    Source,
     tree::{Node, Value},
 };
+use crate::base::diagnostic::{Diagnostic, Origin};
 
 /// It holds no secret.
 #[derive(Default)]
@@ -93,9 +93,9 @@ impl Bundle {
 
 impl Source {
     /// `secrets` is the folder in which its secret files will be, relative to the scenario.
-    pub fn bundle(&self, secrets: &str) -> Result<Bundle, Flaw> {
+    pub fn bundle(&self, secrets: &str) -> Result<Bundle, Diagnostic> {
         if self.redacted() != self.root.to_json() {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 "a real agent has a written-out header, or a query in an address, and either may be a secret",
                 "write each header as { env = \"NAME\" }, and pass a key with `auth.api_key`",
             ));
@@ -106,10 +106,11 @@ impl Source {
         if let Some(name) =
             bundle.secret_files.iter().map(|file| file_name(file)).find(|name| !names.insert(name.clone()))
         {
-            return Err(Flaw::new(format!("two secret files are named {name}"), "rename one of them"));
+            return Err(Diagnostic::new(format!("two secret files are named {name}"), "rename one of them"));
         }
-        bundle.scenario = toml::to_string(&root)
-            .map_err(|error| Flaw::new(format!("the scenario can't be written out: {error}"), "simplify that value"))?;
+        bundle.scenario = toml::to_string(&root).map_err(|error| {
+            Diagnostic::new(format!("the scenario can't be written out: {error}"), "simplify that value")
+        })?;
         Ok(bundle)
     }
 }

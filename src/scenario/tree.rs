@@ -6,11 +6,13 @@ use indexmap::IndexMap;
 use serde_json::Value as Json;
 use toml::{Spanned, de::DeTable, de::DeValue};
 
-use super::{
-    files::{read_text, unfenced},
-    problem::{Flaw, Origin, Problem, Problems},
+use crate::{
+    base::{
+        diagnostic::{Diagnostic, Origin, Problem, Problems},
+        limits,
+    },
+    import::{read_text, unfenced},
 };
-use crate::limits;
 
 #[derive(Clone, Debug)]
 pub(super) struct Node {
@@ -42,7 +44,8 @@ impl Source {
     /// Reads a scenario file.
     pub fn open(path: &Path) -> Result<Self, Problems> {
         let name = path.display().to_string();
-        let text = read_text(path, limits::SCENARIO_BYTES).map_err(|flaw| Problems::one(&name, "", flaw))?;
+        let text =
+            read_text(path, limits::SCENARIO_BYTES).map_err(|diagnostic| Problems::one(&name, "", diagnostic))?;
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
         Ok(Self { folder, ..Self::parse(&name, &unfenced(text))? })
     }
@@ -67,7 +70,7 @@ impl Source {
             let problem = |(origin, error): (Origin, &toml::de::Error)| Problem {
                 place: origin.place(name),
                 key: String::new(),
-                flaw: Flaw::new(error.message(), hint(error)),
+                diagnostic: Diagnostic::new(error.message(), hint(error)),
             };
             return Err(Problems(syntax.into_iter().map(problem).collect()));
         }
@@ -82,8 +85,8 @@ impl Source {
     /// Applies `key=value`, as `--set` does. The value is TOML; anything else is taken as text.
     pub fn assign(&mut self, assignment: &str) -> Result<(), Problems> {
         let Some((path, text)) = assignment.split_once('=') else {
-            let flaw = Flaw::new("there is no `=`", "write key=value, as in --set load.rate=100/s");
-            return Err(Problems::one("--set", assignment, flaw));
+            let diagnostic = Diagnostic::new("there is no `=`", "write key=value, as in --set load.rate=100/s");
+            return Err(Problems::one("--set", assignment, diagnostic));
         };
         self.set("--set", path.trim(), text.trim())
     }
@@ -95,20 +98,20 @@ impl Source {
             Ok(value) => Node::from_toml(&value, &|_| origin.clone()),
             Err(_) => Node { value: Value::Text(text.to_owned()), origin },
         };
-        self.put(&split_path(path), node).map_err(|flaw| Problems::one(flag, path, flaw))
+        self.put(&split_path(path), node).map_err(|diagnostic| Problems::one(flag, path, diagnostic))
     }
 
     /// Sets a key to exactly this value.
     pub fn set_json(&mut self, flag: &str, path: &[&str], value: &Json) -> Result<(), Problems> {
         let node = Node::from_json(value, &Origin::Flag(flag.into()));
-        self.put(path, node).map_err(|flaw| Problems::one(flag, &path.join("."), flaw))
+        self.put(path, node).map_err(|diagnostic| Problems::one(flag, &path.join("."), diagnostic))
     }
 
     /// Adds a value to the list at a path, making the list if need be.
     pub fn append(&mut self, flag: &str, path: &[&str], value: &Json) -> Result<(), Problems> {
         let origin = Origin::Flag(flag.into());
         let is_new = self.get(path).is_none();
-        let list = self.reach(path, &origin).map_err(|flaw| Problems::one(flag, &path.join("."), flaw))?;
+        let list = self.reach(path, &origin).map_err(|diagnostic| Problems::one(flag, &path.join("."), diagnostic))?;
         let mut items = match &list.value {
             _ if is_new => Vec::new(),
             Value::List(items) => items.clone(),
@@ -134,17 +137,17 @@ impl Source {
         }
     }
 
-    fn put(&mut self, path: &[&str], node: Node) -> Result<(), Flaw> {
+    fn put(&mut self, path: &[&str], node: Node) -> Result<(), Diagnostic> {
         let origin = node.origin.clone();
         *self.reach(path, &origin)? = node;
         Ok(())
     }
 
     /// The node at a path, with any missing tables made on the way.
-    fn reach(&mut self, path: &[&str], origin: &Origin) -> Result<&mut Node, Flaw> {
+    fn reach(&mut self, path: &[&str], origin: &Origin) -> Result<&mut Node, Diagnostic> {
         const DEEPEST: usize = 64;
         if path.len() > DEEPEST {
-            return Err(Flaw::new("the path is too deep", format!("use at most {DEEPEST} parts")));
+            return Err(Diagnostic::new("the path is too deep", format!("use at most {DEEPEST} parts")));
         }
         let mut node = &mut self.root;
         for &key in path {
@@ -155,7 +158,7 @@ impl Source {
                 Value::List(items) => {
                     let hint = format!("the list has {} items, counted from 0", items.len());
                     let item = key.parse().ok().and_then(|index: usize| items.get_mut(index));
-                    item.ok_or_else(|| Flaw::new(format!("there is no item `{key}`"), hint))?
+                    item.ok_or_else(|| Diagnostic::new(format!("there is no item `{key}`"), hint))?
                 }
                 Value::Table(entries) => {
                     let fresh = || Node { value: Value::Table(IndexMap::new()), origin: origin.clone() };

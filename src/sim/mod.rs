@@ -9,10 +9,11 @@ use std::ops::ControlFlow;
 
 use self::wire::Wire;
 use crate::{
+    base::units::Nanos,
     engine::{Engine, Progress},
-    metrics::{RunResult, Stop, StopCause, Tracing},
+    record::Tracing,
+    result::{RunResult, Stop, StopCause},
     scenario::Plan,
-    units::Nanos,
 };
 
 /// Events between two rounds of housekeeping.

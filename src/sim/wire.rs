@@ -5,13 +5,13 @@ use std::{collections::VecDeque, marker::PhantomData};
 use rustc_hash::FxHashMap;
 
 use crate::{
+    base::units::Nanos,
     engine::{
         Arrival, Ending, Engine, Id, Order, OrderKind, Report, Reporter, Sink, State, Status, Timer, TimerQueue,
         Update, table_bytes,
     },
-    metrics::Mode,
+    result::Mode,
     scenario::{Plan, Program, Via},
-    units::Nanos,
 };
 
 /// A task's ticket is its caller's attempt, and a caller's handle is the task.

@@ -4,12 +4,8 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::repeats::{Effort, Reading, estimate};
-use crate::{
-    Problems, RunResult, Source,
-    metrics::{Tracing, WhatIf},
-    sim::Simulation,
-};
+use super::repeats::{RunOptions, RunSummary, estimate};
+use crate::{Problems, RunResult, Source, record::Tracing, result::WhatIf, sim::Simulation};
 
 /// Each costs a run for every seed.
 const MOST_AGENTS: usize = 16;
@@ -23,11 +19,11 @@ pub struct Explained {
     pub what_if: Vec<WhatIf>,
 }
 
-pub fn explain(source: &Source, effort: Effort<'_>) -> Result<Explained, Problems> {
+pub fn explain(source: &Source, options: RunOptions<'_>) -> Result<Explained, Problems> {
     let plan = source.compile_with_load()?;
     let mut simulation = Simulation::new(&plan).traced(Tracing { share: 1.0, ..Tracing::default() });
     let result =
-        simulation.run(|_| if effort.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
+        simulation.run(|_| if options.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
 
     let on_path =
         result.explanation.iter().flat_map(|found| found.slowest.agents.keys().chain(found.typical.agents.keys()));
@@ -41,18 +37,18 @@ pub fn explain(source: &Source, effort: Effort<'_>) -> Result<Explained, Problem
         index.checked_sub(1).inspect(|&index| plan.agents[agents[index]].time_scale = 0.5);
         Ok(plan)
     };
-    let readings = effort.run(1 + agents.len(), &[], halved)?;
-    let what_if = |(&agent, faster): (&usize, &Vec<Reading>)| {
+    let runs = options.run(1 + agents.len(), &[], halved)?;
+    let what_if = |(&agent, faster): (&usize, &Vec<RunSummary>)| {
         // Seed by seed, so that the luck which both runs share drops out.
         let [p99_change, cost_change] = ["latency_ms.p99", "cost.usd_per_completed"].map(|key| {
-            let change = |(before, after): (&Reading, &Reading)| {
+            let change = |(before, after): (&RunSummary, &RunSummary)| {
                 Some(after.figures[key]? / before.figures[key].filter(|&figure| figure > 0.0)? - 1.0)
             };
-            readings[0].iter().zip(faster).map(change).collect::<Option<Vec<_>>>().map(|changes| estimate(&changes))
+            runs[0].iter().zip(faster).map(change).collect::<Option<Vec<_>>>().map(|changes| estimate(&changes))
         });
         WhatIf { agent: plan.agents[agent].name.clone(), p99_change, cost_change }
     };
-    let mut what_if: Vec<_> = agents.iter().zip(readings.iter().skip(1)).map(what_if).collect();
+    let mut what_if: Vec<_> = agents.iter().zip(runs.iter().skip(1)).map(what_if).collect();
     let gain = |one: &WhatIf| one.p99_change.map_or(0.0, |change| change.mean);
     what_if.sort_by(|a, b| gain(a).total_cmp(&gain(b)));
     Ok(Explained { result, what_if })

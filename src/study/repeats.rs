@@ -9,11 +9,12 @@ use std::{
 };
 
 use indexmap::IndexMap;
+use rayon::{ThreadPoolBuilder, prelude::*};
 use serde_json::Value;
 
 use crate::{
     Plan, Problems, RunResult,
-    metrics::{Estimate, StopCause, Threshold, Variant, lookup, mean_and_deviation},
+    result::{Estimate, StopCause, Threshold, Variant, lookup, mean_and_deviation, student_quantile},
     scenario::{AgentId, Analysis, Budget, Load, Shape},
     sim::Simulation,
 };
@@ -29,7 +30,7 @@ const ALWAYS_MEASURED: [&str; 6] = [
 
 /// How hard a study works, and how it is watched.
 #[derive(Clone, Copy)]
-pub struct Effort<'a> {
+pub struct RunOptions<'a> {
     pub repeats: u32,
     pub threads: usize,
     pub interrupted: &'a AtomicBool,
@@ -39,7 +40,7 @@ pub struct Effort<'a> {
 
 /// What is kept of one run.
 #[derive(Clone)]
-pub struct Reading {
+pub struct RunSummary {
     /// By result key.
     pub figures: IndexMap<String, Option<f64>>,
     /// Its queues grew without end, or it was cut short by a limit.
@@ -51,7 +52,7 @@ pub struct Reading {
     pub throttled: bool,
 }
 
-impl Reading {
+impl RunSummary {
     pub fn new(mut result: RunResult, plan: &Plan, extra: &[String]) -> Self {
         let (thresholds, analysis) = (&plan.thresholds, Analysis::new(plan));
         (result.histograms, result.timeline, result.batches) = Default::default();
@@ -108,7 +109,7 @@ fn is_saturated(result: &RunResult, plan: &Plan, analysis: &Analysis) -> bool {
     })
 }
 
-impl Effort<'_> {
+impl RunOptions<'_> {
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
     }
@@ -119,9 +120,12 @@ impl Effort<'_> {
         count: usize,
         extra: &[String],
         make: impl Fn(usize) -> Result<Plan, Problems> + Sync,
-    ) -> Result<Vec<Vec<Reading>>, Problems> {
-        let (repeats, next, done) = (self.repeats as usize, AtomicUsize::new(0), AtomicUsize::new(0));
+    ) -> Result<Vec<Vec<RunSummary>>, Problems> {
+        let (repeats, done) = (self.repeats as usize, AtomicUsize::new(0));
         let run_one = |job: usize| {
+            if self.is_interrupted() {
+                return Ok(None);
+            }
             let mut plan = make(job / repeats)?;
             (plan.seed, plan.stop_early) = (plan.seed.wrapping_add((job % repeats) as u64), false);
             // Simulated money is no limit, and a run that it cut short would look healthy.
@@ -130,28 +134,17 @@ impl Effort<'_> {
                 .figures_only()
                 .run(|_| if self.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
             (self.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, count * repeats);
-            Ok((!self.is_interrupted()).then(|| (job, Reading::new(result, &plan, extra))))
+            Ok((!self.is_interrupted()).then(|| (job, RunSummary::new(result, &plan, extra))))
         };
-        let jobs = || {
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                .take_while(|&job| job < count * repeats && !self.is_interrupted())
-        };
-        let shares = std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..self.threads.min(count * repeats))
-                .map(|_| scope.spawn(|| jobs().map(run_one).collect::<Result<Vec<_>, Problems>>()))
-                .collect();
-            workers
-                .into_iter()
-                .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect::<Result<Vec<_>, _>>()
-        })?;
-        let mut readings: Vec<_> = shares.into_iter().flatten().flatten().collect();
-        readings.sort_by_key(|(job, _)| *job);
-        let mut readings =
-            readings.into_iter().enumerate().map_while(|(place, (job, reading))| (place == job).then_some(reading));
-        Ok(std::iter::repeat_with(|| readings.by_ref().take(repeats).collect::<Vec<_>>())
-            .take_while(|all| all.len() == repeats)
-            .collect())
+        let pool = ThreadPoolBuilder::new().num_threads(self.threads.min(count * repeats).max(1)).build();
+        // A bridge hands the jobs out in order, so that an interruption leaves the first plans whole.
+        let jobs = (0..count * repeats).par_bridge().map(run_one).filter_map(Result::transpose);
+        let mut runs: Vec<_> =
+            pool.expect("threads can be started").install(|| jobs.collect::<Result<_, Problems>>())?;
+        runs.sort_by_key(|(job, _)| *job);
+        let in_order: Vec<_> =
+            runs.into_iter().enumerate().map_while(|(place, (job, run))| (place == job).then_some(run)).collect();
+        Ok(in_order.chunks_exact(repeats).map(<[_]>::to_vec).collect())
     }
 }
 
@@ -160,30 +153,20 @@ pub fn estimate(values: &[f64]) -> Estimate {
     let count = values.len() as f64;
     let (mean, deviation) = mean_and_deviation(values);
     let error = deviation / count.sqrt();
-    let reach = (values.len() > 1).then(|| student_975(values.len() - 1) * error);
+    let reach = (values.len() > 1).then(|| student_quantile(0.975, count - 1.0) * error);
     Estimate { mean, low: reach.map(|reach| mean - reach), high: reach.map(|reach| mean + reach) }
 }
 
-fn student_975(freedom: usize) -> f64 {
-    const FIRST: [f64; 5] = [12.706, 4.303, 3.182, 2.776, 2.571];
-    // Beyond those, Fisher's expansion about the normal's 1.96 is good to three decimals.
-    let inverse = 1.0 / freedom as f64;
-    FIRST.get(freedom - 1).copied().unwrap_or(
-        1.959_964 + inverse * (2.372_272 + inverse * (2.822_499 + inverse * (2.555_85 + inverse * 1.589_534))),
-    )
-}
-
 /// A figure that any run lacks is unknown, and so is the latency of queues that never settled.
-pub fn variant(values: IndexMap<String, Value>, readings: &[Reading], thresholds: &[Threshold]) -> Variant {
-    let unstable = 2 * readings.iter().filter(|reading| reading.unstable).count() >= readings.len();
+pub fn variant(values: IndexMap<String, Value>, runs: &[RunSummary], thresholds: &[Threshold]) -> Variant {
+    let unstable = 2 * runs.iter().filter(|run| run.unstable).count() >= runs.len();
     let summed = |key: &String| {
-        let values: Option<Vec<f64>> = readings.iter().map(|reading| reading.figures[key]).collect();
+        let values: Option<Vec<f64>> = runs.iter().map(|run| run.figures[key]).collect();
         let is_a_wait = key.contains("_ms.") || key == "multipliers.latency";
         (key.clone(), values.filter(|_| !(unstable && is_a_wait)).map(|values| estimate(&values)))
     };
-    let metrics: IndexMap<_, _> = readings[0].figures.keys().map(summed).collect();
-    let is_proven =
-        |threshold: &Threshold| readings.iter().all(|reading| !reading.unproven.contains(&threshold.to_string()));
+    let metrics: IndexMap<_, _> = runs[0].figures.keys().map(summed).collect();
+    let is_proven = |threshold: &Threshold| runs.iter().all(|run| !run.unproven.contains(&threshold.to_string()));
     let missed = |threshold: &&Threshold| {
         !(metrics[threshold.key()].is_some_and(|found| threshold.holds(found.mean)) && is_proven(threshold))
     };
@@ -197,15 +180,5 @@ pub fn variant(values: IndexMap<String, Value>, readings: &[Reading], thresholds
         cheapest: false,
         undecided: false,
         requests: None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn student_quantiles_match_the_published_table() {
-        for (freedom, wanted) in [(6, 2.447), (9, 2.262), (30, 2.042), (1000, 1.962)] {
-            assert!((super::student_975(freedom) - wanted).abs() < 1e-3, "{freedom}");
-        }
     }
 }

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::repeats::{Effort, variant};
+use super::repeats::{RunOptions, variant};
 use crate::{
     Plan, Problems, Source,
-    metrics::{FORMAT, Mode, StudyKind, StudyResult, SweepPiece, Threshold, Variant},
-    scenario::{Flaw, fingerprint, split_unit},
-    shard::Shard,
+    base::{diagnostic::Diagnostic, shard::Shard},
+    import::quantity::split_unit,
+    result::{FORMAT, Mode, PartialSweep, StudyKind, StudyResult, Threshold, Variant},
+    scenario::fingerprint,
 };
 
 const MOST_VARIANTS: usize = 100_000;
@@ -21,12 +22,13 @@ pub struct Axis {
 
 impl Axis {
     /// Reads `key=a,b,c`. Each item may be a range: `1..5`, or `100ms..500ms:100ms` with a step.
-    pub fn parse(text: &str) -> Result<Self, Flaw> {
-        let (key, list) =
-            text.split_once('=').ok_or_else(|| Flaw::new("there is no `=`", "write KEY=1,2,4 or KEY=10..100:10"))?;
+    pub fn parse(text: &str) -> Result<Self, Diagnostic> {
+        let (key, list) = text
+            .split_once('=')
+            .ok_or_else(|| Diagnostic::new("there is no `=`", "write KEY=1,2,4 or KEY=10..100:10"))?;
         let values: Vec<_> = items(list).into_iter().map(expand).collect::<Result<Vec<_>, _>>()?.concat();
         if values.iter().any(String::is_empty) {
-            return Err(Flaw::new(format!("a value of `{key}` is empty"), "write KEY=1,2,4"));
+            return Err(Diagnostic::new(format!("a value of `{key}` is empty"), "write KEY=1,2,4"));
         }
         Ok(Self { key: key.trim().to_owned(), values })
     }
@@ -48,27 +50,30 @@ fn items(list: &str) -> Vec<&str> {
     list.split(is_separator).map(str::trim).collect()
 }
 
-fn expand(item: &str) -> Result<Vec<String>, Flaw> {
+fn expand(item: &str) -> Result<Vec<String>, Diagnostic> {
     let Some((first, rest)) = item.split_once("..").filter(|_| item.starts_with(|c: char| c.is_ascii_digit())) else {
         return Ok(vec![item.to_owned()]);
     };
     let (last, step) = rest.trim_start_matches('=').split_once(':').unwrap_or((rest.trim_start_matches('='), "1"));
     let parts = [first, last, step].map(split_unit);
     let unit = parts.iter().map(|(_, unit)| *unit).max().unwrap_or_default();
-    let flaw = |what: &str| {
-        Flaw::new(format!("the range `{item}` {what}"), "write FIRST..LAST:STEP in one unit, as in 100ms..500ms:100ms")
+    let diagnostic = |what: &str| {
+        Diagnostic::new(
+            format!("the range `{item}` {what}"),
+            "write FIRST..LAST:STEP in one unit, as in 100ms..500ms:100ms",
+        )
     };
     let [Some(first), Some(last), Some(step)] =
         parts.map(|(amount, own)| amount.parse::<f64>().ok().filter(|_| own.is_empty() || own == unit))
     else {
-        return Err(flaw("can't be read"));
+        return Err(diagnostic("can't be read"));
     };
     let steps = (last - first) / step + 1e-9;
     if !(0.0..MOST_VARIANTS as f64).contains(&steps) {
-        return Err(flaw("is empty or too long"));
+        return Err(diagnostic("is empty or too long"));
     }
     if steps < 1.0 && first != last {
-        return Err(flaw("is shorter than its step"));
+        return Err(diagnostic("is shorter than its step"));
     }
     // Rounded, so that 0.1 + 0.2 is written 0.3.
     Ok((0..=steps as u32)
@@ -77,8 +82,13 @@ fn expand(item: &str) -> Result<Vec<String>, Flaw> {
 }
 
 /// `metrics` are result keys to measure beside the usual ones. The last axis varies fastest.
-pub fn sweep(source: &Source, axes: &[Axis], metrics: &[String], effort: Effort<'_>) -> Result<StudyResult, Problems> {
-    sweep_shard(source, axes, metrics, effort, None)
+pub fn sweep(
+    source: &Source,
+    axes: &[Axis],
+    metrics: &[String],
+    options: RunOptions<'_>,
+) -> Result<StudyResult, Problems> {
+    sweep_shard(source, axes, metrics, options, None)
 }
 
 /// With a shard, only its share of the variants, in a result to merge.
@@ -86,7 +96,7 @@ pub fn sweep_shard(
     source: &Source,
     axes: &[Axis],
     metrics: &[String],
-    effort: Effort<'_>,
+    options: RunOptions<'_>,
     shard: Option<Shard>,
 ) -> Result<StudyResult, Problems> {
     let count = axes
@@ -97,7 +107,7 @@ pub fn sweep_shard(
         Problems::one(
             "--vary",
             "",
-            Flaw::new(format!("that is more than {MOST_VARIANTS} variants"), "use fewer values"),
+            Diagnostic::new(format!("that is more than {MOST_VARIANTS} variants"), "use fewer values"),
         )
     })?;
     let choices = |index: usize| {
@@ -124,12 +134,12 @@ pub fn sweep_shard(
 
     let dealt = shard.unwrap_or_default();
     let own: Vec<_> = (0..count).filter(|&index| dealt.owns(index as u64)).collect();
-    let readings = effort.run(own.len(), &metrics, |taken| make(own[taken]))?;
+    let runs = options.run(own.len(), &metrics, |taken| make(own[taken]))?;
     let value = |(key, text): (String, String)| (key, serde_json::from_str(&text).unwrap_or(Value::String(text)));
-    let summed = |(&index, readings): (&usize, &Vec<_>)| {
-        variant(choices(index).into_iter().map(value).collect(), readings, &outlines[index].1)
+    let summed = |(&index, runs): (&usize, &Vec<_>)| {
+        variant(choices(index).into_iter().map(value).collect(), runs, &outlines[index].1)
     };
-    let mut variants: Vec<_> = own.iter().zip(&readings).map(summed).collect();
+    let mut variants: Vec<_> = own.iter().zip(&runs).map(summed).collect();
     let sizes: Vec<_> = own.iter().map(|&index| outlines[index].0).collect();
     let partial = !dealt.is_only();
     if !last.thresholds.is_empty() && !partial {
@@ -147,15 +157,15 @@ pub fn sweep_shard(
     ];
     let thresholds: Vec<_> = last.thresholds.iter().map(Threshold::to_string).collect();
     let piece = shard.map(|shard| {
-        let fingerprint = fingerprint(&(last.fingerprint(), axes, &metrics, effort.repeats, &thresholds));
-        SweepPiece { fingerprint, shard, variants: count, sizes }
+        let fingerprint = fingerprint(&(last.fingerprint(), axes, &metrics, options.repeats, &thresholds));
+        PartialSweep { fingerprint, shard, variants: count, sizes }
     });
     Ok(StudyResult {
         format: FORMAT,
         study: StudyKind::Sweep,
         mode: Mode::Sim,
         seed: last.seed,
-        repeats: effort.repeats,
+        repeats: options.repeats,
         keys: axes.iter().map(|axis| axis.key.clone()).collect(),
         thresholds,
         variants,
@@ -175,7 +185,7 @@ fn result_key(key: &str, plan: &Plan) -> Result<String, Problems> {
         Threshold::parse(&format!("{key} > 0"), &agents, &plan.tools.iter().map(String::as_str).collect::<Vec<_>>());
     parsed
         .map(|threshold| threshold.key().to_owned())
-        .map_err(|error| Problems::one("--metric", "", Flaw::new(error.what, error.hint)))
+        .map_err(|error| Problems::one("--metric", "", Diagnostic::new(error.what, error.hint)))
 }
 
 /// Slots in all. A replica with no limit counts as one.

@@ -8,7 +8,7 @@ mod cases;
 mod compare;
 mod random;
 
-use hopmeter::metrics::lookup;
+use hopmeter::result::lookup;
 use regex::{Captures, Regex};
 
 use crate::{

@@ -51,8 +51,8 @@ fn what_cannot_be_read_is_refused_with_its_file_and_cause() {
     for (bytes, cause) in cases {
         let folder = folder_with(&[]);
         std::fs::write(folder.path().join("odd.json"), bytes).unwrap();
-        let flaw = fit(&[folder.path().join("odd.json")], &Vec::new()).unwrap_err().to_string();
-        assert!(flaw.contains("odd.json") && flaw.contains(cause), "{flaw}");
+        let diagnostic = fit(&[folder.path().join("odd.json")], &Vec::new()).unwrap_err().to_string();
+        assert!(diagnostic.contains("odd.json") && diagnostic.contains(cause), "{diagnostic}");
     }
 }
 

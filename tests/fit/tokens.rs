@@ -127,8 +127,7 @@ fn a_model_call_that_followed_a_callee_is_not_made_when_that_fails() {
         ]
     });
     fitted.assert_is(&["a", "b"], 900.0, 10_100);
-    let broken =
-        crate::support::sim(&fitted.scenario.replace("[agents.b]", "[agents.b]\nfaults = [{ outage = 'error' }]"));
+    let broken = crate::support::sim(&format!("faults = [{{ agent = 'b', outage = 'error' }}]\n{}", fitted.scenario));
     assert_eq!(broken.cost.bill.tokens_in, Some(100 * broken.requests.offered));
 }
 

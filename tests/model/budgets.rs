@@ -1,6 +1,6 @@
 //! A budget ends within a tenth of its limit, or within one request, whatever is in flight.
 
-use hopmeter::metrics::StopCause;
+use hopmeter::result::StopCause;
 
 use crate::support::sim;
 

@@ -1,10 +1,6 @@
 //! Traces, samples and prompts, as people save them.
 
-use hopmeter::{
-    Plan, Source,
-    random::Key,
-    scenario::{Shape, TraceRow},
-};
+use hopmeter::{Plan, Source, base::random::Key, import::TraceRow, scenario::Shape};
 
 use crate::support::binary::folder_with;
 

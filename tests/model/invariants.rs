@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use hopmeter::{RunResult, metrics::Tracing, sim::Simulation};
+use hopmeter::{RunResult, record::Tracing, sim::Simulation};
 
 use crate::support::{
     plan,

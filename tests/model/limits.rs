@@ -1,6 +1,6 @@
 //! Scenarios that explode are stopped, with their cause and a partial result.
 
-use hopmeter::metrics::StopCause;
+use hopmeter::result::StopCause;
 
 use crate::support::sim;
 
@@ -68,6 +68,6 @@ mod under_a_cap_of_2_gb {
     #[test]
     fn running_out_all_the_same_is_said_plainly() {
         let ran = capped("run", "users = 200, requests = 200, bytes = '32MB'", "steps = [{ work = '1min' }]");
-        assert!(ran.code == 1 && ran.err.contains("error: out of memory"), "{}: {}", ran.code, ran.err);
+        assert!(ran.code == 1 && ran.err.contains("Memory was running out"), "{}: {}", ran.code, ran.err);
     }
 }

@@ -1,6 +1,6 @@
 //! When requests arrive, what is measured of them, and how a run ends.
 
-use hopmeter::{RunResult, metrics::StopCause};
+use hopmeter::{RunResult, result::StopCause};
 
 use crate::support::{assert_near, sim};
 

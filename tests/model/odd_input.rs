@@ -79,7 +79,7 @@ fn fit_refuses_spans_that_would_make_no_valid_scenario() {
     let no_task = json!({ "processes": { "p": { "serviceName": "hopmeter" } }, "spans": [{ "processID": "p" }] });
     for (spans, cause) in [(no_start, "start time"), (no_task, "no span is a whole task")] {
         let folder = folder_with(&[("spans.json", &spans.to_string())]);
-        let flaw = fit(&[folder.path().join("spans.json")], &Vec::new()).unwrap_err();
-        assert!(flaw.to_string().contains(cause), "{flaw}");
+        let diagnostic = fit(&[folder.path().join("spans.json")], &Vec::new()).unwrap_err();
+        assert!(diagnostic.to_string().contains(cause), "{diagnostic}");
     }
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicBool;
 
 use hopmeter::{
     Source,
-    metrics::StudyResult,
-    study::{Axis, Effort, capacity, explain, fit, sweep},
+    result::StudyResult,
+    study::{Axis, RunOptions, capacity, explain, fit, sweep},
 };
 use serde_json::{Value, json};
 
@@ -15,21 +15,21 @@ use crate::support::{
     sim,
 };
 
-fn effort(repeats: u32, threads: usize) -> Effort<'static> {
+fn options(repeats: u32, threads: usize) -> RunOptions<'static> {
     static RUNNING: AtomicBool = AtomicBool::new(false);
-    Effort { repeats, threads, interrupted: &RUNNING, progress: &|_, _| {} }
+    RunOptions { repeats, threads, interrupted: &RUNNING, progress: &|_, _| {} }
 }
 
 fn source(text: &str) -> Source {
     Source::parse("s.toml", text).unwrap()
 }
 
-fn swept(text: &str, axes: &[&str], metric: &str, effort: Effort<'_>) -> StudyResult {
+fn swept(text: &str, axes: &[&str], metric: &str, options: RunOptions<'_>) -> StudyResult {
     sweep(
         &source(text),
         &axes.iter().map(|axis| Axis::parse(axis).unwrap()).collect::<Vec<_>>(),
         &[metric.to_owned()],
-        effort,
+        options,
     )
     .unwrap()
 }
@@ -49,8 +49,8 @@ fn an_axis_takes_lists_ranges_and_tables() {
 #[test]
 fn intervals_cover_erlangs_mean_about_95_times_in_100() {
     let seeds = (0..200).map(|variant| (variant * 4).to_string()).collect::<Vec<_>>().join(",");
-    let study = swept(QUEUE, &[&format!("seed={seeds}")], "latency_ms.mean", effort(4, 2));
-    let covers = |variant: &&hopmeter::metrics::Variant| {
+    let study = swept(QUEUE, &[&format!("seed={seeds}")], "latency_ms.mean", options(4, 2));
+    let covers = |variant: &&hopmeter::result::Variant| {
         variant.metrics["latency_ms.mean"].is_some_and(|found| found.low < Some(120.46) && Some(120.46) < found.high)
     };
     assert_near(study.variants.iter().filter(covers).count() as f64, 190.0, 4.0 * (200.0_f64 * 0.95 * 0.05).sqrt());
@@ -60,7 +60,7 @@ fn intervals_cover_erlangs_mean_about_95_times_in_100() {
 fn a_sweep_marks_the_smallest_variant_that_passes_and_gives_no_latency_for_an_overload() {
     // By Erlang C the mean is 165.3 ms with nine slots and 120.5 with ten.
     let text = format!("thresholds = ['latency_ms.mean < 135']\n{QUEUE}");
-    let study = swept(&text, &["agents.a.slots=6,9..11"], "tasks", effort(5, 2));
+    let study = swept(&text, &["agents.a.slots=6,9..11"], "tasks", options(5, 2));
     let marks: Vec<_> = study
         .variants
         .iter()
@@ -77,7 +77,7 @@ fn a_sweep_marks_the_smallest_variant_that_passes_and_gives_no_latency_for_an_ov
     );
     // Common random numbers: every variant saw the same arrivals.
     assert!(study.variants.iter().all(|one| one.metrics["tasks"] == study.variants[0].metrics["tasks"]));
-    assert_eq!(study, swept(&text, &["agents.a.slots=6,9..11"], "tasks", effort(5, 1)));
+    assert_eq!(study, swept(&text, &["agents.a.slots=6,9..11"], "tasks", options(5, 1)));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn capacity_is_within_three_percent_of_the_closed_form() {
     for (thresholds, scenario, wanted) in
         [("'latency_ms.p99 < 494.6'", QUEUE, 80.0), ("'success_rate >= 0.94919'", &lossy, 9.0), ("", QUEUE, 100.0)]
     {
-        let study = capacity(&source(&format!("thresholds = [{thresholds}]\n{scenario}")), effort(3, 2)).unwrap();
+        let study = capacity(&source(&format!("thresholds = [{thresholds}]\n{scenario}")), options(3, 2)).unwrap();
         assert_near(study.capacity_per_s, wanted, wanted * 0.03);
         assert_eq!(study.bottleneck.as_deref(), Some("a"));
     }
@@ -105,12 +105,12 @@ fn capacity_names_what_is_really_short() {
         ),
     ];
     for (back, bottleneck) in cases {
-        let study = capacity(&source(&format!("{front}{back}")), effort(1, 1)).unwrap();
+        let study = capacity(&source(&format!("{front}{back}")), options(1, 1)).unwrap();
         assert_near(study.capacity_per_s, 20.0, 0.6);
         assert_eq!(study.bottleneck.as_deref(), Some(bottleneck));
     }
     let hopeless =
-        capacity(&source(&format!("{front}agents.b.steps = [{{ fail = 'failed' }}]")), effort(1, 1)).unwrap();
+        capacity(&source(&format!("{front}agents.b.steps = [{{ fail = 'failed' }}]")), options(1, 1)).unwrap();
     assert!(hopeless.capacity_per_s.is_none() && hopeless.notes[0].contains("No rate passes"));
 }
 
@@ -125,7 +125,7 @@ fn explain_splits_the_critical_path_and_the_waste_as_worked_by_hand() {
              agents.d = { slots = 1, steps = [{ work = '300ms' }] }
              agents.e = { price.task = 2, steps = [{ work = '1s' }] }",
         ),
-        effort(2, 2),
+        options(2, 2),
     )
     .unwrap();
     let explanation = found.result.explanation.unwrap();
@@ -213,7 +213,7 @@ fn capacity_is_not_misled_by_file_order_a_passing_fault_or_a_throughput_floor() 
         agents.b = { slots = 2, steps = [{ work = '100ms' }] }
         agents.a = { slots = 50, steps = [{ call = 'b' }] }
         faults = [{ agent = 'b', from = '1min', to = '60min', outage = 'error' }]";
-    let study = capacity(&source(text), effort(1, 1)).unwrap();
+    let study = capacity(&source(text), options(1, 1)).unwrap();
     assert_near(study.capacity_per_s, 20.0, 0.6);
     assert!(study.bottleneck.as_deref() == Some("b") && study.notes[0].contains("left out"), "{study:?}");
 }
@@ -222,15 +222,18 @@ fn capacity_is_not_misled_by_file_order_a_passing_fault_or_a_throughput_floor() 
 fn a_slight_overload_is_unstable_and_no_budget_hides_one() {
     let text = "load = { target = 'a', rate = 1, duration = '5min', budget = 20 }
         agents.a = { slots = 1, price.task = 1, steps = [{ work = '100ms' }] }";
-    let study = swept(text, &["load.rate=8,10.4,40"], "tasks", effort(5, 2));
+    let study = swept(text, &["load.rate=8,10.4,40"], "tasks", options(5, 2));
     assert_eq!(study.variants.iter().map(|one| one.unstable).collect::<Vec<_>>(), [false, true, true]);
 }
 
 #[test]
 fn the_study_commands_print_tables_csv_and_clear_errors() {
     let folder = folder_with(&[("s.toml", QUEUE), ("junk.json", "{\"data\": 3}")]);
-    let csv =
-        hopmeter(folder.path(), &["sweep", "s.toml", "--vary", "load.text=hi,=cmd", "--csv", "--repeats", "2"]).out;
+    hopmeter(
+        folder.path(),
+        &["sweep", "s.toml", "--vary", "load.text=hi,=cmd", "--csv-file", "s.csv", "--repeats", "2"],
+    );
+    let csv = std::fs::read_to_string(folder.path().join("s.csv")).unwrap();
     assert!(csv.starts_with("load.text,success_rate,success_rate_low") && csv.contains("\n'=cmd,1,1,1,"), "{csv}");
     let cases: [(&[&str], i32, &str); 4] = [
         (&["sweep", "s.toml", "--vary", "agents.a.slot=1,2"], 2, "did you mean `slots`?"),
@@ -247,4 +250,11 @@ fn the_study_commands_print_tables_csv_and_clear_errors() {
             ran.err
         );
     }
+}
+
+#[test]
+fn a_providers_limit_is_the_capacity_however_long_its_period() {
+    let text = "load = { target = 'a', rate = 1, requests = 1 }\nagents.a.steps = [{ model = 'm', work = '1s' }]
+                models.m.limits.requests = '360000/h'";
+    assert_near(capacity(&source(text), options(1, 2)).unwrap().capacity_per_s, 100.0, 3.0);
 }

@@ -50,7 +50,7 @@ fn a_chain_of_five_exponentials_is_an_erlang() {
 #[test]
 fn ten_servers_follow_erlang_c() {
     let waited: Figure = |result| {
-        let waits = hopmeter::metrics::Latencies::<3>::restore(&result.histograms["agents.a.queue_ms"]).unwrap();
+        let waits = hopmeter::record::Latencies::<3>::restore(&result.histograms["agents.a.queue_ms"]).unwrap();
         let grid: Vec<_> = (0..2000).map(|step| (f64::from(step) + 0.5) / 2000.0).collect();
         waits.quantiles_ms(&grid).iter().filter(|&&wait| wait > 0.0).count() as f64 / 2000.0
     };

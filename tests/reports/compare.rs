@@ -118,9 +118,9 @@ fn a_run_is_neither_rewarded_nor_protected_for_its_survivors() {
         let cure = compared(&few, &all);
         assert!(cure.verdict != Conclusion::Regression, "{timeout}");
         assert!(cure.for_terminal().contains("success rate went from"));
-        let harm = compared(&all, &few);
-        assert!(harm.differences[0].regression && harm.for_terminal().contains("worse than A: success rate"));
-        assert!(harm.differences.iter().all(|found| found.verdict != Change::Better), "{timeout}");
+        let effect = compared(&all, &few);
+        assert!(effect.differences[0].regression && effect.for_terminal().contains("worse than A: success rate"));
+        assert!(effect.differences.iter().all(|found| found.verdict != Change::Better), "{timeout}");
     }
     // Completing 5% more doesn't excuse being twice as slow.
     assert!(regressed(&run(1, "1s", "3s"), &run(2, "2s", "1h"), 0.05));
@@ -189,4 +189,30 @@ fn a_lower_bound_can_prove_a_rise_but_no_improvement() {
             assert_eq!((verdict(&comparison, key), comparison.verdict), wanted, "{key}");
         }
     }
+}
+
+#[test]
+fn failures_that_turn_into_slow_successes_are_no_regression() {
+    let with = |seed, otherwise: &str| {
+        sim(&format!(
+            "seed = {seed}\nload = {{ target = 'a', rate = 20, duration = '200s' }}
+             agents.a.steps = [{{ work = '100ms' }}, {{ {otherwise}, chance = 0.2 }}]"
+        ))
+    };
+    for seed in 0..10 {
+        assert!(!regressed(&with(seed, "fail = 'failed'"), &with(seed + 10, "work = '900ms'"), 0.05), "{seed}");
+    }
+}
+
+#[test]
+fn a_breakers_own_outages_are_noise() {
+    let run = |seed| {
+        sim(&format!(
+            "seed = {seed}\nload = {{ target = 'a', rate = 20, duration = '200s' }}
+             agents.a.steps = [{{ call = 'b', breaker = {{ failures = 5, cooldown = '10s' }} }}]
+             agents.b.steps = [{{ work = '100ms' }}, {{ fail = 'failed', chance = 0.3 }}]"
+        ))
+    };
+    let alarms = (0..100).filter(|pair| regressed(&run(2 * pair), &run(2 * pair + 1), 0.05)).count();
+    assert!(alarms <= 2, "{alarms} of 100");
 }

@@ -45,13 +45,13 @@ struct System {
 
 /// What is made worse, and the figure by whose spread it is measured.
 #[derive(Clone, Copy, Debug)]
-enum Harm {
+enum FaultEffect {
     Slower,
     Failures,
     Dearer,
 }
 
-impl Harm {
+impl FaultEffect {
     const ALL: [Self; 3] = [Self::Slower, Self::Failures, Self::Dearer];
 
     fn figure(self, run: &RunResult) -> f64 {
@@ -78,12 +78,12 @@ fn grid() -> Vec<System> {
 
 impl System {
     /// Slots are 70% full. A `harm` of this `size` moves its figure by that much.
-    fn run(self, seed: u64, harm: Option<(Harm, f64)>) -> RunResult {
+    fn run(self, seed: u64, effect: Option<(FaultEffect, f64)>) -> RunResult {
         let (mut scale, mut price, mut failing) = (1.0, 1.0, 0.0);
-        match harm {
-            Some((Harm::Slower, size)) => scale = size.exp(),
-            Some((Harm::Dearer, size)) => price = size.exp(),
-            Some((Harm::Failures, share)) => failing = share,
+        match effect {
+            Some((FaultEffect::Slower, size)) => scale = size.exp(),
+            Some((FaultEffect::Dearer, size)) => price = size.exp(),
+            Some((FaultEffect::Failures, share)) => failing = share,
             None => {}
         }
         // Stretching all of time makes every latency longer by a known factor, even in a queue.
@@ -108,7 +108,8 @@ impl System {
             Work::LongTailed => (format!("{{ lognormal = {{ p50 = {}, p99 = {} }} }}", time(0.61), time(6.2)), 0.0),
             Work::WithErrors => (format!("{{ exp = {} }}", time(1.25)), 0.2),
         };
-        let fault = |harm| format!("faults = [{{ agent = 'a', from = {}, to = {}, {harm} }}]", share(0.4), share(0.5));
+        let fault =
+            |effect| format!("faults = [{{ agent = 'a', from = {}, to = {}, {effect} }}]", share(0.4), share(0.5));
         let faults = match self.load {
             Load::Slowdown | Load::Timeouts => fault("slowdown = 3"),
             Load::Outage => fault("outage = 'error'"),
@@ -170,13 +171,13 @@ fn from_outside(run: &RunResult) -> RunResult {
     run
 }
 
-fn verdict(a: &RunResult, b: &RunResult, harm: Option<Harm>) -> Conclusion {
+fn verdict(a: &RunResult, b: &RunResult, effect: Option<FaultEffect>) -> Conclusion {
     let comparison = Comparison::new(["", ""], [a, b], TOLERANCE);
-    let key = match harm {
+    let key = match effect {
         None => return comparison.verdict,
-        Some(Harm::Slower) => "latency_ms",
-        Some(Harm::Failures) => "success_rate",
-        Some(Harm::Dearer) => "cost",
+        Some(FaultEffect::Slower) => "latency_ms",
+        Some(FaultEffect::Failures) => "success_rate",
+        Some(FaultEffect::Dearer) => "cost",
     };
     // Stretched time also lowers the rate, so only an alarm about the right figure counts.
     let is_found = comparison.differences.iter().any(|found| found.regression && found.key.starts_with(key));
@@ -192,13 +193,13 @@ fn score(deviations: f64, seeds: u64) -> BTreeMap<String, [Score; 4]> {
     let mut scores = BTreeMap::<String, [Score; 4]>::new();
     for (place, system) in (100..).zip(grid()) {
         let runs: Vec<_> = (0..seeds).map(|seed| system.run(1000 * place + seed, None)).collect();
-        let mut add = |a: &RunResult, b: &RunResult, harm: Option<Harm>| {
-            let column = harm.map_or(0, |harm| 1 + harm as usize);
-            let found = verdict(a, b, harm);
+        let mut add = |a: &RunResult, b: &RunResult, effect: Option<FaultEffect>| {
+            let column = effect.map_or(0, |effect| 1 + effect as usize);
+            let found = verdict(a, b, effect);
             for row in ["all".to_owned(), format!("{:?}", system.load), format!("slots {:?}", system.slots)] {
                 scores.entry(row).or_default()[column].add(found);
             }
-            let found = verdict(&from_outside(a), &from_outside(b), harm);
+            let found = verdict(&from_outside(a), &from_outside(b), effect);
             let faults = matches!(system.load, Load::Slowdown | Load::Outage | Load::Timeouts);
             for row in ["outside", if faults { "outside, faults" } else { "outside, no faults" }] {
                 scores.entry(row.to_owned()).or_default()[column].add(found);
@@ -209,24 +210,24 @@ fn score(deviations: f64, seeds: u64) -> BTreeMap<String, [Score; 4]> {
                 add(a, &runs[(index + step) % runs.len()], None);
             }
         }
-        for harm in Harm::ALL {
-            let (mean, deviation) = mean_and_deviation(&runs.iter().map(|run| harm.figure(run)).collect::<Vec<_>>());
+        for effect in FaultEffect::ALL {
+            let (mean, deviation) = mean_and_deviation(&runs.iter().map(|run| effect.figure(run)).collect::<Vec<_>>());
             // A figure that never varies has no spread, but less than the tolerance is no regression.
-            let size = match harm {
-                Harm::Failures => {
+            let size = match effect {
+                FaultEffect::Failures => {
                     ((deviations * deviation).max(20.0 / runs[0].requests.offered as f64) / mean).min(1.0)
                 }
                 _ => (deviations * deviation).max(2.0 * TOLERANCE),
             };
             for seed in 0..CHANGED_SEEDS {
-                let b = system.run(1000 * place + 100 * (1 + harm as u64) + seed, Some((harm, size)));
+                let b = system.run(1000 * place + 100 * (1 + effect as u64) + seed, Some((effect, size)));
                 for a in runs.iter().skip(2 * seed as usize).take(2) {
-                    add(a, &b, Some(harm));
+                    add(a, &b, Some(effect));
                 }
             }
         }
     }
-    println!("{deviations:.1} deviations: false alarms, and then {:?}", Harm::ALL);
+    println!("{deviations:.1} deviations: false alarms, and then {:?}", FaultEffect::ALL);
     for (row, [same, slower, failures, dearer]) in &scores {
         println!("{row:18} {same} | {slower} | {failures} | {dearer}");
     }

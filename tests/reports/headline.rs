@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use hopmeter::{RunResult, metrics::Tracing, random::Key, report::html, sim::Simulation};
+use hopmeter::{RunResult, base::random::Key, record::Tracing, report::html, sim::Simulation};
 
 use crate::support::plan;
 
@@ -101,4 +101,14 @@ fn the_threshold_that_failed_is_named_with_its_own_cause() {
         let found = headline(&format!("thresholds = [{thresholds}]\n{agents}"));
         assert!(found.contains(named) && found.contains(cause), "{thresholds}: {found}");
     }
+}
+
+#[test]
+fn a_failed_p90_is_blamed_on_what_slows_the_requests_there() {
+    let said = headline(
+        "thresholds = ['latency_ms.p90 < 1s']\nload = { target = 'a', rate = 10, requests = 3000 }
+         agents.a.steps = [{ work = '100ms' }, { call = 'b', chance = 0.3 }, { call = 'c', chance = 0.015 }]
+         agents.b.steps = [{ work = '3s' }]\nagents.c.steps = [{ work = '20s' }]",
+    );
+    assert!(said.contains("work in b"), "{said}");
 }

@@ -1,6 +1,6 @@
 //! Seeded random scenarios, and what must hold of any result.
 
-use hopmeter::{RunResult, metrics::TaskRow};
+use hopmeter::{RunResult, result::TaskRow};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -128,12 +128,13 @@ impl Writer {
                 writer.time()
             );
         }
-        let harm = writer.pick(&["slowdown = 3", "outage = 'freeze'", "error_rate = 0.5"][..if tame { 2 } else { 3 }]);
+        let effect =
+            writer.pick(&["slowdown = 3", "outage = 'freeze'", "error_rate = 0.5"][..if tame { 2 } else { 3 }]);
         if kind == Kind::Untimed {
             text = text.replace("queue = 2", "").replace("rate_limit = 20", "").replace("max_in_flight = 3", "");
         }
         text + &format!(
-            "[models.m]\ntokens_per_s = 2000\nlimits.requests = 100\n[[faults]]\nagent = 'a0'\nfrom = '50ms'\nto = '200ms'\n{harm}"
+            "[models.m]\ntokens_per_s = 2000\nlimits.requests = 100\n[[faults]]\nagent = 'a0'\nfrom = '50ms'\nto = '200ms'\n{effect}"
         )
     }
 }

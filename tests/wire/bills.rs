@@ -1,6 +1,6 @@
 //! A real agent's bill is exact, "at least" or unknown, and never wrong.
 
-use hopmeter::{RunResult, metrics::StopCause};
+use hopmeter::{RunResult, result::StopCause};
 use serde_json::{Value, json};
 
 use crate::support::{

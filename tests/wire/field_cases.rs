@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use hopmeter::{RunResult, metrics::StopCause};
+use hopmeter::{RunResult, result::StopCause};
 use serde_json::{Value, json};
 
 use crate::support::{

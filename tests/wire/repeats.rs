@@ -59,7 +59,6 @@ fn each_model_call_counts_once_and_a_guess_is_a_lower_bound() {
             (1000, 80, true),
         ),
         (vec![on_status("COMPLETED", json!({ "usage": { "prompt_tokens": 1000 } }))], (1000, 0, true)),
-        (vec![on_status("COMPLETED", json!({ "usage": { "total_tokens": 1000 } }))], (1000, 0, true)),
         (
             vec![
                 on_status("WORKING", json!({ "usage": { "input_tokens": 1000 } })),
@@ -160,4 +159,11 @@ fn a_stand_in_keeps_the_cost_of_writing_to_a_cache() {
     let folder = folder_with(&[("r.json", &serde_json::to_string(&result).unwrap())]);
     let fitted = sim(&hopmeter(folder.path(), &["fit", "r.json"]).out);
     assert_near(fitted.cost.usd_per_completed, (1000.0 * 2.0 + 4000.0 * 2.5 + 300.0 * 10.0) / 1e6, 1e-9);
+}
+
+#[test]
+fn a_bare_total_passes_no_limit_on_the_output() {
+    let stub =
+        Stub::agent(|call| call.result(&with(task("COMPLETED"), "task.metadata.usage.total_tokens", json!(1000))));
+    assert!(!run(&format!("thresholds = ['cost.tokens_out < 1']\n{}", aimed_at(&stub.url, "", ""))).thresholds_pass());
 }

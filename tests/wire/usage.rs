@@ -1,6 +1,6 @@
 //! Token usage as real frameworks report it: found with no set-up, and never counted twice.
 
-use hopmeter::{Fleet, Options, RunResult, metrics::StopCause};
+use hopmeter::{Fleet, Options, RunResult, result::StopCause};
 use serde_json::{Value, json};
 
 use crate::support::{

@@ -1,6 +1,6 @@
 //! Splits a body into server-sent events, JSON objects or gRPC messages, however its bytes were split on the way.
 
-use crate::{a2a::Fault, limits};
+use crate::{a2a::Fault, base::limits};
 
 const DATA: &[u8] = b"data:";
 

@@ -13,7 +13,7 @@ use crate::{
         ErrorKind, Event, Fault,
         operation::{Source, Target},
     },
-    limits,
+    base::limits,
 };
 
 pub struct JsonSource<'a>(pub &'a str);

@@ -9,8 +9,8 @@ use std::{
 use super::{json, note, write_file};
 use crate::{
     Fleet,
+    base::text::printable,
     live::{Onlooker, Snapshot},
-    text::printable,
 };
 
 const PERIOD: Duration = Duration::from_secs(2);

@@ -1,15 +1,15 @@
 //! Sees a live run through to its saved result. It can't be run again for free, so no way of ending may lose it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{
     CHECKPOINT_FILE, Output, RESULT_FILE, all_of, checkpoint::Checkpoints, json, note, was_cut_off, write_file,
 };
 use crate::{
     Fleet, RunResult,
+    base::text::printable,
     cli::{Exit, progress::Watcher, signals::has_hung_up, tracing::Exporting},
-    metrics::StopCause,
-    text::printable,
+    result::{StopCause, StudyResult},
 };
 
 /// A place for a file that wasn't asked for. The name has the time, since in containers all runs have one process id.
@@ -19,6 +19,18 @@ fn stray_path(what: &str) -> PathBuf {
 }
 
 impl Output {
+    /// A run that costs money has a checkpoint even with no folder to write to.
+    pub fn checkpoint_path(&self, is_paid: bool) -> Option<PathBuf> {
+        self.in_folder(CHECKPOINT_FILE).or_else(|| is_paid.then(|| stray_path("checkpoint")))
+    }
+
+    /// Saves a live search's trials so far.
+    pub fn save_checkpoint(study: &StudyResult, path: &Path) {
+        if let Err(error) = write_file(path, json(study).as_bytes()) {
+            note(format_args!("Note: No checkpoint is saved: {}", printable(&format!("{error:#}"))));
+        }
+    }
+
     /// Waits for a fleet to end, with checkpoints on the way, and then prints and saves its result.
     pub fn see_through(
         &self,
@@ -28,8 +40,7 @@ impl Output {
         exporting: Option<Exporting>,
     ) -> anyhow::Result<Exit> {
         let is_paid = fleet.plan().agents.iter().any(|agent| agent.remote.is_some());
-        let path = self.in_folder(CHECKPOINT_FILE).or_else(|| is_paid.then(|| stray_path("checkpoint")));
-        let mut checkpoints = path.map(|path| Checkpoints::start(&fleet, path)).transpose()?;
+        let mut checkpoints = self.checkpoint_path(is_paid).map(|path| Checkpoints::start(&fleet, path)).transpose()?;
         let result = fleet.wait(|progress| {
             if let Some(checkpoints) = &mut checkpoints {
                 checkpoints.look();

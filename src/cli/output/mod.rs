@@ -1,26 +1,26 @@
 //! Where results and notes go.
 
 mod checkpoint;
+mod document;
 mod live;
 mod paths;
 mod streams;
-mod subject;
 
 use std::path::{Path, PathBuf};
 
-use self::subject::{Format, Subject};
+use self::document::{Document, Format};
 pub use self::{paths::*, streams::*};
 use super::{
     Exit,
-    tracing::{Exporting, Exports, Following},
+    tracing::{Exporting, Exports, TraceFlags},
 };
 pub use crate::export::write_file;
 use crate::{
     Plan, RunResult, Source,
-    metrics::{BenchResult, Mode, StudyResult, Tracing},
+    base::{diagnostic::Diagnostic, text::printable},
+    record::Tracing,
     report::{Saved, bench, terminal},
-    scenario::Flaw,
-    text::printable,
+    result::{BenchResult, Mode, StudyResult},
 };
 
 const RESULT_FILE: &str = "result.json";
@@ -35,7 +35,7 @@ fn all_of(attempts: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Res
 
 /// For a command that works on saved results, and so has no requests to follow.
 pub fn hide_following(flag: clap::Arg) -> clap::Arg {
-    if Following::FLAGS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
+    if TraceFlags::FLAGS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
 }
 
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub struct Output {
     #[arg(long, value_name = "FILE")]
     csv_file: Option<PathBuf>,
     #[command(flatten)]
-    following: Following,
+    trace_flags: TraceFlags,
 }
 
 impl Output {
@@ -87,59 +87,60 @@ impl Output {
     }
 
     /// Refuses what can't be written, before a run is spent on it. `inputs` are never written over.
-    fn check(&self, files: &[(Format, PathBuf)], mut inputs: Vec<PathBuf>) -> Result<(), Flaw> {
+    fn check(&self, files: &[(Format, PathBuf)], mut inputs: Vec<PathBuf>) -> Result<(), Diagnostic> {
         check_one_printed(files.iter().filter(|(_, path)| is_standard_output(path)).count())?;
         if let Some(folder) = &self.out {
             let result = folder.join(RESULT_FILE);
             let reads_checkpoint = inputs.iter().any(|input| is_same_file(input, &folder.join(CHECKPOINT_FILE)));
             let holds_other = result.exists() || self.holds_result() && !reads_checkpoint;
             if !self.force && holds_other && files.iter().any(|(_, path)| *path == result) {
-                return Err(Flaw::new(
+                return Err(Diagnostic::new(
                     format!("{} already holds a result", folder.display()),
                     "name another folder, or replace it with --force",
                 ));
             }
             check_folder(folder)?;
         }
-        for path in files.iter().map(|(_, path)| path.as_path()).chain(self.following.files()) {
+        for path in files.iter().map(|(_, path)| path.as_path()).chain(self.trace_flags.files()) {
             check_file(path, &inputs)?;
             inputs.push(path.to_owned());
         }
         Ok(())
     }
 
-    fn refuse_following(&self) -> Result<(), Flaw> {
-        let flaw = || {
-            Flaw::new(
+    fn refuse_following(&self) -> Result<(), Diagnostic> {
+        let diagnostic = || {
+            Diagnostic::new(
                 "--records, --traces, --otlp and --sample follow the load of one run",
                 "give them to sim, run or load",
             )
         };
-        if self.following.is_asked() { Err(flaw()) } else { Ok(()) }
+        if self.trace_flags.is_asked() { Err(diagnostic()) } else { Ok(()) }
     }
 
     /// For a command that has no single load to follow.
-    pub fn prepare(&self, source: &Source) -> Result<(), Flaw> {
+    pub fn prepare(&self, source: &Source) -> Result<(), Diagnostic> {
         self.prepare_from(vec![source.name().into()])
     }
 
     /// The same, for one that reads these files.
-    pub fn prepare_from(&self, inputs: Vec<PathBuf>) -> Result<(), Flaw> {
+    pub fn prepare_from(&self, inputs: Vec<PathBuf>) -> Result<(), Diagnostic> {
         self.refuse_following()?;
         self.check(&self.files(), inputs)
     }
 
-    pub fn prepare_run(&self, source: &Source, plan: &Plan, mode: Mode) -> Result<(Tracing, Exports), Flaw> {
+    pub fn prepare_run(&self, source: &Source, plan: &Plan, mode: Mode) -> Result<(Tracing, Exports), Diagnostic> {
         self.check(&self.files(), vec![source.name().into()])?;
-        self.following.prepare(plan, mode, self.out.is_some())
+        self.trace_flags.prepare(plan, mode, self.out.is_some())
     }
 
-    fn refuse_junit(&self) -> Result<(), Flaw> {
-        let flaw = || Flaw::new("a benchmark has no thresholds for --junit", "use --markdown or --csv-file");
-        if self.junit.is_some() { Err(flaw()) } else { Ok(()) }
+    fn refuse_junit(&self) -> Result<(), Diagnostic> {
+        let diagnostic =
+            || Diagnostic::new("a benchmark has no thresholds for --junit", "use --markdown or --csv-file");
+        if self.junit.is_some() { Err(diagnostic()) } else { Ok(()) }
     }
 
-    pub fn prepare_bench(&self, input: Option<&Path>) -> Result<(), Flaw> {
+    pub fn prepare_bench(&self, input: Option<&Path>) -> Result<(), Diagnostic> {
         self.refuse_junit()?;
         self.prepare_from(input.map(Path::to_owned).into_iter().collect())
     }
@@ -153,16 +154,16 @@ impl Output {
     }
 
     /// All that was asked for but `result.json`.
-    fn write_rest(&self, subject: Subject, title: &str) -> anyhow::Result<()> {
+    fn write_rest(&self, document: Document, title: &str) -> anyhow::Result<()> {
         let mut files = self.files();
         files.retain(|(_, path)| Some(path) != self.in_folder(RESULT_FILE).as_ref());
-        subject.write(&files, title)
+        document.write(&files, title)
     }
 
     pub fn deliver_bench(&self, result: &BenchResult) -> anyhow::Result<()> {
         let kept = self.keep(result);
         let printed = if self.is_piped() { Ok(()) } else { print_result(&bench::summary(result)) };
-        all_of([kept, self.write_rest(Subject::Bench(result), "bindings and channels")]).and(printed)
+        all_of([kept, self.write_rest(Document::Bench(result), "bindings and channels")]).and(printed)
     }
 
     /// Prints a sweep or a capacity search, as JSON or else as `text`, and saves it.
@@ -172,7 +173,7 @@ impl Output {
         if self.is_piped() && study.partial {
             study.notes.iter().for_each(|line| note(format_args!("Note: {}", printable(line))));
         }
-        all_of([kept, self.write_rest(Subject::Study(study), &study.keys.join(" × "))]).and(printed)
+        all_of([kept, self.write_rest(Document::Study(study), &study.keys.join(" × "))]).and(printed)
     }
 
     /// The result doesn't wait for its exports, and isn't lost if they fail.
@@ -193,7 +194,7 @@ impl Output {
         let (before, after) = if result.piece.is_some() { (&*warnings, "") } else { ("", &*warnings) };
         let warn = |text: &str| text.lines().for_each(|line| note(console::strip_ansi_codes(line)));
         warn(before);
-        let written = self.write_rest(Subject::Run(result), title);
+        let written = self.write_rest(Document::Run(result), title);
         warn(after);
         written.and(printed)
     }
@@ -211,14 +212,14 @@ impl Output {
             ));
         }
         self.check(&files, vec![path.to_owned()])?;
-        let subject = match saved {
-            Saved::Run(result) => Subject::Run(result),
-            Saved::Study(study) => Subject::Study(study),
-            Saved::Bench(result) => self.refuse_junit().map(|()| Subject::Bench(result))?,
+        let document = match saved {
+            Saved::Run(result) => Document::Run(result),
+            Saved::Study(study) => Document::Study(study),
+            Saved::Bench(result) => self.refuse_junit().map(|()| Document::Bench(result))?,
         };
-        if let (Subject::Run(result), false) = (subject, self.is_piped()) {
+        if let (Document::Run(result), false) = (document, self.is_piped()) {
             print(&terminal::summary(result, &title))?;
         }
-        subject.write(&files, &title)
+        document.write(&files, &title)
     }
 }

@@ -5,6 +5,11 @@ use std::path::Path;
 use super::Repeats;
 use crate::{
     Source,
+    base::{
+        system::raise_file_limit,
+        text::{counted, duration, duration_ms, number},
+        units::Nanos,
+    },
     cli::{
         Exit,
         flags::{Changes, Serving},
@@ -12,12 +17,9 @@ use crate::{
         output::{Output, note},
         target::is_address,
     },
-    live::raise_file_limit,
+    import::quantity::parse_time,
     report,
-    scenario::parse_time,
     study::{Bounds, Step, capacity, live_capacity},
-    text::{counted, duration, duration_ms, number},
-    units::Nanos,
 };
 
 #[derive(clap::Args)]
@@ -84,17 +86,26 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
         fill_in_safe_defaults(&mut source)?;
     }
     args.output.prepare(&source)?;
-    let options = args.serving.options();
-    let (study, interrupted) = args.repeats.watch(options.threads, |effort| {
+    let serving = args.serving.options();
+    let checkpoint = args.output.checkpoint_path(is_real || args.live);
+    let (study, interrupted) = args.repeats.watch(serving.threads, |options| {
         if !is_real && !args.live {
-            return Ok(capacity(&source, effort)?);
+            return Ok(capacity(&source, options)?);
         }
         raise_file_limit();
-        let step = args.step.map(|step| step.max(crate::units::SECOND / 10));
-        live_capacity(&source, Bounds { most_requests: args.max_requests, step }, &options, effort, announce)
+        let step = args.step.map(|step| step.max(crate::base::units::SECOND / 10));
+        live_capacity(&source, Bounds { most_requests: args.max_requests, step }, &serving, options, |step| {
+            announce(step);
+            if let Some((study, path)) = step.so_far.as_ref().zip(checkpoint.as_ref()) {
+                Output::save_checkpoint(study, path);
+            }
+        })
     })?;
     let study = study?;
     args.output.deliver_study(&study, &report::study::summary(&study, source.name()))?;
+    if let Some(path) = checkpoint {
+        let _ = std::fs::remove_file(path);
+    }
     let any_passed = study.capacity_per_s.is_some() || study.variants.iter().any(|variant| variant.passed);
     Ok(match (any_passed, study.variants.is_empty()) {
         _ if interrupted => Exit::Interrupted,

@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let source = args.scenario.source()?;
-    let (found, interrupted) = args.repeats.watch(args.threads.count(), |effort| explain(&source, effort))?;
+    let (found, interrupted) = args.repeats.watch(args.threads.count(), |options| explain(&source, options))?;
     let found = found?;
     print(&if args.json {
         json(&found)

@@ -3,12 +3,12 @@
 use std::{io::IsTerminal, path::PathBuf};
 
 use crate::{
+    base::text::printable,
     cli::{
         Exit,
         output::{note, print},
     },
     study::fit,
-    text::printable,
 };
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Exit, progress::interruption};
-use crate::study::Effort;
+use crate::study::RunOptions;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -42,7 +42,7 @@ struct Repeats {
 
 impl Repeats {
     /// Does a study under a progress bar, and says whether Ctrl-C cut it short.
-    fn watch<T>(&self, threads: usize, study: impl FnOnce(Effort<'_>) -> T) -> anyhow::Result<(T, bool)> {
+    fn watch<T>(&self, threads: usize, study: impl FnOnce(RunOptions<'_>) -> T) -> anyhow::Result<(T, bool)> {
         let interrupted = interruption()?;
         let style = ProgressStyle::with_template("{bar:40.cyan/dim} {pos} of {len} runs")?.progress_chars("━╸─");
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
@@ -50,7 +50,8 @@ impl Repeats {
             bar.set_length(all as u64);
             bar.set_position(done as u64);
         };
-        let found = study(Effort { repeats: self.repeats, threads, interrupted: &interrupted, progress: &progress });
+        let found =
+            study(RunOptions { repeats: self.repeats, threads, interrupted: &interrupted, progress: &progress });
         Ok((found, interrupted.load(Ordering::Relaxed)))
     }
 }

@@ -23,9 +23,6 @@ pub struct Args {
     /// Also measure this result key, as in agents.worker.utilization
     #[arg(long, value_name = "KEY")]
     metric: Vec<String>,
-    /// Print CSV in place of the table
-    #[arg(long, conflicts_with = "json")]
-    csv: bool,
     #[command(flatten)]
     repeats: Repeats,
     #[command(flatten)]
@@ -42,12 +39,9 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     args.output.prepare(&source)?;
     let (study, interrupted) = args
         .repeats
-        .watch(args.threads.count(), |effort| sweep_shard(&source, &args.vary, &args.metric, effort, args.shard))?;
+        .watch(args.threads.count(), |options| sweep_shard(&source, &args.vary, &args.metric, options, args.shard))?;
     let study = study?;
-    args.output.deliver_study(
-        &study,
-        &if args.csv { report::study::csv(&study) } else { report::study::summary(&study, source.name()) },
-    )?;
+    args.output.deliver_study(&study, &report::study::summary(&study, source.name()))?;
     Ok(if interrupted {
         Exit::Interrupted
     } else if !study.partial && study.none_passes() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::units::Nanos;
+use crate::base::units::Nanos;
 
 /// The margin of doubt may reach this far past the limit.
 const TOLERANCE: f64 = 1.08;

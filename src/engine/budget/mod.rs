@@ -8,10 +8,13 @@ mod forecast;
 use self::forecast::Forecast;
 use super::{Engine, Lineage, Sink, Standing};
 use crate::{
-    metrics::{Mode, Spend, Stop, StopCause},
+    base::{
+        text::{counted, dollars, duration},
+        units::{Nanos, Picos, SECOND, usd},
+    },
+    record::Spend,
+    result::{Mode, Stop, StopCause},
     scenario::{Analysis, Budget, Plan},
-    text::{counted, dollars, duration},
-    units::{Nanos, Picos, SECOND, usd},
 };
 
 /// A paused load goes on only for more than this share of the budget, and not in fits and starts.

@@ -9,14 +9,14 @@ use hyper::{
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::scenario::{Flaw, Identity, Remote};
+use crate::{base::diagnostic::Diagnostic, http::Fetcher, http::tls::Identity};
 
 const TRACES_PATH: &str = "v1/traces";
 
 pub struct Endpoint {
-    pub remote: Remote,
+    pub url: Url,
+    pub fetcher: Fetcher,
     pub headers: HeaderMap,
-    pub timeout: Duration,
     pub gzip: bool,
 }
 
@@ -39,8 +39,8 @@ impl Setting {
     }
 
     /// The value is left out, since it may hold a secret.
-    fn flaw(&self, what: &str, hint: &str) -> Flaw {
-        Flaw::new(format!("{} {what}", self.name), hint)
+    fn diagnostic(&self, what: &str, hint: &str) -> Diagnostic {
+        Diagnostic::new(format!("{} {what}", self.name), hint)
     }
 
     /// `name=value,name=value`, with escapes as in an address.
@@ -61,29 +61,29 @@ pub fn resource_attributes() -> Vec<(String, String)> {
     all
 }
 
-fn url_from_environment() -> Result<Url, Flaw> {
+fn url_from_environment() -> Result<Url, Diagnostic> {
     let Some(setting) = Setting::of_exporter("ENDPOINT") else {
         return Ok(Url::parse("http://localhost:4318/v1/traces").expect("it is a valid address"));
     };
     let url = Url::parse(&setting.value).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url = url.ok_or_else(|| setting.flaw("is not an address", "write it as in http://127.0.0.1:4318"))?;
+    let mut url = url.ok_or_else(|| setting.diagnostic("is not an address", "write it as in http://127.0.0.1:4318"))?;
     if !setting.name.contains("TRACES") {
         url.set_path(&format!("{}/{TRACES_PATH}", url.path().trim_end_matches('/')));
     }
     Ok(url)
 }
 
-fn headers() -> Result<HeaderMap, Flaw> {
+fn headers() -> Result<HeaderMap, Diagnostic> {
     let Some(setting) = Setting::of_exporter("HEADERS") else { return Ok(HeaderMap::new()) };
     let header =
         |(name, value): (String, String)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
     let headers = setting.pairs().and_then(|pairs| pairs.into_iter().map(header).collect());
-    headers.ok_or_else(|| setting.flaw("is not a list of headers", "write name=value,name=value"))
+    headers.ok_or_else(|| setting.diagnostic("is not a list of headers", "write name=value,name=value"))
 }
 
 impl Endpoint {
     /// An address that is given overrules the environment's, and gets the usual path if it has none.
-    pub fn new(given: Option<Url>) -> Result<Self, Flaw> {
+    pub fn new(given: Option<Url>) -> Result<Self, Diagnostic> {
         let url = match given {
             Some(mut url) if url.path() == "/" => {
                 url.set_path(TRACES_PATH);
@@ -93,14 +93,14 @@ impl Endpoint {
             None => match Setting::of_exporter("PROTOCOL") {
                 Some(protocol) if protocol.value.eq_ignore_ascii_case("grpc") => {
                     let hint = "give --otlp the collector's HTTP address, usually on port 4318";
-                    return Err(protocol.flaw("asks for gRPC, which spans are not sent over", hint));
+                    return Err(protocol.diagnostic("asks for gRPC, which spans are not sent over", hint));
                 }
                 _ => url_from_environment()?,
             },
         };
         let timeout = match Setting::of_exporter("TIMEOUT") {
             Some(setting) => {
-                setting.value.parse().map_err(|_| setting.flaw("is not a time", "give whole milliseconds"))?
+                setting.value.parse().map_err(|_| setting.diagnostic("is not a time", "give whole milliseconds"))?
             }
             None => 10_000,
         };
@@ -112,11 +112,11 @@ impl Endpoint {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
         let file = |key| Setting::of_exporter(key).map(|setting| PathBuf::from(setting.value));
-        let mut remote = Remote { ca: file("CERTIFICATE"), ..Remote::at(url) };
-        remote.auth.identity = file("CLIENT_CERTIFICATE")
+        let identity = file("CLIENT_CERTIFICATE")
             .map(|cert| Identity { key: file("CLIENT_KEY").unwrap_or_else(|| cert.clone()), cert });
+        let mut fetcher = Fetcher::new(file("CERTIFICATE"), identity);
         // Zero means no limit.
-        let timeout = Duration::from_millis(if timeout == 0 { u32::MAX.into() } else { timeout });
-        Ok(Self { remote, headers, timeout, gzip })
+        fetcher.timeout = Duration::from_millis(if timeout == 0 { u32::MAX.into() } else { timeout });
+        Ok(Self { url, fetcher, headers, gzip })
     }
 }

@@ -4,7 +4,6 @@ mod endpoint;
 
 use std::{
     io::Write,
-    sync::Arc,
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -18,10 +17,12 @@ use url::Url;
 use self::endpoint::Endpoint;
 pub(super) use self::endpoint::resource_attributes;
 use crate::{
-    live::{Fetcher, Secrets, block_on, retry_after},
-    metrics::Mode,
-    scenario::Flaw,
-    text::{counted, shorten},
+    base::{
+        diagnostic::Diagnostic,
+        text::{counted, shorten},
+    },
+    http::{Secrets, block_on, retry_after},
+    result::Mode,
 };
 
 const WAITING_BATCHES: usize = 64;
@@ -50,7 +51,7 @@ pub struct Collector {
 
 impl Collector {
     /// With no address, the environment names one.
-    pub fn new(url: Option<Url>, mode: Mode) -> Result<Self, Flaw> {
+    pub fn new(url: Option<Url>, mode: Mode) -> Result<Self, Diagnostic> {
         let endpoint = Endpoint::new(url)?;
         let (batches, waiting) = flume::bounded(WAITING_BATCHES);
         let poster = thread::spawn(move || {
@@ -88,9 +89,6 @@ fn gzipped(bytes: &[u8]) -> Bytes {
 }
 
 async fn post_all(endpoint: Endpoint, waiting: &flume::Receiver<(Bytes, u64)>) -> Loss {
-    let mut fetcher = Fetcher::new(Arc::new(endpoint.remote));
-    fetcher.timeout = endpoint.timeout;
-    let headers = &endpoint.headers;
     let (mut loss, mut is_down) = (Loss::default(), false);
     while let Ok((json, spans)) = waiting.recv_async().await {
         if is_down && waiting.is_disconnected() {
@@ -99,11 +97,11 @@ async fn post_all(endpoint: Endpoint, waiting: &flume::Receiver<(Bytes, u64)>) -
             continue;
         }
         let json = if endpoint.gzip { gzipped(&json) } else { json };
-        let mut posted = post(&fetcher, headers, json.clone()).await;
+        let mut posted = post(&endpoint, json.clone()).await;
         for pause in PAUSES {
             if let (Err(Refusal { retry_after: Some(asked), .. }), false) = (&posted, is_down) {
                 tokio::time::sleep(pause.max(*asked).min(LONGEST_PAUSE)).await;
-                posted = post(&fetcher, headers, json.clone()).await;
+                posted = post(&endpoint, json.clone()).await;
             }
         }
         is_down = posted.is_err();
@@ -130,12 +128,12 @@ fn quoted(said: &str, url: &Url, headers: &HeaderMap) -> String {
 }
 
 /// Returns how many spans the collector turned down, and why.
-async fn post(fetcher: &Fetcher, headers: &HeaderMap, json: Bytes) -> Result<(u64, String), Refusal> {
-    let reply = fetcher.send(Method::POST, &fetcher.remote.url, headers, json, false).await;
+async fn post(Endpoint { url, fetcher, headers, .. }: &Endpoint, json: Bytes) -> Result<(u64, String), Refusal> {
+    let reply = fetcher.send(Method::POST, url, headers, json, false).await;
     let reply = reply.context("check that it takes OTLP over HTTP, usually on port 4318");
     let reply = reply.map_err(|cause| Refusal { cause, retry_after: Some(Duration::ZERO) })?;
     let answer: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-    let quote = |said: &str| quoted(said, &fetcher.remote.url, headers);
+    let quote = |said: &str| quoted(said, url, headers);
     if !reply.status().is_success() {
         let may_retry = matches!(reply.status().as_u16(), 429 | 502..=504);
         let retry_after = may_retry.then(|| retry_after(reply.headers()).unwrap_or_default());

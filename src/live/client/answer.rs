@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::{
     a2a::{Artifact, Content, Event, Message, Part, Role},
-    limits,
+    base::limits,
 };
 
 #[derive(Default)]

@@ -14,23 +14,17 @@ use slab::Slab;
 use tokio::task::{JoinHandle, spawn_local};
 use url::Url;
 
-use super::{
-    endpoint::Endpoint,
-    exchange::{Failure, Incoming, Line},
-    link::Link,
-    order,
-};
+use super::{endpoint::Endpoint, exchange::Line, link::Link, order};
 use crate::{
     a2a::{Dialect, escape},
-    engine::{Id, Order},
-    live::{
-        net::{Dialer, Pool, Route, Spread},
-        parts::PartPools,
-        server, system,
-        worker::Worker,
+    base::{
+        system,
+        units::{MINUTE, Nanos},
     },
+    engine::{Id, Order},
+    http::{Dialer, Incoming, Pool, Route, Spread},
+    live::{parts::PartPools, server, worker::Worker},
     scenario::{AgentId, Http, WireChoice},
-    units::{MINUTE, Nanos},
 };
 
 const CHORE_EVERY: Duration = Duration::from_millis(500);
@@ -151,7 +145,7 @@ impl Calls {
             let mut request = hyper::Request::default();
             pool.route.address(&mut request, hyper::http::uri::PathAndQuery::from_static(server::HEALTH_PATH));
             let greet = async || Incoming::receive(pool.lease().await?, request).await;
-            greet().await.map_err(|failure: Failure| failure.fault)?.finish().await;
+            greet().await?.finish().await;
         }
         Ok(())
     }

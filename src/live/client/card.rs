@@ -6,12 +6,12 @@ use hyper::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE};
 use serde_json::Value;
 use url::Url;
 
-use super::fetch::{Fetcher, shown};
+use crate::scenario::Remote;
 use crate::{
     a2a::{AgentCard, CARD_PATHS, CardVerifier, Dialect, read_card},
-    limits,
-    scenario::read_text,
-    text::shorten,
+    base::{limits, text::shorten},
+    http::{Fetcher, shown},
+    import::read_text,
 };
 
 const LEGACY_REST_CARD_PATH: &str = "/v1/card";
@@ -45,8 +45,8 @@ fn candidates(url: &Url) -> Vec<Url> {
 
 impl Card {
     /// `headers` hold the credentials and the version.
-    pub async fn fetch(fetcher: &Fetcher, headers: &HeaderMap, http2: bool) -> anyhow::Result<Self> {
-        let (given, candidates) = (&fetcher.remote.url, candidates(&fetcher.remote.url));
+    pub async fn fetch(remote: &Remote, fetcher: &Fetcher, headers: &HeaderMap, http2: bool) -> anyhow::Result<Self> {
+        let (given, candidates) = (&remote.url, candidates(&remote.url));
         // Gateways answer a wrong path in many ways, so the search goes on, and the likeliest place's answer is kept.
         let mut first_problem = None;
         for candidate in &candidates {
@@ -76,7 +76,7 @@ impl Card {
                     shown(&found.url)
                 )));
             }
-            found.verify(fetcher).with_context(|| format!("the card at {} is refused", shown(&found.url)))?;
+            found.verify(remote).with_context(|| format!("the card at {} is refused", shown(&found.url)))?;
             return Ok(found);
         }
         Err(first_problem.unwrap_or_else(|| {
@@ -113,12 +113,12 @@ impl Card {
         Ok(Some(Self { url, json, card }))
     }
 
-    fn verify(&self, fetcher: &Fetcher) -> anyhow::Result<()> {
-        if fetcher.remote.card_keys.is_empty() {
+    fn verify(&self, remote: &Remote) -> anyhow::Result<()> {
+        if remote.card_keys.is_empty() {
             return Ok(());
         }
         let mut verifier = CardVerifier::default();
-        for path in &fetcher.remote.card_keys {
+        for path in &remote.card_keys {
             verifier
                 .add_keys(&read_text(path, limits::MEGABYTE)?)
                 .with_context(|| format!("can't use {}", path.display()))?;
@@ -127,7 +127,7 @@ impl Card {
     }
 
     /// Where the card departs from the specification. None of it stops a run.
-    pub fn flaws(&self) -> Vec<String> {
+    pub fn diagnostics(&self) -> Vec<String> {
         let card = &self.card;
         let required = [
             ("name", card.name.is_empty()),
@@ -138,13 +138,13 @@ impl Card {
             ("defaultOutputModes", card.default_output_modes.is_empty()),
             ("skills", self.json.get("skills").is_none()),
         ];
-        let mut flaws: Vec<_> = required
+        let mut diagnostics: Vec<_> = required
             .iter()
             .filter(|(_, missing)| *missing)
             .map(|(key, _)| format!("The required field `{key}` is missing or empty."))
             .collect();
         if self.url.path().ends_with(CARD_PATHS[1]) {
-            flaws.push(format!(
+            diagnostics.push(format!(
                 "The card is only at the address of A2A 0.2; current clients look at {}.",
                 CARD_PATHS[0]
             ));
@@ -152,26 +152,26 @@ impl Card {
         for interface in &card.supported_interfaces {
             let (binding, dialect) = (&interface.protocol_binding, Dialect::of(interface));
             if interface.protocol_version.is_empty() {
-                flaws.push(format!("The {binding} interface has no `protocolVersion`; it is taken as 1.0."));
+                diagnostics.push(format!("The {binding} interface has no `protocolVersion`; it is taken as 1.0."));
             }
             if dialect.is_some_and(|dialect| dialect != Dialect::Grpc) && Url::parse(&interface.url).is_err() {
-                flaws.push(format!("The {binding} interface's address `{}` is not absolute.", interface.url));
+                diagnostics.push(format!("The {binding} interface's address `{}` is not absolute.", interface.url));
             }
         }
         for skill in card.skills.iter().filter(|skill| {
             skill.id.is_empty() || skill.name.is_empty() || skill.description.is_empty() || skill.tags.is_empty()
         }) {
-            flaws.push(format!(
+            diagnostics.push(format!(
                 "The skill `{}` lacks one of id, name, description and tags.",
                 if skill.id.is_empty() { &skill.name } else { &skill.id }
             ));
         }
         let demanded = card.security_requirements.iter().flat_map(|requirement| requirement.schemes.keys());
-        flaws.extend(
+        diagnostics.extend(
             demanded
                 .filter(|name| !card.security_schemes.contains_key(*name))
                 .map(|name| format!("The security scheme `{name}` is required but not defined.")),
         );
-        flaws
+        diagnostics
     }
 }

@@ -7,7 +7,7 @@ use hyper::{
 };
 use indexmap::IndexMap;
 
-use super::secrets::Secrets;
+use crate::http::Secrets;
 
 /// What browsers keep for one site.
 const MOST_COOKIES: usize = 50;

@@ -8,9 +8,9 @@ use hyper::{
 use parking_lot::RwLock;
 use url::Url;
 
-use super::secrets::Secrets;
 use crate::{
     a2a::{AgentCard, ApiKeyScheme, EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER},
+    http::Secrets,
     scenario::{Remote, Secret},
 };
 

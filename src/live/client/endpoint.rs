@@ -4,13 +4,10 @@ use anyhow::{Context, bail};
 use hyper::http::uri::PathAndQuery;
 use url::{Position, Url};
 
-use super::{
-    card::Card,
-    fetch::{Fetcher, shown},
-};
+use super::card::Card;
 use crate::{
     a2a::{Dialect, Interface},
-    live::net::{Dialer, Route},
+    http::{Dialer, Fetcher, Route, shown},
     scenario::{Binding, Http, Version, WireChoice},
 };
 
@@ -63,7 +60,7 @@ impl Endpoint {
             let offered = if offered.is_empty() { "none".to_owned() } else { offered.join(", ") };
             bail!("the card at {} has no interface that fits; it offers: {offered}", shown(&card.url));
         };
-        let (url, overruled) = locate(&card.url, interface, dialect, fetcher.remote.trust_card)?;
+        let (url, overruled) = locate(&card.url, interface, dialect, fetcher.crosses_origins)?;
         let negotiate = async || {
             Dialer::offers_http2(&fetcher.route(&url, false)?)
                 .await

@@ -1,23 +1,17 @@
 //! One HTTP exchange with an agent: a request out, and a reply or a stream of events back.
 
-use std::{io, rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use http_body_util::{BodyExt, Full};
-use hyper::{HeaderMap, Response, StatusCode, body::Frame, header::LOCATION, http::response::Parts};
+use http_body_util::Full;
+use hyper::StatusCode;
 use url::Position;
 
-use super::{
-    endpoint::Endpoint,
-    fetch::{Fetcher, MOST_REDIRECTS, shown},
-};
+use super::endpoint::Endpoint;
 use crate::{
     a2a::{Dialect, Event, EventReader, Fault, Operation, Outgoing, Reply, decode_reply},
-    live::{
-        net::{Decoder, Dialer, Lease, Pool, SendError, Spread, read_whole},
-        system,
-    },
+    base::system,
+    http::{self, Dialer, Fetcher, Incoming, MOST_REDIRECTS, Pool, Spread, shown},
 };
 
 /// A fault, and how far the request got.
@@ -38,26 +32,19 @@ impl From<Fault> for Failure {
     }
 }
 
-impl From<hyper::Error> for Failure {
-    fn from(error: hyper::Error) -> Self {
-        let cause = if error.is_parse() { "not HTTP" } else { "connection cut" };
-        Self { cut: !error.is_parse(), ..Fault::new(cause, format_args!("{:#}", anyhow::Error::from(error))).into() }
-    }
-}
-
-impl From<SendError> for Failure {
-    fn from(error: SendError) -> Self {
-        let error: Arc<io::Error> = match error {
-            SendError::Exchange(error) => return error.into(),
-            SendError::Connect(error) => error,
+impl From<http::Error> for Failure {
+    fn from(error: http::Error) -> Self {
+        let fault = match &error {
+            http::Error::TooLarge => Fault::oversized(),
+            http::Error::Encoding(_) => Fault::malformed(error.detail()),
+            _ => Fault::new(error.cause(), error.detail()),
         };
-        let own_limit = system::own_limit(&error);
-        let cause = own_limit.unwrap_or(match error.kind() {
-            io::ErrorKind::ConnectionRefused => "connection refused",
-            io::ErrorKind::InvalidData => "TLS handshake failed",
-            _ => "no connection",
-        });
-        Self { unsent: true, own_limit: own_limit.is_some(), ..Fault::new(cause, error).into() }
+        Self {
+            fault,
+            unsent: matches!(error, http::Error::Connect(_)),
+            own_limit: matches!(&error, http::Error::Connect(error) if system::own_limit(error).is_some()),
+            cut: matches!(&error, http::Error::Exchange(error) if !error.is_parse()),
+        }
     }
 }
 
@@ -65,15 +52,6 @@ impl From<SendError> for Failure {
 pub struct Line {
     pub endpoint: Arc<Endpoint>,
     pub pool: Rc<Pool>,
-}
-
-/// A reply whose head has come.
-pub struct Incoming {
-    pub head: Parts,
-    body: hyper::body::Incoming,
-    decoder: Option<Box<Decoder>>,
-    /// Keeps the connection from other use until the body has been read.
-    _lease: Lease,
 }
 
 impl Line {
@@ -101,8 +79,9 @@ impl Line {
     ) -> Result<Incoming, Failure> {
         let mut url = self.endpoint.url.join(request.uri().path()).unwrap_or_else(|_| self.endpoint.url.clone());
         for _ in 0..MOST_REDIRECTS {
-            let location = incoming.head.headers.get(LOCATION).filter(|_| incoming.is_redirect());
-            let Some(next) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else { break };
+            let Some(next) = http::location(&url, &incoming.head.headers).filter(|_| incoming.is_redirect()) else {
+                break;
+            };
             if !fetcher.may_follow(&url, &next) {
                 return Err(Fault::new(
                     "redirect to another origin",
@@ -131,41 +110,10 @@ impl Line {
 }
 
 impl Incoming {
-    pub async fn receive(mut lease: Lease, request: hyper::Request<Full<Bytes>>) -> Result<Self, Failure> {
-        let (mut head, body) = lease.send(request).await.map(Response::into_parts)?;
-        Ok(Self { decoder: Decoder::take(&mut head.headers), head, body, _lease: lease })
-    }
-
     /// gRPC says so in a header.
     pub fn is_unauthorized(&self) -> bool {
         self.head.status == StatusCode::UNAUTHORIZED
             || self.head.headers.get("grpc-status").is_some_and(|code| code == "16")
-    }
-
-    fn decode(&mut self, bytes: Bytes) -> Result<Bytes, Fault> {
-        let Some(decoder) = &mut self.decoder else { return Ok(bytes) };
-        decoder.decode(&bytes).map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => Fault::oversized(),
-            _ => Fault::malformed(format_args!("its Content-Encoding can't be undone: {error}")),
-        })
-    }
-
-    pub async fn read_whole(&mut self) -> Result<(Bytes, Option<Box<HeaderMap>>), Failure> {
-        let (body, trailers) = read_whole(&mut self.body).await?.ok_or_else(Fault::oversized)?;
-        Ok((self.decode(body)?, trailers))
-    }
-
-    /// `None` at the end of the body.
-    pub async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Failure> {
-        let Some(frame) = self.body.frame().await.transpose()? else { return Ok(None) };
-        Ok(Some(match frame.into_data() {
-            Ok(data) => Frame::data(self.decode(data)?),
-            Err(trailers) => trailers,
-        }))
-    }
-
-    pub fn is_redirect(&self) -> bool {
-        matches!(self.head.status.as_u16(), 307 | 308)
     }
 
     pub async fn reply(&mut self, dialect: Dialect, operation: Operation) -> Result<Reply, Failure> {
@@ -199,14 +147,5 @@ impl Incoming {
             }
         }
         Ok(true)
-    }
-
-    /// Gives a body a moment to end, so that its connection can be used again. Some servers never end one.
-    pub async fn finish(mut self) {
-        const MOMENT: Duration = Duration::from_millis(10);
-        let mut to_end = async || while let Some(Ok(_)) = self.body.frame().await {};
-        if to_end().now_or_never().is_none() {
-            let _ = Box::pin(tokio::time::timeout(MOMENT, to_end())).await;
-        }
     }
 }

@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 use super::{calls::ORPHAN_LIFE, link::Link, watch::Source};
 use crate::{
     a2a::{PushAuthentication, PushConfig, TOKEN_HEADER, decode_webhook},
-    live::{hub::Hub, server::digest, worker::Worker},
-    units::Nanos,
+    base::units::Nanos,
+    http::digest,
+    live::{hub::Hub, worker::Worker},
 };
 
 pub const HOOK_PATH: &str = "/hooks/";

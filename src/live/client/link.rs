@@ -15,7 +15,7 @@ use crate::{
     a2a::{Event, Fault, TaskState},
     engine::{Envelope, Id, Lineage, Report, Sponsor, State, Status},
     live::{hub::Hub, worker::Worker},
-    metrics::Outcome,
+    record::Outcome,
     scenario::AgentId,
 };
 

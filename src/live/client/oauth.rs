@@ -1,4 +1,4 @@
-//! OAuth 2 client credentials: finds the token endpoint, gets a token, and renews it ahead of time.
+//! Finds an agent's OAuth token endpoint, and keeps a fresh token in its credentials.
 
 use std::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
@@ -6,27 +6,18 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use hyper::{
-    HeaderMap, Method,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue},
-};
+use hyper::HeaderMap;
 use serde_json::Value;
-use url::{Url, form_urlencoded};
+use url::Url;
 
-use super::{
-    card::Card,
-    credentials::Credentials,
-    fetch::{Fetcher, shown},
+use super::{card::Card, credentials::Credentials};
+use crate::{
+    http::{Fetcher, oauth::Client, shown},
+    scenario::OAuth,
 };
-use crate::{scenario::OAuth, text::shorten};
 
 pub struct TokenSource {
-    url: Url,
-    client_id: String,
-    client_secret: String,
-    /// The members of the form beside the grant type and the client's credentials.
-    parameters: Vec<(&'static str, String)>,
+    client: Client,
     /// Counts the tokens, so that a refusal of an old one is known for that.
     serial: AtomicU64,
     /// When a refusal last caused a renewal. Requests that are refused together wait here for one.
@@ -57,10 +48,12 @@ impl TokenSource {
         parameters.extend(settings.resources.iter().map(|resource| ("resource", resource.clone())));
         parameters.retain(|(_, value)| !value.is_empty());
         Ok(Self {
-            url,
-            client_id: settings.client_id.clone(),
-            client_secret: credentials.reveal(&settings.client_secret)?,
-            parameters,
+            client: Client {
+                token_url: url,
+                id: settings.client_id.clone(),
+                secret: credentials.reveal(&settings.client_secret)?,
+                parameters,
+            },
             serial: 0.into(),
             forced_at: None.into(),
             was_accepted: false.into(),
@@ -92,48 +85,10 @@ impl TokenSource {
 
     /// Puts a fresh token in the credentials, and returns how long to wait before getting the next.
     pub async fn renew(&self, fetcher: &Fetcher, credentials: &Credentials) -> anyhow::Result<Duration> {
-        // Servers must take the client's secret in a header, yet some take it only in the body.
-        let mut reply = self.ask(fetcher, credentials, true).await?;
-        if matches!(reply.status().as_u16(), 400 | 401) {
-            reply = self.ask(fetcher, credentials, false).await?;
-        }
-        let grant: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-        let Some(token) = grant["access_token"].as_str().filter(|_| reply.status().is_success()) else {
-            let said: Vec<_> = ["error", "error_description"].iter().filter_map(|key| grant[key].as_str()).collect();
-            let reason =
-                if said.is_empty() { "no access_token".to_owned() } else { credentials.scrub(&said.join(": ")) };
-            bail!("{} gave no token: HTTP {}, {}", shown(&self.url), reply.status().as_u16(), shorten(&reason, 200));
-        };
-        credentials.set_bearer(token)?;
+        let token = self.client.fetch_token(fetcher).await?;
+        credentials.set_bearer(&token.value)?;
         self.serial.fetch_add(1, Ordering::Release);
-        let lifetime = grant["expires_in"]
-            .as_f64()
-            .or_else(|| grant["expires_in"].as_str()?.parse().ok())
-            .filter(|seconds: &f64| seconds.is_finite());
-        Ok(Duration::from_secs_f64((lifetime.unwrap_or(3600.0) / 2.0).clamp(0.2, 86_400.0)))
-    }
-
-    async fn ask(
-        &self,
-        fetcher: &Fetcher,
-        credentials: &Credentials,
-        in_header: bool,
-    ) -> anyhow::Result<hyper::Response<bytes::Bytes>> {
-        let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        let mut form = vec![("grant_type", "client_credentials")];
-        form.extend(self.parameters.iter().map(|(name, value)| (*name, value.as_str())));
-        if in_header {
-            let pair = [&self.client_id, &self.client_secret]
-                .map(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
-            let basic = BASE64_STANDARD.encode(pair.join(":"));
-            credentials.keep_secret(&basic);
-            headers.insert(AUTHORIZATION, format!("Basic {basic}").try_into()?);
-        } else {
-            form.extend([("client_id", &*self.client_id), ("client_secret", &*self.client_secret)]);
-        }
-        fetcher.send(Method::POST, &self.url, &headers, serde_urlencoded::to_string(form)?.into(), false).await
+        Ok(token.renew_after)
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 
 use super::{
-    exchange::{Failure, Incoming, Line},
+    exchange::{Failure, Line},
     link::Link,
     real::RealAgent,
     stream,
@@ -17,15 +17,11 @@ use crate::{
         self, Content, EventReader, Fault, Message, Operation, Part, Request, Role, SendConfiguration, SendRequest,
         TaskRef, TaskState,
     },
+    base::{random::Key, units::nanos},
     engine::{Envelope, Order, OrderKind, Remarks},
-    live::{
-        net::{Lease, retry_after},
-        terms,
-        worker::Worker,
-    },
-    random::Key,
+    http::{Incoming, Lease, retry_after},
+    live::{terms, worker::Worker},
     scenario::{self, Body, Via},
-    units::nanos,
 };
 
 /// One attempt's exchanges with its agent.
@@ -189,7 +185,7 @@ impl Errand {
     async fn exchange(&self, lease: Lease, request: hyper::Request<Full<Bytes>>) -> Result<Incoming, Failure> {
         let incoming = Incoming::receive(lease, request).await;
         self.worker.observed.borrow_mut().counts.stale_connections += self.line.pool.stale.take();
-        incoming
+        Ok(incoming?)
     }
 
     /// A token can be revoked before its time. The agent has not acted on a request that it refused for that.

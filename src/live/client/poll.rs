@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use super::{
-    exchange::{Failure, Incoming},
-    order::Errand,
-    watch::Source,
-};
+use super::{exchange::Failure, order::Errand, watch::Source};
 use crate::{
     a2a::{ErrorKind, Fault, GetTaskRequest, Operation, Request},
-    live::net::retry_after,
-    units::Nanos,
+    base::units::Nanos,
+    http::{Incoming, retry_after},
 };
 
 /// One failed poll says nothing of a real agent's task, so only this many in a row end the attempt.
@@ -118,7 +114,7 @@ impl Errand {
         let (hub, watch) = (&self.worker.hub, self.link.watch());
         let Some(real) = hub.real(self.envelope.agent) else { return false };
         // It is one more request for the agent, so it is made only for a user who has asked about tokens.
-        let is_asked_for = real.fetcher.remote.usage.is_some()
+        let is_asked_for = real.remote.usage.is_some()
             || hub.plan.agent(self.envelope.agent).price.is_some_and(|price| price.counts_tokens())
             || hub.plan.load.as_ref().is_some_and(|load| load.budget.tokens.is_some());
         is_asked_for
@@ -135,7 +131,7 @@ impl Errand {
         let task = tokio::time::timeout(LOOKUP_TIMEOUT, fetch).await.ok().and_then(Result::ok);
         let mut has_usage = false;
         if let (Some(task), Some(more)) = (task.and_then(|reply| reply.into_event()), &mut self.link.watch().more) {
-            more.meter.see(&task, real.fetcher.remote.usage.as_ref());
+            more.meter.see(&task, real.remote.usage.as_ref());
             has_usage = more.meter.has_report();
         }
         let mut fruitless = real.fruitless_lookups.lock();

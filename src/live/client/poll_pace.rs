@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::units::{MILLISECOND, Nanos};
+use crate::base::units::{MILLISECOND, Nanos};
 
 const SHORTEST_GAP: Nanos = 5 * MILLISECOND;
 /// The gap is this fraction of the time so far, so a latency is at most 4% too long.
@@ -38,7 +38,7 @@ impl PollPace {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::SECOND;
+    use crate::base::units::SECOND;
 
     /// When a turn of this length is seen to end, and after how many polls.
     fn follow(pace: &PollPace, length: Nanos) -> (Nanos, usize) {

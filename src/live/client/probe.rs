@@ -5,13 +5,12 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::{
-    exchange::{Failure, Incoming, Line},
-    fetch::shown,
+    exchange::{Failure, Line},
     real::RealAgent,
 };
 use crate::{
     a2a::{AgentCard, CardRequest, Event, EventReader, Fault, Reply, Request, encode_request},
-    live::net,
+    http::{self, Incoming, shown},
     scenario::{Plan, WireChoice},
 };
 
@@ -28,7 +27,7 @@ pub struct Inspection {
     /// The interface that would be used, and what was decided about it.
     pub notices: Vec<String>,
     pub signature_checked: bool,
-    pub flaws: Vec<String>,
+    pub diagnostics: Vec<String>,
 }
 
 impl Probe {
@@ -37,7 +36,7 @@ impl Probe {
         let load = plan.load.as_ref().context("the scenario has no [load]")?;
         let (target, call) = (plan.agent(load.targets.items()[0]), plan.call(load.call));
         let remote = target.remote.as_ref().context("the load's target has no `url`")?;
-        let agent = net::block_on(async || RealAgent::discover(&target.name, remote, &[call]).await)??;
+        let agent = http::block_on(async || RealAgent::discover(&target.name, remote, &[call]).await)??;
         Ok(Self { agent, wire: call.wire })
     }
 
@@ -73,7 +72,7 @@ impl Probe {
             let line = Line::to(endpoint, None);
             read(Incoming::receive(line.pool.lease().await?, line.address(outgoing)?).await?, endpoint.dialect).await
         };
-        let result = net::block_on(async || tokio::time::timeout(PATIENCE, exchange()).await)
+        let result = http::block_on(async || tokio::time::timeout(PATIENCE, exchange()).await)
             .map_err(|error| Fault::new("no runtime", error))?;
         let scrubbed =
             |failure: Failure| Fault { detail: self.agent.credentials.scrub(&failure.fault.detail), ..failure.fault };
@@ -83,8 +82,8 @@ impl Probe {
     /// Sends no message: it costs nothing.
     pub fn inspect(&self) -> Inspection {
         let agent = &self.agent;
-        let (mut card, mut flaws) = (agent.card.card.clone(), agent.card.flaws());
-        let remote = &agent.fetcher.remote;
+        let (mut card, mut diagnostics) = (agent.card.card.clone(), agent.card.diagnostics());
+        let remote = &agent.remote;
         let auth = &remote.auth;
         let has_credentials = auth.api_key.is_some()
             || auth.bearer.is_some()
@@ -98,7 +97,7 @@ impl Probe {
             match self.call(Request::ExtendedCard(CardRequest::default())) {
                 Ok(Reply::Card(extended)) => card = *extended,
                 Ok(_) => {}
-                Err(fault) => flaws.push(format!("The extended card is offered but can't be read: {fault}")),
+                Err(fault) => diagnostics.push(format!("The extended card is offered but can't be read: {fault}")),
             }
         }
         Inspection {
@@ -106,7 +105,7 @@ impl Probe {
             card,
             notices,
             signature_checked: !remote.card_keys.is_empty(),
-            flaws,
+            diagnostics,
         }
     }
 }

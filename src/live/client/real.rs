@@ -17,17 +17,19 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{
-    card::Card, credentials::Credentials, endpoint::Endpoint, exchange::Failure, fetch::Fetcher, oauth::TokenSource,
+    card::Card, credentials::Credentials, endpoint::Endpoint, exchange::Failure, oauth::TokenSource,
     poll_pace::PollPace,
 };
 use crate::{
     a2a::{Dialect, ErrorKind, VERSION_HEADER},
+    http::Fetcher,
     live::worker::Worker,
-    metrics::{Stop, StopCause},
+    result::{Stop, StopCause},
     scenario::{AgentId, Call, Http, Plan, Remote, Version, Via, WireChoice},
 };
 
 pub struct RealAgent {
+    pub remote: Arc<Remote>,
     pub fetcher: Fetcher,
     pub card: Card,
     pub credentials: Credentials,
@@ -82,11 +84,12 @@ fn calls_to(plan: &Plan, target: AgentId, has_load: bool) -> Vec<&Call> {
 
 impl RealAgent {
     pub async fn discover(name: &str, remote: &Arc<Remote>, calls: &[&Call]) -> anyhow::Result<Self> {
-        let fetcher = Fetcher::new(remote.clone());
+        let mut fetcher = Fetcher::new(remote.ca.clone(), remote.auth.identity.clone());
+        fetcher.crosses_origins = remote.trust_card;
         let first = Credentials::new(remote, None)?;
         let http2 = calls.iter().any(|call| call.wire.http == Some(Http::Two));
         let is_legacy = !calls.is_empty() && calls.iter().all(|call| call.wire.version == Some(Version::V03));
-        let card = fetch_card(&fetcher, &first, http2, is_legacy)
+        let card = fetch_card(remote, &fetcher, &first, http2, is_legacy)
             .await
             .map_err(|error| anyhow!(first.scrub(&format!("{error:#}"))))?;
         let credentials = Credentials::new(remote, Some(&card.card))?;
@@ -98,6 +101,7 @@ impl RealAgent {
         }
         let (endpoints, tapped, notices) = (FxHashMap::default(), Vec::new(), Vec::new());
         let mut agent = Self {
+            remote: remote.clone(),
             fetcher,
             card,
             credentials,
@@ -154,13 +158,14 @@ impl RealAgent {
 }
 
 async fn fetch_card(
+    remote: &Remote,
     fetcher: &Fetcher,
     credentials: &Credentials,
     http2: bool,
     is_legacy: bool,
 ) -> anyhow::Result<Card> {
     // The card may itself be behind the token, which can be had first if the user named the endpoint.
-    if let Some(settings) = fetcher.remote.auth.oauth.as_ref().filter(|settings| settings.token_url.is_some()) {
+    if let Some(settings) = remote.auth.oauth.as_ref().filter(|settings| settings.token_url.is_some()) {
         TokenSource::new(settings, fetcher, None, credentials).await?.renew(fetcher, credentials).await?;
     }
     let mut headers = HeaderMap::new();
@@ -169,7 +174,7 @@ async fn fetch_card(
     headers.insert(VERSION_HEADER, HeaderValue::from_static(dialect.version()));
     headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*"));
     credentials.add_to(&mut headers);
-    Card::fetch(fetcher, &headers, http2).await
+    Card::fetch(remote, fetcher, &headers, http2).await
 }
 
 /// Notices an agent that can't be called at all. One reply of any other kind clears it for good.

@@ -4,16 +4,12 @@ use std::time::Duration;
 
 use hyper::header::CONTENT_TYPE;
 
-use super::{
-    answer::brings_words,
-    exchange::{Failure, Incoming},
-    order::Errand,
-    watch::Source,
-};
+use super::{answer::brings_words, exchange::Failure, order::Errand, watch::Source};
 use crate::{
     a2a::{Event, EventReader, Fault, Operation, Request, TaskRef, TaskState},
-    metrics::Observed,
-    units::{MILLISECOND, Nanos, SECOND},
+    base::units::{MILLISECOND, Nanos, SECOND},
+    http::Incoming,
+    record::Observed,
 };
 
 /// How long a stream is waited on after a message, until it is known whether the agent ever closes one.

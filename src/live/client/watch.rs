@@ -4,15 +4,18 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::{answer::Answer, cookies::Cookies, secrets::Secrets, usage::Meter};
+use super::{answer::Answer, cookies::Cookies, usage::Meter};
 use crate::{
     a2a::{Event, TaskState, TaskStatus, Timestamp},
+    base::{
+        limits,
+        units::{Nanos, Picos},
+    },
     engine::{Remarks, State},
-    limits,
+    http::Secrets,
     live::{stamp, terms},
-    metrics::Outcome,
+    record::Outcome,
     scenario::{Question, UsageKey},
-    units::{Nanos, Picos},
 };
 
 /// How an event came.

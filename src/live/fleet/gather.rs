@@ -5,15 +5,15 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
+    base::{system, units::Nanos},
     engine::Engine,
     live::{
         hub::{Effects, Hub},
         split::Split,
-        system,
     },
     memory,
-    metrics::{Books, CpuUse, Observed, RunResult},
-    units::Nanos,
+    record::Observed,
+    result::{CpuUse, RawTotals, RunResult},
 };
 
 /// What one worker has seen on the wire, and the processor time that it has taken.
@@ -60,9 +60,9 @@ pub fn lock_engine(hub: &Hub) -> MutexGuard<'_, Engine<Effects>> {
 }
 
 /// The last touches of any result. A piece of a larger run needs its `books`.
-pub fn conclude(hub: &Hub, split: &Split, result: &mut RunResult, books: Option<Books>) {
-    if let Some(books) = books {
-        split.label(hub, result, books);
+pub fn conclude(hub: &Hub, split: &Split, result: &mut RunResult, totals: Option<RawTotals>) {
+    if let Some(totals) = totals {
+        split.label(hub, result, totals);
     }
     if !result.partial {
         result.judge(&hub.plan.thresholds);
@@ -80,7 +80,7 @@ pub struct Onlooker {
 /// A run's totals at one moment. Taking them is quick, and making a result of them holds nothing up.
 pub struct Snapshot {
     of: Onlooker,
-    books: Books,
+    totals: RawTotals,
     /// For how long the engine was held.
     pub pause: Duration,
 }
@@ -89,9 +89,9 @@ impl Onlooker {
     pub fn snapshot(&self) -> Snapshot {
         let mut engine = lock_engine(&self.hub);
         let before = system::thread_cpu_time();
-        let books = engine.books_if_halted(self.hub.now());
+        let totals = engine.books_if_halted(self.hub.now());
         drop(engine);
-        Snapshot { of: self.clone(), books, pause: Duration::from_nanos(system::thread_cpu_time() - before) }
+        Snapshot { of: self.clone(), totals, pause: Duration::from_nanos(system::thread_cpu_time() - before) }
     }
 }
 
@@ -99,13 +99,13 @@ impl Snapshot {
     /// What the run would have given had it been stopped then, less its traces.
     pub fn into_result(self) -> Result<RunResult, String> {
         let Onlooker { hub, split, sightings } = self.of;
-        let (observed, cpu) = sightings.total(self.books.heading.elapsed);
+        let (observed, cpu) = sightings.total(self.totals.heading.elapsed);
         // Only books that have been saved are ready to be summarized.
-        let all = [(Books::restore(&Books { observed, cpu, ..self.books }.save())?, 0)];
-        let mut result = Books::summarize(&all);
+        let all = [(RawTotals::restore(&RawTotals { observed, cpu, ..self.totals }.save())?, 0)];
+        let mut result = RawTotals::summarize(&all);
         result.scenario = hub.plan.source.clone();
-        let [(books, _)] = all;
-        conclude(&hub, &split, &mut result, split.is_piece().then_some(books));
+        let [(totals, _)] = all;
+        conclude(&hub, &split, &mut result, split.is_piece().then_some(totals));
         Ok(result)
     }
 }

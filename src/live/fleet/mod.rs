@@ -19,21 +19,23 @@ use self::gather::{Sightings, conclude, lock_engine};
 use super::{
     client::{self, Calls, Inbox},
     hub::{Effects, Hub},
-    net,
     options::Options,
     parts::{self, Parts},
     server::{self, Site, Store, Taps},
     split::Split,
     stamp::{Stamp, TraceIds},
-    system,
     worker::Worker,
 };
 use crate::{
+    base::{
+        system,
+        units::{Nanos, SECOND},
+    },
     engine::{Engine, Progress},
-    memory,
-    metrics::{Books, Outcome, RunResult, Stop, StopCause},
+    http, memory,
+    record::Outcome,
+    result::{RawTotals, RunResult, Stop, StopCause},
     scenario::Plan,
-    units::{Nanos, SECOND},
 };
 
 /// Makes a run audit its engine, so that tests can ask that of a release build.
@@ -80,10 +82,10 @@ impl Fleet {
         let plan = Arc::new(plan);
         let (parts, split) = (Parts::new(&plan, options)?, options.split.clone());
         let address = SocketAddr::new(options.host, options.port.unwrap_or(0));
-        let listener = net::block_on(async || net::listen(address))?
+        let listener = http::block_on(async || http::listen(address))?
             .with_context(|| format!("can't listen on {address}; try another --port"))?;
         let site = Site::new(&plan, options, listener.local_addr()?, &parts)?;
-        let real = net::block_on(async || client::discover_all(&plan, has_load).await)??;
+        let real = http::block_on(async || client::discover_all(&plan, has_load).await)??;
         let threads = options.threads.max(1);
         let effects = Effects::new(Store::new(&plan.server), options.stopwatch.clone());
         let mut engine = Engine::new(plan.clone(), effects);
@@ -137,7 +139,7 @@ impl Fleet {
                 hub.engine.lock().halt(Stop::new(StopCause::Target, format!("The fleet can't be called: {error:#}.")));
             }
         };
-        let runner = move || net::runtime().map(|runtime| runtime.block_on(work())).ok().and(None);
+        let runner = move || http::runtime().map(|runtime| runtime.block_on(work())).ok().and(None);
         self.workers.push(thread::Builder::new().name("hopmeter-fleet".to_owned()).spawn(runner)?);
         Ok(())
     }
@@ -174,7 +176,7 @@ impl Fleet {
                     }
                 }
             };
-            let runner = move || match net::runtime() {
+            let runner = move || match http::runtime() {
                 Ok(runtime) => runtime.block_on(work(ready)),
                 Err(error) => ready.send(error.into()).ok().and(None),
             };
@@ -284,7 +286,7 @@ impl Fleet {
         let hub = self.hub.clone();
         let shards = hub.parts.host.as_ref().filter(|host| !host.served().is_empty()).map(parts::Host::arrivals);
         // Taken before the sockets close, which would turn open requests into errors.
-        let (mut result, books, now) = {
+        let (mut result, totals, now) = {
             let (mut engine, now) = (lock_engine(&hub), hub.now());
             if memory::is_short() {
                 // The workers must stop reading at once. They can't tell the engine of it while it is held.
@@ -298,15 +300,15 @@ impl Fleet {
             if std::env::var_os(AUDIT_VARIABLE).is_some() {
                 result.notes.push(format!("Audit of what is still held: [{}]", engine.leaks().join(", ")));
             }
-            let books = self.split.is_piece().then(|| engine.books(now, &result.notes));
-            (result, books, now)
+            let totals = self.split.is_piece().then(|| engine.totals(now, &result.notes));
+            (result, totals, now)
         };
-        if let Some(books) = books.as_ref().filter(|_| hub.has_load && !self.split.fleet.is_empty()) {
+        if let Some(totals) = totals.as_ref().filter(|_| hub.has_load && !self.split.fleet.is_empty()) {
             // A part that isn't told gives this shard up after a while.
-            let _ = net::block_on(async || parts::leave(&hub, books.arrivals).await);
+            let _ = http::block_on(async || parts::leave(&hub, totals.arrivals).await);
         }
         // Time spent waiting for other processes would hide a thread that was full.
-        let in_use = if books.is_some() { now.min((result.elapsed_s * 1e9) as Nanos + SECOND / 2) } else { now };
+        let in_use = if totals.is_some() { now.min((result.elapsed_s * 1e9) as Nanos + SECOND / 2) } else { now };
         self.join();
         let (observed, cpu) = self.sightings.total(in_use);
         result.add_observed(&observed, cpu, hub.has_load);
@@ -314,7 +316,7 @@ impl Fleet {
         let hopeless =
             || hub.real.iter().flatten().find_map(|agent| agent.health.verdict(1)).filter(|_| nothing_completed);
         result.stopped = result.stopped.take().or_else(hopeless);
-        conclude(&hub, &self.split, &mut result, books.map(|books| Books { observed, cpu, ..books }));
+        conclude(&hub, &self.split, &mut result, totals.map(|totals| RawTotals { observed, cpu, ..totals }));
         result
     }
 

@@ -8,13 +8,11 @@ use url::Url;
 
 use super::visit::{Door, News, Standing};
 use crate::{
-    live::{
-        hub::Hub,
-        net::{Pool, Route},
-    },
-    metrics::PartLabel,
-    scenario::{AgentId, Flaw},
-    shard::Shard,
+    base::{diagnostic::Diagnostic, shard::Shard},
+    http::{Pool, Route},
+    live::hub::Hub,
+    result::PartLabel,
+    scenario::AgentId,
 };
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -52,7 +50,7 @@ impl Directory {
             let other = self.host_of(agent).map(|part| part.door.name());
             if let Some(other) = other.or_else(|| hub.parts.serves(agent).then(|| "this part".to_owned())) {
                 let what = format!("both {other} and {} host `{}`", door.name(), hub.plan.agent(agent).name);
-                return Err(Flaw::new(what, "put each mock in one part").into());
+                return Err(Diagnostic::new(what, "put each mock in one part").into());
             }
             self.hosts[agent as usize] = Some(self.parts.len());
         }
@@ -75,7 +73,7 @@ pub async fn find_others(
             let error = match door.tell(&hub.parts, News::Hello(shard)).await {
                 Ok(standing) if standing.is_ready || shard.is_none() => break standing,
                 Ok(_) => anyhow::anyhow!("{} is still waiting for the other parts", door.name()),
-                Err(error) if error.is::<Flaw>() => return Err(error),
+                Err(error) if error.is::<Diagnostic>() => return Err(error),
                 Err(error) => error,
             };
             if gives_up() {
@@ -93,8 +91,11 @@ pub async fn find_others(
     Ok(())
 }
 
-pub(super) fn unplaced(agent: &str) -> Flaw {
-    Flaw::new(format!("no part hosts `{agent}`"), "add it to a --part, and give every part's address with --fleet")
+pub(super) fn unplaced(agent: &str) -> Diagnostic {
+    Diagnostic::new(
+        format!("no part hosts `{agent}`"),
+        "add it to a --part, and give every part's address with --fleet",
+    )
 }
 
 /// One worker's connections, by part and by whether they use HTTP/2. All mocks of a part share them.

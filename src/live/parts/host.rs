@@ -17,11 +17,10 @@ use super::{
 };
 use crate::{
     a2a::{Error, ErrorKind},
+    base::{diagnostic::Diagnostic, shard::Shard, units::SECOND},
     live::{Split, hub::Hub},
-    metrics::{Arrivals, ShardLabel},
-    scenario::{AgentId, Flaw, Plan},
-    shard::Shard,
-    units::SECOND,
+    result::{Arrivals, ShardLabel},
+    scenario::{AgentId, Plan},
 };
 
 /// A shard that hasn't been heard from for this long is taken for dead.
@@ -57,11 +56,11 @@ fn shows(headers: &HeaderMap, pass: &HeaderValue) -> Option<bool> {
 }
 
 impl Host {
-    pub(super) fn new(plan: &Plan, agents: Vec<AgentId>, split: &Split, has_token: bool) -> Result<Self, Flaw> {
+    pub(super) fn new(plan: &Plan, agents: Vec<AgentId>, split: &Split, has_token: bool) -> Result<Self, Diagnostic> {
         plan.check_part(&agents)?;
         let is_guarded = |agent: &&AgentId| plan.agent(**agent).serving.require.is_any();
         if let Some(&agent) = agents.iter().find(is_guarded).filter(|_| !has_token) {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 format!("`{}` requires credentials, which anyone with the scenario could skip", plan.agent(agent).name),
                 format!("set {TOKEN_VARIABLE} to the same secret for every part and shard"),
             ));
@@ -106,21 +105,21 @@ impl Host {
     pub fn receive(&self, hub: &Hub, headers: &HeaderMap, body: &[u8]) -> (StatusCode, String) {
         match self.hear(hub, headers, body) {
             Ok(standing) => (StatusCode::OK, serde_json::to_string(&standing).expect("it has only string keys")),
-            Err(Flaw { what, hint }) => (StatusCode::CONFLICT, serde_json::json!([what, hint]).to_string()),
+            Err(Diagnostic { what, hint }) => (StatusCode::CONFLICT, serde_json::json!([what, hint]).to_string()),
         }
     }
 
-    fn hear(&self, hub: &Hub, headers: &HeaderMap, body: &[u8]) -> Result<Standing, Flaw> {
+    fn hear(&self, hub: &Hub, headers: &HeaderMap, body: &[u8]) -> Result<Standing, Diagnostic> {
         let visit =
             serde_json::from_slice(body).ok().filter(|visit: &Visit| visit.fingerprint == hub.parts.fingerprint);
         let Visit { news, .. } = visit.ok_or_else(|| {
-            Flaw::new(
+            Diagnostic::new(
                 "serves another scenario",
                 "give every process the same file, data files, --set and --seed, and the same version of hopmeter",
             )
         })?;
         if shows(headers, &hub.parts.pass("")) != Some(true) {
-            return Err(Flaw::new("has another token", format!("set {TOKEN_VARIABLE} alike for every process")));
+            return Err(Diagnostic::new("has another token", format!("set {TOKEN_VARIABLE} alike for every process")));
         }
         let mut standing =
             Standing { id: hub.stamp.nonce().to_owned(), is_ready: self.is_ready(hub), ..Standing::default() };
@@ -183,12 +182,12 @@ fn hear_from<'a>(guests: &'a mut BTreeMap<u32, Guest>, id: &str) -> Option<&'a m
 }
 
 /// A part's result is that of one run, so it takes each shard of one load, once.
-fn check_room(hub: &Hub, guests: &BTreeMap<u32, Guest>, shard: Shard) -> Result<(), Flaw> {
+fn check_room(hub: &Hub, guests: &BTreeMap<u32, Guest>, shard: Shard) -> Result<(), Diagnostic> {
     let what = match guests.values().next().map(|guest| guest.label.shard.count()) {
         None if hub.origin.get().is_some() => "has already served other calls".to_owned(),
         Some(count) if count != shard.count() => format!("serves a load in {count} shards"),
         Some(_) if guests.contains_key(&shard.index()) => format!("has already served shard {shard}"),
         _ => return Ok(()),
     };
-    Err(Flaw::new(what, "a part serves one run: start the fleet anew"))
+    Err(Diagnostic::new(what, "a part serves one run: start the fleet anew"))
 }

@@ -9,11 +9,13 @@ use super::{
     visit::{News, Standing},
 };
 use crate::{
+    base::{
+        shard::Shard,
+        units::{Nanos, SECOND, nanos},
+    },
     engine::Pulse,
     live::hub::Hub,
-    metrics::{Arrivals, ShardLabel},
-    shard::Shard,
-    units::{Nanos, SECOND, nanos},
+    result::{Arrivals, ShardLabel},
 };
 
 const TICK: Duration = Duration::from_millis(10);

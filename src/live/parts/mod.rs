@@ -31,8 +31,8 @@ pub use self::{
 use super::{Options, hub::Hub, terms};
 use crate::{
     a2a::Request,
-    scenario::{AgentId, Flaw, Plan, fingerprint},
-    units::Nanos,
+    base::{diagnostic::Diagnostic, units::Nanos},
+    scenario::{AgentId, Plan, fingerprint},
 };
 
 /// The environment variable with a secret that a run's processes share.
@@ -58,7 +58,7 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn new(plan: &Plan, options: &Options) -> Result<Self, Flaw> {
+    pub fn new(plan: &Plan, options: &Options) -> Result<Self, Diagnostic> {
         let split = &options.split;
         if !split.is_piece() {
             return Ok(Self::default());

@@ -1,6 +1,6 @@
 //! What a run's processes tell a part, and what it answers.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use hyper::{HeaderMap, Method, StatusCode};
@@ -9,13 +9,10 @@ use url::Url;
 
 use super::{PASS, Parts};
 use crate::{
+    base::{diagnostic::Diagnostic, shard::Shard, text::shorten, units::Nanos},
     engine::Pulse,
-    live::Fetcher,
-    metrics::{Arrivals, ShardLabel},
-    scenario::{Flaw, Remote},
-    shard::Shard,
-    text::shorten,
-    units::Nanos,
+    http::Fetcher,
+    result::{Arrivals, ShardLabel},
 };
 
 pub const FLEET_PATH: &str = "/fleet";
@@ -68,21 +65,22 @@ pub struct Door {
 
 impl Door {
     pub fn new(url: &Url) -> Self {
-        Self { url: url.clone(), fetcher: Fetcher::new(Arc::new(Remote::at(url.clone()))) }
+        Self { url: url.clone(), fetcher: Fetcher::new(None, None) }
     }
 
     pub fn name(&self) -> String {
         self.url.origin().ascii_serialization()
     }
 
-    /// An error that is a [`Flaw`] is a refusal, which trying again won't mend.
+    /// An error that is a [`Diagnostic`] is a refusal, which trying again won't mend.
     pub async fn tell(&self, parts: &Parts, news: News) -> anyhow::Result<Standing> {
         let body = serde_json::to_vec(&Visit { fingerprint: parts.fingerprint.clone(), news })?;
         let (url, headers) = (self.url.join(FLEET_PATH)?, HeaderMap::from_iter([(PASS, parts.pass(""))]));
         let reply = tokio::time::timeout(PATIENCE, self.fetcher.send(Method::POST, &url, &headers, body.into(), false));
         let reply = reply.await.with_context(|| format!("{} gave no reply", self.name()))??;
-        let refused =
-            |what: &str, hint: &str| Flaw::new(format!("{} {}", self.name(), shorten(what, 200)), shorten(hint, 200));
+        let refused = |what: &str, hint: &str| {
+            Diagnostic::new(format!("{} {}", self.name(), shorten(what, 200)), shorten(hint, 200))
+        };
         let no_part = || refused("is not a part of a fleet", "start it with `hopmeter serve FILE --part`").into();
         match reply.status() {
             StatusCode::OK => serde_json::from_slice(reply.body()).map_err(|_| no_part()),

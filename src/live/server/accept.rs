@@ -17,14 +17,14 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    guard::{Owner, digest},
+    guard::Owner,
     idle::{Activity, FIRST_REQUEST_TIMEOUT},
     route,
 };
-use crate::live::{
-    net::{Gathering, LocalExecutor, MAX_FRAME, MAX_WINDOW, STREAM_WINDOW},
-    system,
-    worker::Worker,
+use crate::{
+    base::system,
+    http::{Gathering, LocalExecutor, MAX_FRAME, MAX_WINDOW, STREAM_WINDOW, digest},
+    live::worker::Worker,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);

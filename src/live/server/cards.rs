@@ -9,18 +9,14 @@ use hyper::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    guard::{API_KEY_HEADER, digest},
-    respond,
-    route::Address,
-    tap,
-};
+use super::{guard::API_KEY_HEADER, respond, route::Address, tap};
 use crate::{
     a2a::{
         self, AgentCard, ApiKeyScheme, Capabilities, Dialect, Extension, HttpScheme, Interface, Requirement, Scopes,
         SecurityScheme, add_legacy_shape,
     },
-    live::{hub::Hub, net::Body},
+    http::{Body, digest},
+    live::hub::Hub,
     scenario::{Binding, Require, Serving, Skill, Version},
 };
 

@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 
 use super::{respond::Answer, route::Call};
-use crate::{engine::network_delay, live::net::Body, random::Key};
+use crate::{base::random::Key, engine::network_delay, http::Body};
 
 /// Frames that may be on their way at once, after which a slow reader holds back its own stream.
 const IN_TRANSIT: usize = 256;

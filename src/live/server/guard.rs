@@ -2,19 +2,16 @@
 
 use hyper::{HeaderMap, header::AUTHORIZATION};
 
-use crate::scenario::{Require, Secret};
+use crate::{
+    http::digest,
+    scenario::{Require, Secret},
+};
 
 pub const API_KEY_HEADER: &str = "X-API-Key";
 
 /// Who owns a task. Each credential is one caller, and everyone without is another.
 pub type Owner = u128;
 pub const ANYONE: Owner = 0;
-
-/// Secrets are compared by their hashes, so the time that it takes tells nothing of them.
-pub fn digest(secret: &[u8]) -> Owner {
-    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, secret);
-    hash.as_ref().first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes))
-}
 
 pub struct Guard {
     api_keys: Vec<Owner>,

@@ -5,7 +5,7 @@ use std::{cell::Cell, rc::Rc, time::Duration};
 use futures_util::StreamExt;
 use hyper::Response;
 
-use crate::live::net::Body;
+use crate::http::Body;
 
 /// How long a new connection may take to ask for anything.
 pub const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

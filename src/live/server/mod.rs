@@ -19,7 +19,6 @@ mod webhooks;
 
 pub use accept::{Arrivals, Front, serve_own, start};
 pub use cards::dialects;
-pub use guard::digest;
 pub use record::Record;
 pub use route::{AGENTS_PATH, HEALTH_PATH};
 pub use site::Site;

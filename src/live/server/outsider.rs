@@ -8,11 +8,11 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::route::Call;
 use crate::{
     a2a::{Error, ErrorKind, Message},
+    base::units::Nanos,
     engine::{Clue, Engine, Id, Lineage, Sponsor},
     live::{hub::Effects, stamp::Stamp, worker::Worker},
-    metrics::LineageCount,
+    record::LineageCount,
     scenario::AgentId,
-    units::Nanos,
 };
 
 /// Remembers at least the last hundred thousand of something, in bounded memory.

@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 use super::guard::Owner;
 use crate::{
     a2a::{Message, PushConfig, TaskState},
+    base::units::{Nanos, Picos},
     engine::{Ending, Id, Remarks, Update},
     scenario::{AgentId, Break, Question, Reply, Via},
-    units::{Nanos, Picos},
 };
 
 pub struct Record {

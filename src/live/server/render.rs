@@ -6,11 +6,9 @@ use crate::{
         Artifact, ArtifactUpdate, Event, Kind, Message, Part, Role, StatusUpdate, Struct, Task, TaskState, TaskStatus,
         Value,
     },
-    limits,
+    base::{limits, random::Key, units::Nanos},
     live::{client::wire_part, hub::Hub, stamp, terms},
-    random::Key,
     scenario::{Reply, filler},
-    units::Nanos,
 };
 
 /// How much of a task to show.

@@ -7,7 +7,7 @@ use hyper::{
 
 use crate::{
     a2a::{Encoded, Error, ErrorKind, Responder},
-    live::net::{Body, Cut},
+    http::{Body, Cut},
     scenario::Break,
 };
 

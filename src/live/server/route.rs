@@ -24,15 +24,15 @@ use crate::{
     a2a::{
         CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, LEGACY_EXTENSIONS_HEADER, Request, Responder, decode_request,
     },
-    limits,
+    base::limits,
+    http::{Body, Cut, read_whole},
     live::{
         client::HOOK_PATH,
         hub::Hub,
-        net::{Body, Cut, read_whole},
         parts::{self, FLEET_PATH},
         worker::Worker,
     },
-    metrics::prometheus,
+    report::prometheus,
     scenario::{Agent, AgentId, WireChoice},
 };
 

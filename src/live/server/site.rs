@@ -9,9 +9,11 @@ use tokio_rustls::rustls::{ClientConfig, ServerConfig};
 use super::{guard::Guard, route::AGENTS_PATH};
 use crate::{
     a2a::{CardSigner, escape},
-    limits,
-    live::{Options, net::tls::Certified, parts::Parts},
-    scenario::{Agent, AgentId, Plan, read_text},
+    base::limits,
+    http::tls::Certified,
+    import::read_text,
+    live::{Options, parts::Parts},
+    scenario::{Agent, AgentId, Plan},
 };
 
 pub struct Site {

@@ -6,11 +6,13 @@ use rustc_hash::FxHashMap;
 
 use super::record::Record;
 use crate::{
+    base::{
+        limits,
+        units::{Nanos, SECOND},
+    },
     engine::{Engine, Update},
-    limits,
     live::hub::Effects,
     scenario::{Server, Via},
-    units::{Nanos, SECOND},
 };
 
 const KEPT_BYTES: usize = 256 * limits::MEGABYTE;

@@ -10,7 +10,6 @@ use hyper::{
 };
 
 use super::{
-    guard::digest,
     operations::{check_history_length, find, snapshot},
     outsider::{Listening, Outsider},
     record::{Entry, Log, Record},
@@ -21,13 +20,10 @@ use super::{
 };
 use crate::{
     a2a::{Error, ErrorKind, Message, Reply, Responder, Role, SendRequest},
+    base::random::Key,
     engine::{Arrival, Terms},
-    live::{
-        net::{Body, Cut},
-        terms,
-        worker::Worker,
-    },
-    random::Key,
+    http::{Body, Cut, digest},
+    live::{terms, worker::Worker},
     scenario::{Break, Program},
 };
 

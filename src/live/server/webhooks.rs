@@ -27,9 +27,9 @@ use super::{
 };
 use crate::{
     a2a::{Dialect, Error, ErrorKind, Fault, PushConfig, TOKEN_HEADER, VERSION_HEADER, encode_webhook},
+    http::{Dialer, Incoming, Pool, Route, tls},
     live::{
-        client::{Failure, HOOK_PATH, Incoming},
-        net::{Dialer, Pool, Route, tls},
+        client::{Failure, HOOK_PATH},
         worker::Worker,
     },
 };

@@ -12,7 +12,10 @@ use super::{
     distribution::{Distribution, Point, invert, points},
     slices::{self, failure_rate, mean_latency},
 };
-use crate::metrics::{Attempts, IntervalRow, RunResult};
+use crate::{
+    record::Attempts,
+    result::{IntervalRow, RunResult},
+};
 
 // These were fitted on the grid in `tests/reports/compare_scores.rs`, on other seeds than it is scored on.
 /// A busy period is worse than this share of the run.

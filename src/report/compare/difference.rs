@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use super::{
-    noise::{Reading, Run},
+    noise::{Measurement, Run},
     slices::{self, Shift},
 };
-use crate::metrics::{Percentiles, RunResult};
+use crate::{record::Percentiles, result::RunResult};
 
 pub const SUCCESS: &str = "success_rate";
 pub const THROUGHPUT: &str = "throughput_per_s";
@@ -54,7 +54,7 @@ pub enum Change {
 /// The success rate comes first.
 pub fn all(runs: &[Run; 2], tolerance: f64) -> Vec<Difference> {
     let results = runs.each_ref().map(|run| run.result);
-    let judge = |key, partial: fn(&RunResult) -> bool, read: &dyn Fn(&Run) -> Option<Reading>| {
+    let judge = |key, partial: fn(&RunResult) -> bool, read: &dyn Fn(&Run) -> Option<Measurement>| {
         Difference::new(key, runs.each_ref().map(read), results.map(partial), tolerance)
     };
     let success = judge(SUCCESS, |_| false, &|run| run.success_rate());
@@ -62,7 +62,7 @@ pub fn all(runs: &[Run; 2], tolerance: f64) -> Vec<Difference> {
         success.sharpened(slices::shift(results, |rows| slices::failure_rate(rows).map(|rate| -rate)), tolerance);
     let survival = survival(results, &success);
     // `read` gives the figure over a share of a run's completed requests, those that favour it most.
-    let of_completed = |key, partial: fn(&RunResult) -> bool, read: &dyn Fn(&Run, f64) -> Option<Reading>| {
+    let of_completed = |key, partial: fn(&RunResult) -> bool, read: &dyn Fn(&Run, f64) -> Option<Measurement>| {
         let plain = judge(key, partial, &|run| read(run, 1.0));
         let Some((fewer, shares)) = survival else { return plain };
         let alike = [0, 1].map(|side| read(&runs[side], shares[side]));
@@ -74,13 +74,13 @@ pub fn all(runs: &[Run; 2], tolerance: f64) -> Vec<Difference> {
         })
     };
     // The requests that only one run completed may have been the dear ones, so a total may grow as their number does.
-    let spending = |key, partial, read: fn(&Run) -> Option<Reading>| {
-        of_completed(key, partial, &|run, share| read(run).map(|all| Reading { value: all.value * share, ..all }))
+    let spending = |key, partial, read: fn(&Run) -> Option<Measurement>| {
+        of_completed(key, partial, &|run, share| read(run).map(|all| Measurement { value: all.value * share, ..all }))
     };
     // A result doesn't say how these vary from one request to the next.
     let unjudged = |key, partial, value: fn(&RunResult) -> Option<f64>| Difference {
         inconclusive: false,
-        ..judge(key, partial, &|run| value(run.result).map(Reading::unbounded))
+        ..judge(key, partial, &|run| value(run.result).map(Measurement::unbounded))
     };
     let tokens = spending(TOKENS, |run| run.cost.bill.tokens_partial, |run| run.tokens_per_completed());
     let mut mean = of_completed(MEAN, |_| false, &|run, share| run.mean_latency(share));
@@ -111,7 +111,9 @@ fn survival(runs: [&RunResult; 2], success: &Difference) -> Option<(usize, [f64;
     let differs = matches!(success.verdict, Change::Better | Change::Worse);
     let is_cut_short = runs.iter().any(|run| run.stopped.is_some() && run.requests.outcomes.unfinished > 0);
     let (a, b) = runs[0].success_rate.zip(runs[1].success_rate).filter(|_| differs || is_cut_short)?;
-    Some(if a < b { (0, [1.0, a / b]) } else { (1, [b / a, 1.0]) })
+    // The share is itself unsure, and a few slow requests too many would decide a mean.
+    let fewer = (a.min(b) - success.noise.unwrap_or(0.0)).max(a.min(b) / 2.0);
+    Some(if a < b { (0, [1.0, fewer / b]) } else { (1, [fewer / a, 1.0]) })
 }
 
 /// How much worse than `a` a figure may get. From 100% to 96% is a small change in successes, but not in failures.
@@ -120,9 +122,9 @@ fn tolerated(key: &str, a: f64, tolerance: f64) -> f64 {
 }
 
 impl Difference {
-    fn new(key: &'static str, readings: [Option<Reading>; 2], partial: [bool; 2], tolerance: f64) -> Self {
+    fn new(key: &'static str, readings: [Option<Measurement>; 2], partial: [bool; 2], tolerance: f64) -> Self {
         const ROUNDING: f64 = 1e-9;
-        let [a, b] = readings.map(|reading| reading.map(|reading| reading.value));
+        let [a, b] = readings.map(|measurement| measurement.map(|measurement| measurement.value));
         let unknown = Self {
             key,
             a,

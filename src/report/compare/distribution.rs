@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hdrhistogram::{Histogram, serialization::Deserializer};
 
-use crate::{metrics::StoredLatencies, units::millis};
+use crate::{base::units::millis, record::StoredLatencies};
 
 /// A latency in milliseconds, and how many requests took it.
 pub type Point = (f64, f64);

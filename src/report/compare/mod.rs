@@ -20,7 +20,7 @@ pub use self::{
     show::METHOD,
 };
 use super::{figures, finding, overview};
-use crate::metrics::{FORMAT, RunResult, StopCause, Verdict};
+use crate::result::{FORMAT, RunResult, StopCause, Verdict};
 
 /// B against A.
 #[derive(Debug, Serialize)]
@@ -86,7 +86,7 @@ impl Comparison {
         let differences = difference::all(&runs.map(Run::new), tolerance);
         let (mut doubts, mut notes) = (Vec::new(), Vec::new());
         for (side, run) in SIDES.into_iter().zip(runs) {
-            doubts.extend(flaw(run).map(|flaw| format!("{side} {flaw}")));
+            doubts.extend(diagnostic(run).map(|diagnostic| format!("{side} {diagnostic}")));
             notes.extend(overview::caveats(run).into_iter().map(|note| format!("{side}: {note}")));
         }
         doubts.extend(b.unstable.then(|| "B is overloaded, so its figures depend on how long it ran".to_owned()));
@@ -132,7 +132,7 @@ fn shows_overload(found: &Difference) -> bool {
 }
 
 /// Why a run can't vouch for its system.
-fn flaw(run: &RunResult) -> Option<&'static str> {
+fn diagnostic(run: &RunResult) -> Option<&'static str> {
     if run.partial {
         Some("is a partial result")
     } else if run.stopped.as_ref().is_some_and(|stop| stop.cause != StopCause::Budget) {

@@ -7,13 +7,13 @@ use super::{
     difference::{SUCCESS, TOKENS},
 };
 use crate::{
+    base::text::{count, counted, percent, printable, shorten},
     report::{
         figures::{self, at_least, or_unknown},
         grid::{Cell, Grid},
         overview::{Overview, Tone},
         table,
     },
-    text::{count, counted, percent, printable, shorten},
 };
 
 pub const METHOD: &str = "Noise is the most that chance would move a figure in about 99 of 100 pairs of runs.";

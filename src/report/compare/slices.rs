@@ -3,7 +3,7 @@
 //! Each run is cut into slices of equally many arrivals, and each slice of B is held against the same one of A.
 //! Yuen's test leaves out the most extreme differences, which is where the incidents are.
 
-use crate::metrics::{IntervalRow, RunResult, mean_and_deviation};
+use crate::result::{IntervalRow, RunResult, mean_and_deviation};
 
 const SLICES: usize = 16;
 const TRIMMED: usize = 3;
@@ -46,6 +46,12 @@ fn slices(run: &RunResult) -> Option<Vec<&[IntervalRow]>> {
         }
     }
     Some(slices)
+}
+
+/// The standard error of a run's failure rate, by batch means. Neighbouring slices are alike, so each counts as a third.
+pub fn error_of_failure_rate(run: &RunResult) -> f64 {
+    let rates: Vec<_> = slices(run).into_iter().flatten().filter_map(failure_rate).collect();
+    if rates.len() < 2 { 0.0 } else { mean_and_deviation(&rates).1 * (3.0 / rates.len() as f64).sqrt() }
 }
 
 /// How many requests ended without completing, and how many ended.

@@ -4,12 +4,12 @@ use maud::html;
 
 use super::page::{self, Width, plot, section, table};
 use crate::{
-    metrics::{BenchResult, Spread, StreamRow},
+    base::text::{counted, printable},
     report::{
         bench::{self, CODECS, SPREAD, grouped},
         plot::bench::by_size,
     },
-    text::{counted, printable},
+    result::{BenchResult, Spread, StreamRow},
 };
 
 const WHISKERS: &str = "A bar spans the repeats.";

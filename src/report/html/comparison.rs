@@ -4,11 +4,11 @@ use maud::html;
 
 use super::page::{self, Width, plot, section, table};
 use crate::{
-    metrics::RunResult,
     report::{
         compare::{Comparison, METHOD},
         plot::run::percentiles,
     },
+    result::RunResult,
 };
 
 pub fn comparison(comparison: &Comparison, a: &RunResult, b: &RunResult) -> String {

@@ -4,13 +4,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::{
+    base::text::{printable, shorten},
     report::{
         figures::{self, UNKNOWN},
         grid::Grid,
         overview::{Headline, Overview, Tone},
         plot::{Svg, theme_css},
     },
-    text::{printable, shorten},
 };
 
 const STYLE: &str = include_str!("page.css");

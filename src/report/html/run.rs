@@ -8,13 +8,14 @@ use super::page::{
     plot, section, table,
 };
 use crate::{
-    metrics::{CriticalPath, Explanation, RequestTrace, RunResult},
+    base::text::{count, counted, duration, duration_ms},
+    record::{CriticalPath, Explanation, RequestTrace},
     report::{
         figures, grid,
         overview::Overview,
         plot::{bars, graph::graph, run as plots, waterfall::waterfall},
     },
-    text::{count, counted, duration, duration_ms},
+    result::RunResult,
 };
 
 const MOST_ROWS: usize = 500;

@@ -4,12 +4,12 @@ use maud::html;
 
 use super::page::{self, Width, plot, section, table};
 use crate::{
-    metrics::StudyResult,
     report::{
         figures, grid,
         overview::Overview,
         plot::study::{MOST_CURVES, curve, families},
     },
+    result::StudyResult,
 };
 
 const MOST_ROWS: usize = 1000;

@@ -6,9 +6,9 @@ use super::canvas::{
     AMBER, BLUE, Canvas, HALF, PALE, PANEL, PLAIN, QUIET, RED, Svg, TEAL, VIOLET, fitted, legend_layout,
 };
 use crate::{
-    metrics::{CriticalPath, Outcome, Outcomes, Split, Waste},
+    base::text::{count, counted, duration_ms, percent},
+    record::{CriticalPath, Outcome, Outcomes, Split, Waste},
     report::figures::{self, share},
-    text::{count, counted, duration_ms, percent},
 };
 
 const ROW: f64 = 28.0;

@@ -7,7 +7,7 @@ use super::{
     canvas::{SERIES, Svg},
     chart::{Chart, Mark},
 };
-use crate::{metrics::Spread, text::bytes};
+use crate::{base::text::bytes, result::Spread};
 
 /// Figures span several powers of ten, so the scale is logarithmic. `key` gives their unit, as in [`Axis::up_to`].
 pub fn by_size(points: &[(&str, u64, Spread)], x_title: &str, key: &str) -> Option<Svg> {

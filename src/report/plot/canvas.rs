@@ -9,7 +9,7 @@ use plotters::{
     style::text_anchor::{HPos, Pos, VPos},
 };
 
-use crate::text::{printable, shorten};
+use crate::base::text::{printable, shorten};
 
 pub const INK: RGBColor = RGBColor(0x1b, 0x23, 0x30);
 pub const MUTED: RGBColor = RGBColor(0x5f, 0x6b, 0x7e);

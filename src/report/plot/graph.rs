@@ -4,12 +4,12 @@ use super::canvas::{
     AMBER, BLUE, Canvas, Drawn, FULL, GRID, PALE, PANEL, PLAIN, Pen, Point, QUIET, RED, STRONG, Svg, fitted,
 };
 use crate::{
-    metrics::{AgentRow, Bill, RunResult},
+    base::text::{count, counted, percent},
     report::{
         delegation::{Delegation, Place},
         figures::{self, share, time},
     },
-    text::{count, counted, percent},
+    result::{AgentRow, Bill, RunResult},
 };
 
 const LOAD: Point = (84.0, 48.0);

@@ -5,7 +5,10 @@ use super::{
     canvas::{AMBER, BLUE, PALE, Point, RED, SERIES, Svg, VIOLET},
     chart::{Band, Chart, Mark},
 };
-use crate::metrics::{DepthRow, IntervalRow, Latencies, RunResult};
+use crate::{
+    record::Latencies,
+    result::{DepthRow, IntervalRow, RunResult},
+};
 
 const TIME: &str = "latency_ms";
 /// Fewer events than this to a point of the timeline would show mostly chance.

@@ -8,10 +8,10 @@ use super::{
     chart::{Band, Chart, Mark},
 };
 use crate::{
-    metrics::{Estimate, StudyResult, Variant},
+    base::units::millis,
+    import::quantity::{parse_rate, parse_time},
     report::figures::{per_second, setting},
-    scenario::{parse_rate, parse_time},
-    units::millis,
+    result::{Estimate, StudyResult, Variant},
 };
 
 pub const MOST_CURVES: usize = SERIES.len();

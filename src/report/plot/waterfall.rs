@@ -10,10 +10,12 @@ use super::{
     },
 };
 use crate::{
-    metrics::{Activity, Outcome, Reason, RequestTrace, Span},
+    base::{
+        text::{counted, duration},
+        units::{Nanos, millis},
+    },
+    record::{Activity, Outcome, Reason, RequestTrace, Span},
     report::figures,
-    text::{counted, duration},
-    units::{Nanos, millis},
 };
 
 const MOST_ROWS: usize = 40;

@@ -8,7 +8,7 @@ use self::{
     tokens::{MeanBill, mean_tokens},
 };
 use super::{Action, AgentId, Call, Delegate, Failure, OnInterrupt, Pc, Plan, Shape, Work};
-use crate::{
+use crate::base::{
     text::{duration, number, percent},
     units::{Nanos, SECOND},
 };

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Edge, delegate_at};
 use crate::{
-    random::Key,
+    base::random::Key,
     scenario::{AgentId, CallId, Content, Plan, Program},
 };
 

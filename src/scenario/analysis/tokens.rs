@@ -2,9 +2,9 @@
 
 use super::{RuleShares, block, times};
 use crate::{
-    limits,
-    random::Key,
-    scenario::{Action, AgentId, Dist, Pc, Plan, Tokens, TraceRow, Work},
+    base::{limits, random::Key},
+    import::TraceRow,
+    scenario::{Action, AgentId, Dist, Pc, Plan, Tokens, Work},
 };
 
 /// For one request.

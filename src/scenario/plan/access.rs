@@ -9,9 +9,9 @@ use url::Url;
 
 use super::{Binding, Version};
 use crate::{
-    limits,
-    scenario::{problem::Flaw, read_text},
-    units::Nanos,
+    base::{diagnostic::Diagnostic, limits, units::Nanos},
+    http::tls::Identity,
+    import::read_text,
 };
 
 /// Where a secret is kept. Its value is read only by commands that open sockets.
@@ -44,17 +44,17 @@ impl Secret {
         has_extension || path.file_name().is_none_or(|name| name.len() < 12) || path.exists()
     }
 
-    pub fn reveal(&self) -> Result<String, Flaw> {
+    pub fn reveal(&self) -> Result<String, Diagnostic> {
         let (value, place) = match self {
             Self::Env(name) if Self::may_show(name) => {
                 (std::env::var(name).unwrap_or_default(), format!("the environment variable {name}"))
             }
             Self::Env(_) => {
                 let what = "no environment variable has the name that was given for a secret";
-                return Err(Flaw::new(what, "give the variable's name and not its value: TOKEN, not \"$TOKEN\""));
+                return Err(Diagnostic::new(what, "give the variable's name and not its value: TOKEN, not \"$TOKEN\""));
             }
             Self::File(path) if !Self::may_show_path(path) => {
-                return Err(Flaw::new(
+                return Err(Diagnostic::new(
                     "no file has the name that was given for a secret",
                     "give the file's name and not the secret",
                 ));
@@ -63,7 +63,7 @@ impl Secret {
             Self::Literal(value) => return Ok(value.clone()),
         };
         match value.trim() {
-            "" => Err(Flaw::new(format!("{place} holds no secret"), "set it, or name another")),
+            "" => Err(Diagnostic::new(format!("{place} holds no secret"), "set it, or name another")),
             value => Ok(value.to_owned()),
         }
     }
@@ -116,13 +116,6 @@ pub struct OAuth {
     pub scopes: Option<Vec<String>>,
     pub audience: Option<String>,
     pub resources: Vec<String>,
-}
-
-/// PEM files of a certificate chain and its private key.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    pub cert: PathBuf,
-    pub key: PathBuf,
 }
 
 /// Where in its metadata an agent reports tokens, as dotted paths.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use regex::Regex;
 
 use super::{AgentId, ColdStart, Dist, Fault, Pc, Price, RateLimit, Remote, Serving, Target};
-use crate::units::Nanos;
+use crate::base::units::Nanos;
 
 #[derive(Clone, Debug)]
 pub struct Agent {

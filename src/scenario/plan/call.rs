@@ -6,10 +6,12 @@ use regex::Regex;
 
 use super::{AgentId, Breaker, Dist, filler};
 use crate::{
-    limits,
-    metrics::Outcome,
-    random::{Key, Purpose},
-    units::Nanos,
+    base::{
+        limits,
+        random::{Key, Purpose},
+        units::Nanos,
+    },
+    record::Outcome,
 };
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand_distr::{Exp1, StandardNormal};
 
-use crate::{
+use crate::base::{
     random::Key,
     units::{Nanos, YEAR},
 };

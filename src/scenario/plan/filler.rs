@@ -1,6 +1,6 @@
 //! Text whose only meaning is its size.
 
-use crate::random::Key;
+use crate::base::random::Key;
 
 /// Sixty-four words, each of which tokenizers take as one token of four bytes.
 const WORDS: &str = "the sun and sea sky day way man new old big red car dog cat box \

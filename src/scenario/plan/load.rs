@@ -3,7 +3,10 @@
 use regex::Regex;
 
 use super::{AgentId, CallId, Dist, Turns, Weighted};
-use crate::units::{Nanos, Picos};
+use crate::{
+    base::units::{Nanos, Picos},
+    import::TraceRow,
+};
 
 #[derive(Debug)]
 pub struct Load {
@@ -43,13 +46,6 @@ pub struct Stage {
     pub duration: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TraceRow {
-    pub at: Nanos,
-    pub tokens_in: u32,
-    pub tokens_out: u32,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Budget {
     pub picos: Option<Picos>,
@@ -85,7 +81,7 @@ impl Load {
             Shape::Rate { stages, .. } => stages.iter().map(|stage| stage.from.max(stage.to)).reduce(f64::max),
             Shape::Trace(rows) => {
                 let span = rows.last().map(|row| row.at).filter(|&span| span > 0)?;
-                Some(self.turns.first(rows.len() as u64) as f64 / crate::units::seconds(span))
+                Some(self.turns.first(rows.len() as u64) as f64 / crate::base::units::seconds(span))
             }
             Shape::Users(_) => None,
         }

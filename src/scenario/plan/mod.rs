@@ -27,7 +27,7 @@ pub use price::Price;
 pub use program::*;
 pub use turns::Turns;
 
-use crate::{metrics::Threshold, random::Key};
+use crate::{base::random::Key, result::Threshold};
 
 /// An index into [`Plan::agents`].
 pub type AgentId = u32;

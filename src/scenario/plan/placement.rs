@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Action, AgentId, Balance, Call, CallId, Pc, Plan, Via};
-use crate::{scenario::Flaw, shard::Shard, text::suggest};
+use crate::base::{diagnostic::Diagnostic, shard::Shard, text::suggest};
 
 impl Plan {
     pub fn mock_ids(&self) -> impl Iterator<Item = AgentId> {
@@ -11,7 +11,7 @@ impl Plan {
     }
 
     /// The mocks with these names, in the plan's order; all of them for no names. A layered agent's name means every layer.
-    pub fn mocks_named(&self, names: &[String]) -> Result<Vec<AgentId>, Flaw> {
+    pub fn mocks_named(&self, names: &[String]) -> Result<Vec<AgentId>, Diagnostic> {
         let is_named = |id: AgentId, name: &str| {
             let agent = self.agent(id);
             let is_layered = agent.layer > 1 || agent.next_layer.is_some();
@@ -24,7 +24,7 @@ impl Plan {
             } else {
                 suggest(name, mocks.iter().copied())
             };
-            return Err(Flaw::new(format!("there is no mock agent `{name}`"), hint));
+            return Err(Diagnostic::new(format!("there is no mock agent `{name}`"), hint));
         }
         Ok(self.mock_ids().filter(|&id| names.is_empty() || names.iter().any(|name| is_named(id, name))).collect())
     }
@@ -69,24 +69,24 @@ impl Plan {
     }
 
     /// Checks that the load can be split. Without a fleet, every shard hosts a copy of every mock.
-    pub fn check_shard(&self, shard: Shard, has_fleet: bool) -> Result<(), Flaw> {
+    pub fn check_shard(&self, shard: Shard, has_fleet: bool) -> Result<(), Diagnostic> {
         let Some(load) = self.load.as_ref().filter(|_| !shard.is_only()) else { return Ok(()) };
         let count = shard.count();
         if let Some(memory) = memory_of(self.call(load.call)) {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 format!("each of the {count} shards would have its own copy of the load's {memory}"),
                 "remove it, or put it on a mock that the load calls",
             ));
         }
         if let Some(limit) = load.max_in_flight.filter(|&limit| limit < count.into()) {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 format!("a `max_in_flight` of {limit} can't be split between {count} shards"),
                 "raise it, or use fewer shards",
             ));
         }
         let copied = self.mock_ids().filter(|_| !has_fleet).find_map(|id| Some((id, self.shared_state(id)?)));
         copied.map_or(Ok(()), |(id, state)| {
-            Err(Flaw::new(
+            Err(Diagnostic::new(
                 format!(
                     "each of the {count} shards would host `{}`, which multiplies its {state}",
                     self.agent(id).name
@@ -97,14 +97,14 @@ impl Plan {
     }
 
     /// Checks that the load can call mocks in other processes.
-    pub fn check_load_of_fleet(&self) -> Result<(), Flaw> {
+    pub fn check_load_of_fleet(&self) -> Result<(), Diagnostic> {
         let Some(load) = &self.load else { return Ok(()) };
         let mut targets = load.targets.items().iter().copied().chain(self.call(load.call).fallback);
         targets.try_for_each(|target| self.check_crossing("the load", load.call, target))
     }
 
     /// Checks that these mocks, which are sorted, can be hosted apart from the others.
-    pub fn check_part(&self, hosted: &[AgentId]) -> Result<(), Flaw> {
+    pub fn check_part(&self, hosted: &[AgentId]) -> Result<(), Diagnostic> {
         let is_here = |agent: AgentId| hosted.binary_search(&agent).is_ok();
         let mut users = BTreeMap::new();
         for agent in self.mock_ids() {
@@ -124,7 +124,7 @@ impl Plan {
             for thing in shared {
                 let first = *users.entry(thing.clone()).or_insert(agent);
                 if is_here(first) != is_here(agent) {
-                    return Err(Flaw::new(
+                    return Err(Diagnostic::new(
                         format!(
                             "`{}` and `{name}` share {}, which two parts would double",
                             self.agent(first).name,
@@ -138,14 +138,14 @@ impl Plan {
         Ok(())
     }
 
-    fn check_crossing(&self, caller: &str, call: CallId, target: AgentId) -> Result<(), Flaw> {
+    fn check_crossing(&self, caller: &str, call: CallId, target: AgentId) -> Result<(), Diagnostic> {
         let agent = self.agent(target);
         let (how, hint) = match agent.remote {
             None if self.call(call).via == Via::Push => ("by push", r#"use via = "stream" or "poll""#),
             None if agent.serving.tls => ("over TLS", "remove its `tls`"),
             _ => return Ok(()),
         };
-        Err(Flaw::new(
+        Err(Diagnostic::new(
             format!("{caller} calls `{}` {how}, which works only within one process", agent.name),
             format!("keep the two in one process, or {hint}"),
         ))

@@ -1,7 +1,7 @@
 //! Language models, limits and faults.
 
 use super::{AgentId, Break, Dist, Price};
-use crate::{
+use crate::base::{
     random::{Key, Purpose},
     units::Nanos,
 };
@@ -51,11 +51,11 @@ pub struct Fault {
     pub replicas: u32,
     pub from: Nanos,
     pub to: Nanos,
-    pub harm: Harm,
+    pub effect: FaultEffect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Harm {
+pub enum FaultEffect {
     /// This share of new tasks gets an HTTP 500.
     Errors(f64),
     /// Its own work takes this many times as long. Infinity freezes it.
@@ -72,7 +72,7 @@ impl super::Agent {
 
     /// How a task that arrives now is refused, if it is.
     pub fn fault(&self, replica: u32, now: Nanos, task: Key) -> Option<Break> {
-        let strikes = |(index, fault): (usize, &Fault)| matches!(fault.harm, Harm::Errors(share) if task.to(Purpose::Fault).at(index as u64).unit() < share);
+        let strikes = |(index, fault): (usize, &Fault)| matches!(fault.effect, FaultEffect::Errors(share) if task.to(Purpose::Fault).at(index as u64).unit() < share);
         self.faults_at(replica, now).any(strikes).then_some(Break::Error)
     }
 
@@ -89,9 +89,9 @@ impl super::Agent {
     fn finish_slowed(&self, replica: u32, mut at: Nanos, time: Nanos) -> Nanos {
         let mut left = time as f64 * self.time_scale;
         while at < Nanos::MAX {
-            let slowdowns = self
-                .faults_at(replica, at)
-                .filter_map(|(_, fault)| if let Harm::Slowdown(factor) = fault.harm { Some(factor) } else { None });
+            let slowdowns = self.faults_at(replica, at).filter_map(|(_, fault)| {
+                if let FaultEffect::Slowdown(factor) = fault.effect { Some(factor) } else { None }
+            });
             let factor: f64 = slowdowns.product();
             let change = self
                 .faults

@@ -1,6 +1,6 @@
 //! What tasks and tokens cost.
 
-use crate::{
+use crate::base::{
     units::Picos,
     usage::{Shortfall, Usage},
 };

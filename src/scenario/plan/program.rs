@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{AgentId, CallId, Dist, Part, Pc, Weighted};
-use crate::units::Picos;
+use crate::base::units::Picos;
 
 #[derive(Debug)]
 pub struct Op {

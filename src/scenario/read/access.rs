@@ -7,10 +7,9 @@ use super::{
     field::{Field, Table},
 };
 use crate::{
-    scenario::{
-        Agent, Auth, Binding, Identity, OAuth, Remote, Require, Secret, Server, Serving, Skill, UsageKey, Version,
-    },
-    units::MINUTE,
+    base::units::MINUTE,
+    http::tls::Identity,
+    scenario::{Agent, Auth, Binding, OAuth, Remote, Require, Secret, Server, Serving, Skill, UsageKey, Version},
 };
 
 pub fn read_remote(table: &Table<'_>) -> Option<Remote> {

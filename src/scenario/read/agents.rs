@@ -12,10 +12,12 @@ use super::{
     steps::{Code, Compiler},
 };
 use crate::{
-    limits,
+    base::{
+        limits,
+        text::{count, shorten, suggest},
+        units::picos,
+    },
     scenario::{Agent, AgentId, Balance, Price, Rule},
-    text::{count, shorten, suggest},
-    units::picos,
 };
 
 /// The names that a call can use: every layer, and each layered agent for its first.

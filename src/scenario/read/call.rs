@@ -7,10 +7,10 @@ use super::{
     policy,
 };
 use crate::{
-    limits,
-    metrics::Outcome,
-    scenario::{Answer, Binding, Body, Call, Content, Http, OnInterrupt, Part, Turns, Version, Via, WireChoice, files},
-    units::MILLISECOND,
+    base::{limits, units::MILLISECOND},
+    import,
+    record::Outcome,
+    scenario::{Answer, Binding, Body, Call, Content, Http, OnInterrupt, Part, Turns, Version, Via, WireChoice},
 };
 
 pub const BINDINGS: [(&str, Binding); 4] =
@@ -126,7 +126,7 @@ fn read_prompts(field: &Field<'_>, most_turns: u64) -> Option<(Content, Option<T
     } else {
         (field.file()?, None)
     };
-    let mut conversations = field.accept(files::read_prompts(&path, column))?;
+    let mut conversations = field.accept(import::read_prompts(&path, column))?;
     let has_several_turns = conversations.iter().any(|turns| turns.len() > 1);
     for turns in &mut conversations {
         turns.truncate(most_turns as usize);
@@ -154,7 +154,7 @@ pub fn read_part(field: &Field<'_>) -> Option<Part> {
         _ => {
             let path = content.file()?;
             filename = filename.or_else(|| Some(path.file_name()?.to_string_lossy().into_owned()));
-            Body::Raw(content.accept(files::read_bytes(&path, limits::PAYLOAD_BYTES))?.into())
+            Body::Raw(content.accept(import::read_bytes(&path, limits::PAYLOAD_BYTES))?.into())
         }
     };
     Some(Part { body, filename: filename.unwrap_or_default(), media_type })

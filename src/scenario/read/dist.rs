@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{field::Field, units};
+use super::field::Field;
 use crate::{
-    limits,
-    scenario::{Dist, Quantiles, Weighted, files},
-    text::suggest,
-    units::YEAR,
+    base::{limits, text::suggest, units::YEAR},
+    import::{self, quantity},
+    scenario::{Dist, Quantiles, Weighted},
 };
 
 /// What is being drawn, which decides how its values are spelled.
@@ -27,7 +26,7 @@ impl Unit {
             Self::Time => field.time().map(|time| time as f64),
             Self::Count(limit) => field.number(0.0..=limit as f64),
             Self::Bytes => {
-                let size = field.accept(units::parse_size(&field.spelling("a size", "512 or \"4kB\"")?))?;
+                let size = field.accept(quantity::parse_size(&field.spelling("a size", "512 or \"4kB\"")?))?;
                 field.within(size, 0.0..=limits::PAYLOAD_BYTES as f64)
             }
         }
@@ -99,7 +98,7 @@ pub fn read(field: &Field<'_>, unit: Unit) -> Option<Dist> {
         _ => {
             let column = table.read("column", Field::text);
             let scale = table.read("unit", one_unit);
-            let values = files::read_samples(&value.file()?, column, scale, matches!(unit, Unit::Time));
+            let values = import::read_samples(&value.file()?, column, scale, matches!(unit, Unit::Time));
             let values = value.accept(values)?;
             values.iter().try_for_each(|&sample| value.within(sample, 0.0..=unit.limit()).map(drop))?;
             Some(Dist::Samples(values.into()))
@@ -109,7 +108,7 @@ pub fn read(field: &Field<'_>, unit: Unit) -> Option<Dist> {
 
 /// The nanoseconds in a unit such as `"ms"`.
 pub fn one_unit(field: &Field<'_>) -> Option<f64> {
-    let unit = units::parse_time(&format!("1{}", field.text()?)).ok();
+    let unit = quantity::parse_time(&format!("1{}", field.text()?)).ok();
     unit.map(|nanos| nanos as f64)
         .or_else(|| field.refuse("not a unit of time", "use \"ns\", \"us\", \"ms\", \"s\" or \"min\""))
 }

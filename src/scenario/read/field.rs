@@ -5,16 +5,17 @@ use std::{cell::RefCell, ops::RangeInclusive, path::PathBuf};
 use indexmap::IndexMap;
 use regex::Regex;
 
-use super::units;
 use crate::{
+    base::{
+        diagnostic::{Diagnostic, Origin, Problem, Problems},
+        text::{count, shorten, suggest},
+        units::Nanos,
+    },
+    import::{could_group, quantity},
     scenario::{
-        Problem, Problems, Source,
-        files::could_group,
-        problem::{Flaw, Origin},
+        Source,
         tree::{Node, Value, find},
     },
-    text::{count, shorten, suggest},
-    units::Nanos,
 };
 
 /// What a reader wanted of a value. The JSON Schema is made from these.
@@ -39,7 +40,7 @@ pub enum Ask {
 
 pub struct Findings<'a> {
     source: &'a Source,
-    problems: RefCell<Vec<(Origin, String, Flaw)>>,
+    problems: RefCell<Vec<(Origin, String, Diagnostic)>>,
     /// By path, if they are being recorded.
     asks: Option<RefCell<Vec<(String, Ask)>>>,
 }
@@ -64,8 +65,11 @@ impl<'a> Findings<'a> {
     pub fn verdict(&self) -> Result<(), Problems> {
         let mut found = self.problems.take();
         found.sort_by(|a, b| a.0.cmp(&b.0));
-        let problem =
-            |(origin, key, flaw): (Origin, _, _)| Problem { place: origin.place(&self.source.name), key, flaw };
+        let problem = |(origin, key, diagnostic): (Origin, _, _)| Problem {
+            place: origin.place(&self.source.name),
+            key,
+            diagnostic,
+        };
         if found.is_empty() { Ok(()) } else { Err(Problems(found.into_iter().map(problem).collect())) }
     }
 }
@@ -97,7 +101,11 @@ impl<'a> Field<'a> {
 
     pub fn complain(&self, what: impl Into<String>, hint: impl Into<String>) {
         self.record(|| Ask::Refusal);
-        self.findings.problems.borrow_mut().push((self.node.origin.clone(), self.path.clone(), Flaw::new(what, hint)));
+        self.findings.problems.borrow_mut().push((
+            self.node.origin.clone(),
+            self.path.clone(),
+            Diagnostic::new(what, hint),
+        ));
     }
 
     pub fn refuse<T>(&self, what: impl Into<String>, hint: impl Into<String>) -> Option<T> {
@@ -105,8 +113,8 @@ impl<'a> Field<'a> {
         None
     }
 
-    pub fn accept<T>(&self, result: Result<T, Flaw>) -> Option<T> {
-        result.map_err(|flaw| self.complain(flaw.what, flaw.hint)).ok()
+    pub fn accept<T>(&self, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_err(|diagnostic| self.complain(diagnostic.what, diagnostic.hint)).ok()
     }
 
     pub fn expected<T>(&self, wanted: &str, example: &str) -> Option<T> {
@@ -209,7 +217,7 @@ impl<'a> Field<'a> {
 
     pub fn number(&self, range: RangeInclusive<f64>) -> Option<f64> {
         self.record(|| Ask::Number(range.clone()));
-        let number = self.accept(units::parse_number(&self.spelled("a number", "2.5")?))?;
+        let number = self.accept(quantity::parse_number(&self.spelled("a number", "2.5")?))?;
         self.within(number, range)
     }
 
@@ -236,7 +244,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn time(&self) -> Option<Nanos> {
-        self.accept(units::parse_time(&self.spelling("a time", "\"200ms\"")?))
+        self.accept(quantity::parse_time(&self.spelling("a time", "\"200ms\"")?))
     }
 
     pub fn positive_time(&self) -> Option<Nanos> {
@@ -247,28 +255,28 @@ impl<'a> Field<'a> {
     }
 
     pub fn rate(&self) -> Option<f64> {
-        self.accept(units::parse_rate(&self.spelling("a rate", "\"40/s\"")?))
+        self.accept(quantity::parse_rate(&self.spelling("a rate", "\"40/s\"")?))
     }
 
     /// From 0 to 1, or a percentage.
     pub fn share(&self) -> Option<f64> {
-        self.accept(units::parse_share(&self.spelling("a share", "0.05 or \"5%\"")?))
+        self.accept(quantity::parse_share(&self.spelling("a share", "0.05 or \"5%\"")?))
     }
 
     pub fn usd(&self) -> Option<f64> {
-        let number = units::parse_number(self.spelling("US dollars", "0.002")?.trim_start_matches('$'));
-        self.within(self.accept(number)?, 0.0..=crate::limits::USD)
+        let number = quantity::parse_number(self.spelling("US dollars", "0.002")?.trim_start_matches('$'));
+        self.within(self.accept(number)?, 0.0..=crate::base::limits::USD)
     }
 
     pub fn pattern(&self) -> Option<Regex> {
-        let flaw = |error: regex::Error| {
+        let diagnostic = |error: regex::Error| {
             let reason = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-            Flaw::new(
+            Diagnostic::new(
                 format!("not a regular expression: {reason}"),
                 r"escape a literal ( or [ with \, in 'single quotes'",
             )
         };
-        self.accept(Regex::new(self.text()?).map_err(flaw))
+        self.accept(Regex::new(self.text()?).map_err(diagnostic))
     }
 
     /// Relative to the scenario, or to the working folder if a flag gave it.

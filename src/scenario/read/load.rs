@@ -8,13 +8,15 @@ use super::{
     dist,
     field::{Field, Table},
     steps::Code,
-    units,
 };
 use crate::{
-    limits,
-    scenario::{AgentId, Budget, Expectation, Load, Shape, Stage, Turns, Weighted, files, tree::Value},
-    text::duration,
-    units::{Nanos, YEAR, picos},
+    base::{
+        limits,
+        text::duration,
+        units::{Nanos, YEAR, picos},
+    },
+    import::{self, quantity},
+    scenario::{AgentId, Budget, Expectation, Load, Shape, Stage, Turns, Weighted, tree::Value},
 };
 
 pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>) -> Option<Load> {
@@ -126,7 +128,7 @@ fn read_stages(list: &Field<'_>, mut level: f64) -> Option<Vec<Stage>> {
                         "write \"30s to 100/s\" for a ramp, or \"1min at 100/s\"",
                     )
                 })?;
-            let (duration, to) = (list.accept(units::parse_time(length))?, list.accept(units::parse_rate(rate))?);
+            let (duration, to) = (list.accept(quantity::parse_time(length))?, list.accept(quantity::parse_rate(rate))?);
             let before = std::mem::replace(&mut level, to);
             Some(Stage { from: if ramps { before } else { to }, to, duration })
         };
@@ -148,7 +150,7 @@ fn read_stages(list: &Field<'_>, mut level: f64) -> Option<Vec<Stage>> {
 }
 
 fn read_trace(field: &Field<'_>, speed: f64) -> Option<Shape> {
-    let mut layout = files::TraceLayout::default();
+    let mut layout = import::TraceLayout::default();
     let path = if field.is_table() {
         let table = field.table()?;
         layout.unit = table.read("unit", dist::one_unit);
@@ -158,7 +160,7 @@ fn read_trace(field: &Field<'_>, speed: f64) -> Option<Shape> {
     } else {
         field.file()?
     };
-    let mut rows = field.accept(files::read_trace(&path, &layout))?;
+    let mut rows = field.accept(import::read_trace(&path, &layout))?;
     rows.iter_mut().for_each(|row| row.at = (row.at as f64 / speed).round() as Nanos);
     if rows.last().is_some_and(|row| row.at > YEAR) {
         return field.refuse("the trace lasts more than a year", "check its `unit`, or raise `speed`");
@@ -174,8 +176,8 @@ fn read_budget(field: &Field<'_>) -> Option<Budget> {
         return Some(Budget { picos: table.read("usd", Field::usd).map(picos), tokens: table.read("tokens", tokens) });
     }
     let spelling = field.spelling("a budget", "{ usd = 5 }")?.to_lowercase();
-    let (amount, unit) = units::split_unit(spelling.trim_start_matches('$'));
-    let amount = field.accept(units::parse_number(amount))?;
+    let (amount, unit) = quantity::split_unit(spelling.trim_start_matches('$'));
+    let amount = field.accept(quantity::parse_number(amount))?;
     match unit {
         "" | "usd" | "$" => Some(Budget { picos: Some(picos(field.within(amount, 0.0..=limits::USD)?)), tokens: None }),
         "tokens" | "token" => Some(Budget { picos: None, tokens: Some(field.within(amount, 1.0..=1e18)? as u64) }),

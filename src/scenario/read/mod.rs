@@ -11,11 +11,16 @@ mod policy;
 mod redact;
 mod schema;
 mod steps;
-pub mod units;
 
 use self::field::{Findings, Table};
-use super::{Flaw, Plan, Problems, Source};
-use crate::{limits, metrics::Threshold};
+use super::{Plan, Source};
+use crate::{
+    base::{
+        diagnostic::{Diagnostic, Problems},
+        limits,
+    },
+    result::Threshold,
+};
 
 impl Source {
     /// Checks the whole scenario, and reads the files that it names.
@@ -28,11 +33,11 @@ impl Source {
     /// The same, for a command that sends load.
     pub fn compile_with_load(&self) -> Result<Plan, Problems> {
         let plan = self.compile()?;
-        let flaw = Flaw::new(
+        let diagnostic = Diagnostic::new(
             "there is no [load]",
             "add one with target, rate and duration, or serve the agents with `hopmeter serve`",
         );
-        if plan.load.is_some() { Ok(plan) } else { Err(Problems::one(format!("{}:1", self.name()), "", flaw)) }
+        if plan.load.is_some() { Ok(plan) } else { Err(Problems::one(format!("{}:1", self.name()), "", diagnostic)) }
     }
 
     /// The scenario as written, less anything that could be a secret.
@@ -56,7 +61,7 @@ fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
         let agents: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();
         let tools: Vec<_> = code.tools.iter().map(String::as_str).collect();
         let parsed = Threshold::parse(field.text()?, &agents, &tools);
-        field.accept(parsed.map_err(|error| Flaw::new(error.what, error.hint)))
+        field.accept(parsed.map_err(|error| Diagnostic::new(error.what, error.hint)))
     };
     Plan {
         seed: root.read("seed", |field| field.whole(0..=u64::MAX)).unwrap_or(0),

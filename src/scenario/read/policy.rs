@@ -4,11 +4,11 @@ use super::{
     agents::{Names, read_price},
     dist,
     field::{Field, Table},
-    units,
 };
 use crate::{
-    scenario::{Agent, Breaker, ColdStart, Fault, Harm, Model, RateLimit, tree::Value},
-    units::{MINUTE, Nanos, SECOND, seconds},
+    base::units::{MINUTE, Nanos, SECOND, seconds},
+    import::quantity,
+    scenario::{Agent, Breaker, ColdStart, Fault, FaultEffect, Model, RateLimit, tree::Value},
 };
 
 pub fn read_models(root: &Table<'_>) -> Vec<Model> {
@@ -33,7 +33,7 @@ fn read_model(name: &str, table: &Table<'_>) -> Model {
         let read_limit = |field: &Field<'_>| {
             let per_s = positive_rate(field)?;
             // A provider's limit for a minute may all be used at once.
-            let period = field.json().as_str().and_then(|text| units::parse_rate_and_period(text).ok());
+            let period = field.json().as_str().and_then(|text| quantity::parse_rate_and_period(text).ok());
             Some(RateLimit {
                 per_s,
                 burst: per_s * seconds(burst.or(period.map(|(_, period)| period)).unwrap_or(SECOND)),
@@ -104,19 +104,19 @@ fn read_fault(table: &Table<'_>, names: &Names, agents: &[Agent]) -> Option<Faul
             .filter(|&to| to > from)
             .or_else(|| field.refuse("the fault ends before it starts", "make `to` later than `from`"))
     });
-    let outages = [("error", Harm::Errors(1.0)), ("freeze", Harm::Slowdown(f64::INFINITY))];
-    let harm = match table.one_of(&["outage", "slowdown", "error_rate"]) {
+    let outages = [("error", FaultEffect::Errors(1.0)), ("freeze", FaultEffect::Slowdown(f64::INFINITY))];
+    let effect = match table.one_of(&["outage", "slowdown", "error_rate"]) {
         Some(("outage", kind)) if matches!(kind.value(), Value::Bool(true)) => Some(outages[0].1),
         Some(("outage", kind)) => kind.choice(&outages),
-        Some(("slowdown", factor)) => factor.number(1e-3..=1e6).map(Harm::Slowdown),
-        Some((_, share)) => share.share().map(Harm::Errors),
+        Some(("slowdown", factor)) => factor.number(1e-3..=1e6).map(FaultEffect::Slowdown),
+        Some((_, share)) => share.share().map(FaultEffect::Errors),
         None => {
             table.field.refuse("the fault does no harm", "add outage = \"error\", slowdown = 3 or error_rate = \"20%\"")
         }
     };
-    if harm == Some(outages[1].1) && !table.has("to") {
+    if effect == Some(outages[1].1) && !table.has("to") {
         table.field.complain("the freeze never ends", "add `to`");
     }
     let agent = agent.filter(|&agent| (agent as usize) < agents.len())?;
-    Some(Fault { agent, replicas: replicas.unwrap_or(all), from, to: to.unwrap_or(Nanos::MAX), harm: harm? })
+    Some(Fault { agent, replicas: replicas.unwrap_or(all), from, to: to.unwrap_or(Nanos::MAX), effect: effect? })
 }

@@ -11,13 +11,15 @@ use super::{
     field::{Field, Table},
 };
 use crate::{
-    limits,
+    base::{
+        limits,
+        text::{nearest, suggest},
+        units::picos,
+    },
     scenario::{
         Action, Break, Call, CallId, Delegate, Dist, Emit, Failure, Load, Model, ModelUse, Op, Pc, Program, Question,
         Reply, Shape, Target, Tokens, ToolUse, Work, tree::Value,
     },
-    text::{nearest, suggest},
-    units::picos,
 };
 
 const KINDS: [&str; 10] = ["tool", "model", "work", "call", "interrupt", "emit", "reply", "fail", "choose", "repeat"];

@@ -11,13 +11,16 @@ use super::{
 };
 use crate::{
     Plan, Problems, RunResult, Source,
-    metrics::{CapacityInterval, Mode, StopCause, StudyResult, Variant},
+    base::{
+        text::{count, counted, number},
+        units::{MINUTE, Nanos, SECOND, picos, seconds},
+    },
+    result::{CapacityInterval, Mode, StopCause, StudyResult, Variant},
     scenario::{Budget, Shape},
     study::repeats::variant,
-    text::{count, counted, number},
-    units::{MINUTE, Nanos, SECOND, picos, seconds},
 };
 
+const CHECKPOINT: &str = "This is a checkpoint of a search that had not ended.";
 /// Requests that are sent one at a time, to learn the latency.
 const ALONE: u64 = 5;
 /// An interval whose ends are further apart than this gives no capacity.
@@ -41,6 +44,8 @@ pub struct Step {
     pub requests: u64,
     /// How long to wait first, while the agent works off the requests that the trial before gave up on.
     pub rest: Nanos,
+    /// What the trials before it show, in case the search is killed.
+    pub so_far: Option<StudyResult>,
 }
 
 /// What the trials so far have used up.
@@ -107,7 +112,7 @@ fn own_limit(result: &RunResult) -> Option<String> {
     let generator = result.generator.as_ref().filter(|generator| !generator.reliable)?;
     let lag = generator.arrival_lag_ms.p99.unwrap_or(0.0);
     let went_badly =
-        result.unstable || !result.thresholds_pass() || crate::metrics::trend::latency_rose(&result.batches);
+        result.unstable || !result.thresholds_pass() || crate::record::trend::latency_rose(&result.batches);
     let is_to_blame = went_badly && lag > 0.25 * result.latency_all_ms.p99.unwrap_or(0.0);
     (generator.limits.iter().any(|limit| limit != "cpu") || generator.busiest_thread > 0.9 || is_to_blame)
         .then(|| generator.limits.join(", "))
@@ -130,7 +135,8 @@ pub fn bounded_capacity(
     };
 
     let requests = ALONE.min(bounds.most_requests).max(1);
-    let alone = take(Step { plan: plan_alone(&source, requests)?, rate: None, requests, rest: 0 }, &mut account)?;
+    let alone =
+        take(Step { plan: plan_alone(&source, requests)?, rate: None, requests, rest: 0, so_far: None }, &mut account)?;
     let latency_ms = alone.latency_ms.mean.or(alone.latency_all_ms.mean).unwrap_or(0.0);
     let call = plan.call(load.call);
     let has_real_agent = plan.agents.iter().any(|agent| agent.remote.is_some());
@@ -155,7 +161,9 @@ pub fn bounded_capacity(
             break;
         }
         let seed = plan.seed.wrapping_add((search.trials.len() as u64 + 1) << 32);
-        let step = Step { plan: plan_trial(&source, rate, requests, seed)?, rate: Some(rate), requests, rest };
+        let checkpoint = || conclude(&search, &source, &plan, account.sent, Some(CHECKPOINT.to_owned()));
+        let so_far = (!search.trials.is_empty()).then(checkpoint);
+        let step = Step { plan: plan_trial(&source, rate, requests, seed)?, rate: Some(rate), requests, rest, so_far };
         let result = take(step, &mut account)?;
         let hit =
             |limit| format!("The search stopped at {}/s, where hopmeter hit its own limit ({limit}).", number(rate));
@@ -175,9 +183,9 @@ fn variants(search: &Search, plan: &Plan) -> Vec<Variant> {
     let mut trials: Vec<_> = search.trials.iter().zip(search.passes()).collect();
     trials.sort_by(|a, b| a.0.rate.total_cmp(&b.0.rate));
     let row = |(trial, passes): (&Trial, bool)| {
-        let mut reading = trial.reading.clone();
-        reading.unstable = trial.is_unstable || service.is_some_and(|service| trial.rate > service.rate);
-        let own = variant([(KEY.to_owned(), Value::from(trial.rate))].into(), &[reading], &plan.thresholds);
+        let mut run = trial.run.clone();
+        run.unstable = trial.is_unstable || service.is_some_and(|service| trial.rate > service.rate);
+        let own = variant([(KEY.to_owned(), Value::from(trial.rate))].into(), &[run], &plan.thresholds);
         Variant {
             passed: own.passed && passes,
             undecided: own.passed && !passes,
@@ -229,7 +237,7 @@ fn conclude(search: &Search, source: &Source, plan: &Plan, sent: u64, stopped: O
     let first_failure = search.lowest(|trial| trial.fails() || trial.queued).filter(|_| high.is_some());
     let measured = search.service().map(|service| service.requests as u64);
     StudyResult {
-        bottleneck: first_failure.and_then(|trial| bottleneck(plan, &trial.reading, any_passed)),
+        bottleneck: first_failure.and_then(|trial| bottleneck(plan, &trial.run, any_passed)),
         capacity_per_s,
         capacity_interval: Some(CapacityInterval { low, high, requests: sent, queued_requests: measured.unwrap_or(0) }),
         variants,

@@ -3,11 +3,12 @@
 use super::is_floor;
 use crate::{
     Plan, RunResult,
-    metrics::{
-        Batch, Latencies, Threshold,
+    record::{
+        Batch, Latencies,
         trend::{batch_mean, latency_rose},
     },
-    study::repeats::Reading,
+    result::Threshold,
+    study::repeats::RunSummary,
 };
 
 /// With fewer requests, one unlucky request decides a threshold on the tail.
@@ -67,7 +68,7 @@ pub struct Trial {
     pub requests: u64,
     pub completed: u64,
     pub batches: Vec<Batch>,
-    pub reading: Reading,
+    pub run: RunSummary,
     /// By threshold.
     pub misses: Vec<Option<Misses>>,
     pub missed: Vec<bool>,
@@ -106,7 +107,7 @@ impl Trial {
             surely_misses,
             is_unstable: result.unstable,
             queued: queued || result.unstable,
-            reading: Reading::new(result, plan, &[]),
+            run: RunSummary::new(result, plan, &[]),
         }
     }
 

@@ -15,13 +15,12 @@ pub use self::{
     live::live_capacity,
     simulated::capacity,
 };
-use super::repeats::Reading;
+use super::repeats::RunSummary;
 use crate::{
     Plan, Problems, Source,
-    metrics::{FORMAT, Mode, StudyKind, StudyResult, Threshold},
-    scenario::{Analysis, Flaw, Shape},
-    text::number,
-    units::YEAR,
+    base::{diagnostic::Diagnostic, text::number, units::YEAR},
+    result::{FORMAT, Mode, StudyKind, StudyResult, Threshold},
+    scenario::{Analysis, Shape},
 };
 
 const KEY: &str = "load.rate";
@@ -49,7 +48,7 @@ fn prepare(source: &Source) -> Result<(Source, Plan, Option<f64>), Problems> {
         Some(Shape::Trace(..)) => Problems::one(
             FLAG,
             "",
-            Flaw::new(
+            Diagnostic::new(
                 "the search replaces the load's `trace` with a steady rate, so steps can't take their tokens from it",
                 "give `tokens_in` and `tokens_out` a number or a distribution",
             ),
@@ -84,7 +83,7 @@ fn is_floor(threshold: &Threshold) -> bool {
 }
 
 /// What was shortest at the first rate that `failed`.
-fn bottleneck(plan: &Plan, failed: &Reading, any_passed: bool) -> Option<String> {
+fn bottleneck(plan: &Plan, failed: &RunSummary, any_passed: bool) -> Option<String> {
     let limit = Analysis::new(plan).tightest_limit.filter(|_| failed.throttled).map(|(limit, _)| limit);
     let real = || plan.agents.iter().find(|agent| agent.remote.is_some()).map(|agent| agent.name.clone());
     limit.or_else(|| failed.fullest.clone().filter(|_| any_passed)).or_else(real)

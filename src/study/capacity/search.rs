@@ -110,6 +110,12 @@ impl Search {
         service.map_or(served, |service| service.rate.min(served.max(1.08 * service.low())))
     }
 
+    /// The highest rate that is shown to outlast a rate limiter's usual burst, which is one second's worth.
+    fn sustained(&self) -> f64 {
+        let met = self.trials.iter().filter(|trial| trial.meets);
+        highest(met.map(|trial| trial.requests as f64 / (trial.requests as f64 / trial.rate + 1.0))).unwrap_or(0.0)
+    }
+
     /// By trial: whether its rate is shown to be borne.
     pub fn passes(&self) -> Vec<bool> {
         let service = self.service();
@@ -117,7 +123,10 @@ impl Search {
     }
 
     fn passes_below(&self, service: Option<Service>, limit: Option<&Limit>) -> Vec<bool> {
-        let stable = self.most_stable(service);
+        let mut stable = self.most_stable(service);
+        if service.is_none() && limit.is_none() {
+            stable = stable.min(1.1 * self.sustained());
+        }
         let is_borne = |rate: f64| limit.map_or_else(|| self.is_proven(rate), |limit| rate <= most_borne(limit));
         self.trials.iter().map(|trial| trial.meets && trial.rate <= stable && is_borne(trial.rate)).collect()
     }
@@ -142,7 +151,8 @@ impl Search {
             (None, Some(service)) if self.is_proven(0.9 * service.rate) => {
                 Finding { estimate: Some(service.stable()), low: Some(service.low()), high: Some(service.high()) }
             }
-            (None, _) => Finding { estimate: None, low: passed, high: service.map(|service| service.high()) },
+            (None, Some(service)) => Finding { estimate: None, low: passed, high: Some(service.high()) },
+            (None, None) => Finding { estimate: None, low: passed, high: None },
         }
     }
 
@@ -161,7 +171,7 @@ impl Search {
         }?;
         let rate = rounded(rate);
         let least = self.least_requests(rate);
-        (left >= 0.75 * least && rate <= crate::limits::RATE_PER_S)
+        (left >= 0.75 * least && rate <= crate::base::limits::RATE_PER_S)
             .then(|| (rate, requests.max(least).min(left).ceil() as u64))
     }
 

@@ -4,7 +4,7 @@
 //! more requests to say that.
 
 use super::evidence::Trial;
-use crate::metrics::trend::between;
+use crate::record::trend::between;
 
 #[derive(Clone, Copy)]
 pub struct Service {

@@ -6,7 +6,7 @@ use super::{
     trace::{Task, Traces},
     writing::{chance, counts, quoted, repeated},
 };
-use crate::{limits, units::Nanos};
+use crate::base::{limits, units::Nanos};
 
 /// One call, with its retries folded in.
 struct Called<'a> {
@@ -58,7 +58,7 @@ fn waves<'a>(task: &'a Task, traces: &'a Traces) -> Vec<Vec<Called<'a>>> {
 }
 
 /// Whether a task failed because one of its calls did.
-pub fn is_harmed(task: &Task, traces: &Traces) -> bool {
+pub fn failed_by_call(task: &Task, traces: &Traces) -> bool {
     task.failed && waves(task, traces).iter().flatten().any(|call| call.failed)
 }
 
@@ -99,7 +99,7 @@ impl Calls {
 
 pub fn infer(tasks: &[&Task], traces: &Traces) -> Calls {
     let mut kinds: IndexMap<Vec<&str>, Vec<(usize, Vec<Called<'_>>)>> = IndexMap::new();
-    let (mut unharmed, mut failed_alone) = (0_u32, 0_u32);
+    let (mut not_failed_by_calls, mut failed_alone) = (0_u32, 0_u32);
     // For each task, the last step that it could reach.
     let mut reach = vec![usize::MAX; tasks.len()];
     let mut starts = vec![Vec::new(); tasks.len()];
@@ -114,10 +114,10 @@ pub fn infer(tasks: &[&Task], traces: &Traces) -> Calls {
             starts[index].push((wave[0].start, last));
             kind.or_default().push((index, wave));
         }
-        if is_harmed(task, traces) {
+        if failed_by_call(task, traces) {
             reach[index] = last;
         } else {
-            unharmed += 1;
+            not_failed_by_calls += 1;
             failed_alone += u32::from(task.failed);
         }
     }
@@ -134,7 +134,7 @@ pub fn infer(tasks: &[&Task], traces: &Traces) -> Calls {
         }
     }
     let failure = (failed_alone > 0)
-        .then(|| format!("fail = \"failed\"{}", chance(f64::from(failed_alone) / f64::from(unharmed))));
+        .then(|| format!("fail = \"failed\"{}", chance(f64::from(failed_alone) / f64::from(not_failed_by_calls))));
     Calls { steps, failure, not_waiting, reach, starts }
 }
 

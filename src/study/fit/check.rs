@@ -8,11 +8,13 @@ use super::{
 };
 use crate::{
     RunResult, Source,
+    base::{
+        text::{counted, duration_ms, number, percent},
+        units::millis,
+        usage::Usage,
+    },
     report::table,
     sim::Simulation,
-    text::{counted, duration_ms, number, percent},
-    units::millis,
-    usage::Usage,
 };
 
 /// About how many steps are simulated, which takes a fraction of a second.

@@ -6,12 +6,13 @@ use serde_json::Value;
 use super::writing::{Draft, Table, cached_share, chance, inline, quoted, rounded, step_list, time_distribution};
 use crate::{
     RunResult,
-    metrics::{AgentRow, FORMAT, Latencies},
-    scenario::Flaw,
+    base::diagnostic::Diagnostic,
+    record::Latencies,
+    result::{AgentRow, FORMAT},
 };
 
 /// `None` if the text is something other than a result.
-pub fn read(text: &str) -> Result<Option<RunResult>, Flaw> {
+pub fn read(text: &str) -> Result<Option<RunResult>, Diagnostic> {
     #[derive(Deserialize)]
     struct Marks {
         format: u32,
@@ -20,12 +21,12 @@ pub fn read(text: &str) -> Result<Option<RunResult>, Flaw> {
     }
     match serde_json::from_str::<Marks>(text) {
         Err(_) => Ok(None),
-        Ok(marks) if marks.format > FORMAT => Err(Flaw::new(
+        Ok(marks) if marks.format > FORMAT => Err(Diagnostic::new(
             format!("this result is in format {}, which is newer than this hopmeter", marks.format),
             "upgrade hopmeter",
         )),
         Ok(_) => serde_json::from_str(text).map(Some).map_err(|error| {
-            Flaw::new(format!("this is not the result of one run: {error}"), "give the result of `load` or `run`")
+            Diagnostic::new(format!("this is not the result of one run: {error}"), "give the result of `load` or `run`")
         }),
     }
 }
@@ -34,7 +35,7 @@ fn entries(table: &Value) -> impl Iterator<Item = (String, &Value)> {
     table.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value))
 }
 
-pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
+pub fn draft(result: &RunResult) -> Result<Draft, Diagnostic> {
     let mut draft = Draft::default();
     let as_written = |table| entries(table).map(|(key, value)| (key.to_lowercase(), inline(value))).collect();
     for (key, value) in entries(&result.scenario) {
@@ -53,7 +54,10 @@ pub fn draft(result: &RunResult) -> Result<Draft, Flaw> {
         let first = real.first().map(|(name, _)| *name).or(draft.agents.keys().next());
         draft.load.insert(
             "target".to_owned(),
-            quoted(first.ok_or_else(|| Flaw::new("the result has no agents", "give the result of `load` or `run`"))?),
+            quoted(
+                first
+                    .ok_or_else(|| Diagnostic::new("the result has no agents", "give the result of `load` or `run`"))?,
+            ),
         );
         draft.use_placeholder_load();
     }

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 
 use super::{
-    calls::is_harmed,
+    calls::failed_by_call,
     trace::{Task, Traces},
     work,
     writing::{Draft, quoted, rounded, step_list},
 };
-use crate::{limits, units::seconds, usage::Usage};
+use crate::base::{limits, units::seconds, usage::Usage};
 
 /// Fewer requests than this say little of a rate.
 const ENOUGH_REQUESTS: usize = 10;
@@ -75,7 +75,8 @@ fn by_behaviour<'a>(tasks: &[&'a Task], traces: &Traces) -> Vec<Vec<&'a Task>> {
     const ENOUGH_TASKS: usize = 20;
     const MOST_BRANCHES: usize = 12;
     let callees = |task: &Task| traces.callees(task).map(|callee| callee.agent).collect::<BTreeSet<_>>();
-    let (harmed, others): (Vec<&Task>, Vec<&Task>) = tasks.iter().partition(|task| is_harmed(task, traces));
+    let (failed_by_calls, others): (Vec<&Task>, Vec<&Task>) =
+        tasks.iter().partition(|task| failed_by_call(task, traces));
     let mut groups: IndexMap<_, Vec<&Task>> = IndexMap::new();
     for task in others {
         groups.entry((task.failed, callees(task))).or_default().push(task);
@@ -85,7 +86,7 @@ fn by_behaviour<'a>(tasks: &[&'a Task], traces: &Traces) -> Vec<Vec<&'a Task>> {
     }
     groups.sort_by(|a, of_a, b, of_b| (a.0, of_b.len()).cmp(&(b.0, of_a.len())));
     // A task that a callee cut short belongs with those that went on.
-    for task in harmed {
+    for task in failed_by_calls {
         let own = callees(task);
         let key = groups.keys().find(|(failed, called)| !failed && called.is_superset(&own)).cloned();
         groups.entry(key.unwrap_or((false, own))).or_default().push(task);

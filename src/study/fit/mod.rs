@@ -1,21 +1,20 @@
 //! Turns traces, or a saved result, into a scenario that a person can read and edit.
 //!
-//! `read` gives spans, `trace` makes tasks of them, `from_tasks` writes their steps, and `check` simulates those.
+//! `import::spans` gives spans, `trace` makes tasks of them, `from_tasks` writes their steps, and `check` simulates those.
 
 mod calls;
 mod check;
 mod from_result;
 mod from_tasks;
-mod read;
-mod span;
 mod trace;
 mod work;
 mod writing;
 
 use std::path::PathBuf;
 
-use self::{check::Check, read::Export, trace::Traces, writing::Draft};
-use crate::{scenario::Flaw, text::counted};
+use self::{check::Check, trace::Traces, writing::Draft};
+use crate::base::{diagnostic::Diagnostic, text::counted};
+use crate::import::spans::{self, Export};
 
 /// Slots by agent, which no trace shows. With no name, they are for every agent.
 pub type Slots = Vec<(Option<String>, u32)>;
@@ -36,15 +35,17 @@ impl Notes {
 }
 
 /// Returns the scenario as TOML.
-pub fn fit(files: &[PathBuf], slots: &Slots) -> Result<(String, Notes), Flaw> {
+pub fn fit(files: &[PathBuf], slots: &Slots) -> Result<(String, Notes), Diagnostic> {
     let (mut export, mut draft) = (Export::default(), Draft::default());
     for path in files {
-        let located = |flaw: Flaw| Flaw::new(format!("{}: {}", path.display(), flaw.what), flaw.hint);
-        let text = read::text_of(path).map_err(located)?;
+        let located = |diagnostic: Diagnostic| {
+            Diagnostic::new(format!("{}: {}", path.display(), diagnostic.what), diagnostic.hint)
+        };
+        let text = spans::text_of(path).map_err(located)?;
         if let Some(result) = from_result::read(&text).map_err(located)? {
             if files.len() > 1 {
                 let hint = "give one result, or only span files";
-                return Err(located(Flaw::new("this is a result, which is fitted alone", hint)));
+                return Err(located(Diagnostic::new("this is a result, which is fitted alone", hint)));
             }
             let (scenario, gaps) = from_result::draft(&result).map_err(located)?.finish(slots)?;
             return Ok((scenario, Notes { gaps, check: None }));
@@ -59,7 +60,7 @@ pub fn fit(files: &[PathBuf], slots: &Slots) -> Result<(String, Notes), Flaw> {
     if traces.tasks.is_empty() {
         let names: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
         let cause = undated.map(|undated| format!(", after skipping {undated}")).unwrap_or_default();
-        return Err(Flaw::new(
+        return Err(Diagnostic::new(
             format!("{}: no span is a whole task of an agent{cause}", names.join(", ")),
             "export whole traces, with their root spans",
         ));

@@ -4,11 +4,13 @@ use indexmap::IndexMap;
 
 use super::{
     calls,
-    span::Name,
     trace::{Activity, Task, Traces},
     writing::{Table, cached_share, counts, quoted, repeated, times},
 };
-use crate::{units::millis, usage::Usage};
+use crate::{
+    base::{units::millis, usage::Usage},
+    import::spans::span::Name,
+};
 
 /// For model calls whose spans name no model.
 const UNNAMED_MODEL: &str = "default";

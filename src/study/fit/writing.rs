@@ -7,10 +7,13 @@ use serde_json::Value;
 
 use super::Slots;
 use crate::{
-    limits,
-    scenario::{Dist, Flaw, Quantiles},
-    text::{printable, suggest},
-    units::{YEAR, millis},
+    base::{
+        diagnostic::Diagnostic,
+        limits,
+        text::{printable, suggest},
+        units::{YEAR, millis},
+    },
+    scenario::{Dist, Quantiles},
 };
 
 /// A scenario whose values are already TOML.
@@ -181,10 +184,10 @@ fn lines(table: &Table) -> String {
 }
 
 impl Draft {
-    pub fn finish(mut self, slots: &Slots) -> Result<(String, Vec<String>), Flaw> {
+    pub fn finish(mut self, slots: &Slots) -> Result<(String, Vec<String>), Diagnostic> {
         for (name, count) in slots {
             if let Some(name) = name.as_ref().filter(|name| !self.agents.contains_key(*name)) {
-                return Err(Flaw::new(
+                return Err(Diagnostic::new(
                     format!("--slots: there is no agent `{name}`"),
                     suggest(name, self.agents.keys().map(String::as_str)),
                 ));

@@ -1,6 +1,6 @@
 use hopmeter::{
     Source,
-    metrics::StudyResult,
+    result::StudyResult,
     simulate,
     study::{Bounds, bounded_capacity},
 };
@@ -13,7 +13,7 @@ fn search_with(scenario: &str, most_requests: u64) -> (StudyResult, f64) {
     let study = bounded_capacity(&source, Bounds { most_requests, step: None }, |step| {
         let mut result = simulate(&step.plan);
         // A real agent's queue can't be seen.
-        result.unstable &= hopmeter::metrics::callers_see_growth(&result.batches, 1, f64::INFINITY);
+        result.unstable &= hopmeter::result::callers_see_growth(&result.batches, 1, f64::INFINITY);
         seconds += result.elapsed_s + step.rest as f64 / 1e9;
         sent += result.requests.offered;
         Ok(result)
@@ -168,4 +168,13 @@ fn a_budget_bounds_all_trials_together() {
     );
     assert!(study.capacity_interval.unwrap().requests <= 400);
     crate::support::assert_near(study.capacity_per_s, 0.5, 0.05);
+}
+
+#[test]
+fn a_rate_limits_burst_does_not_pass_for_capacity() {
+    let agent = "agents.a = { rate_limit = '200/s', steps = [{ work = '100ms' }] }";
+    for seed in 1..=4 {
+        let (study, _) = search(&format!("seed = {seed}\nload = {{ target = 'a', rate = 20, requests = 1 }}\n{agent}"));
+        assert!(highest_pass(&study) <= 220.0 && study.capacity_interval.unwrap().low <= Some(220.0), "{study:?}");
+    }
 }

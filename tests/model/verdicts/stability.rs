@@ -1,4 +1,4 @@
-use hopmeter::metrics::callers_see_growth;
+use hopmeter::result::callers_see_growth;
 
 use super::{Agent, Score, figures, seeds};
 
@@ -51,6 +51,7 @@ fn a_latency_that_rises_for_another_reason_is_stable() {
         "agents.a.steps = [{ work = { exp = '2s' } }]\nfaults = [{ agent = 'a', from = '50s', slowdown = 4 }]";
     for (load, agents) in [
         ("rate = 50, duration = '100s'", slowdown),
+        ("rate = 20, duration = '60s'", slowdown),
         ("rate = 20, duration = '100s'", "agents.a = { slots = 1, queue = 200, steps = [{ work = '100ms' }] }"),
         (
             "rate = 8, burst = 200, arrivals = 'constant', requests = 1000",
@@ -75,4 +76,11 @@ fn callers_see_a_ramp_that_ends_a_fifth_too_high() {
     }
     println!("ramp to 1.2 times capacity, 50000 requests: {caught}");
     assert!(caught.share() > 0.95, "{caught}");
+}
+
+#[test]
+fn an_overload_that_a_deadline_hides_is_seen_after_a_warm_up() {
+    let load = "rate = 20, arrivals = 'constant', duration = '120s', warmup = '8s', deadline = '10s'";
+    let agent = "agents.a = { slots = 10, steps = [{ work = '1s' }] }";
+    assert!(figures(&format!("load = {{ target = 'a', {load} }}\n{agent}")).unstable);
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::report::Report;
-use crate::{limits, usage::Usage};
+use crate::base::{limits, usage::Usage};
 
 /// What a report came on. Ids are hashed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,8 +55,8 @@ impl OpenCall {
             return Relation::Same;
         }
         match (now.output > before.output, report.author) {
+            (_, Some(_)) if !is_another_event => Relation::Same,
             (true, _) => Relation::LikelySame,
-            (false, Some(_)) if !is_another_event => Relation::Same,
             (false, _) => Relation::New,
         }
     }

@@ -10,9 +10,11 @@ use super::{
 };
 use crate::{
     a2a::{Artifact, Content, Event, Kind, Message, Part, Role, Task, TaskState, TaskStatus, ToolUse},
-    limits,
+    base::{
+        limits,
+        usage::{Shortfall, Usage},
+    },
     scenario::UsageKey,
-    usage::{Shortfall, Usage},
 };
 
 #[derive(Default)]
@@ -71,18 +73,16 @@ impl Meter {
     /// Why the sum may be short, if it may. Later reports can settle a doubt, so none stands before the turn's end.
     pub fn shortfall(&self, turn_is_over: bool) -> Option<Shortfall> {
         let all = self.total();
-        if turn_is_over && all.is_total {
-            Some(Shortfall::TotalOnly)
-        } else if turn_is_over && all.is_one_sided && (all.input == 0 || all.output == 0) {
-            Some(Shortfall::OneSided)
-        } else if self.running_total.is_some() || !self.has_report() {
-            None
-        } else if turn_is_over {
-            let certain = self.shortfall.filter(|why| *why != Shortfall::AgentTool);
-            certain.or(self.doubt_of_turn()).or(self.shortfall)
-        } else {
-            None
+        if !turn_is_over || !self.has_report() {
+            return None;
         }
+        if all.is_one_sided && (all.input == 0 || all.output == 0) {
+            return Some(Shortfall::OneSided);
+        }
+        // The last two may turn out not to matter, so any other comes first.
+        let certain = self.shortfall.filter(|why| *why != Shortfall::AgentTool);
+        let of_calls = certain.or(self.doubt_of_turn()).or(self.shortfall).filter(|_| self.running_total.is_none());
+        of_calls.or(all.is_total.then_some(Shortfall::TotalOnly))
     }
 
     fn doubt_of_turn(&self) -> Option<Shortfall> {

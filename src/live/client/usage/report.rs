@@ -6,8 +6,8 @@ use rustc_hash::FxBuildHasher;
 
 use crate::{
     a2a::{Kind, Struct, Value, value_from_json},
+    base::usage::{Usage, token_count},
     scenario::UsageKey,
-    usage::{Usage, token_count},
 };
 
 const RUNNING_TOTAL_KEY: &str = "kagent_usage_total";

@@ -22,15 +22,14 @@ use super::{
 };
 use crate::{
     a2a::{self, Dialect, Error, ErrorKind, Operation, Reply, Request, SendRequest},
+    base::{random::Key, units::Nanos},
     engine::Clue,
+    http::{Body, Cut, Incoming, Secrets},
     live::{
-        client::{Endpoint, Failure, Incoming, Link, ORPHAN_LIFE, RealAgent, Secrets, Source, suffer_faults},
+        client::{Endpoint, Failure, Link, ORPHAN_LIFE, RealAgent, Source, suffer_faults},
         hub::Hub,
-        net::{Body, Cut},
     },
-    random::Key,
     scenario::AgentId,
-    units::Nanos,
 };
 
 /// With when it was last heard of.

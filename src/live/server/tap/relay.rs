@@ -9,13 +9,13 @@ use hyper::{Response, body::Frame, http::response::Parts};
 use super::request::{forwarded, translated};
 use crate::{
     a2a::{self, Dialect, Error, ErrorKind, Event, EventReader, Fault, Operation, Reply, Responder},
+    base::units::Nanos,
+    http::{Body, Cut, Incoming},
     live::{
-        client::{Failure, Incoming, Link, ORPHAN_LIFE, Source},
-        net::{Body, Cut},
+        client::{Failure, Link, ORPHAN_LIFE, Source},
         server::respond,
         worker::Worker,
     },
-    units::Nanos,
 };
 
 pub struct Relay {
@@ -112,7 +112,8 @@ impl Relay {
             let patience = if has_answered { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
             let frame = match tokio::time::timeout(patience, incoming.next_frame()).await {
                 Ok(Ok(frame)) => frame,
-                Ok(Err(failure)) => {
+                Ok(Err(error)) => {
+                    let failure = Failure::from(error);
                     self.note_cut(is_over);
                     if !failure.cut {
                         self.fail(&failure);

@@ -9,10 +9,8 @@ use serde_json::Value;
 
 use crate::{
     a2a::{self, Dialect, EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER, Outgoing, Request, VERSION_HEADER},
-    live::{
-        client::{Line, Secrets},
-        server::route::Call,
-    },
+    http::Secrets,
+    live::{client::Line, server::route::Call},
 };
 
 /// These describe one connection, and compression would only have to be undone.

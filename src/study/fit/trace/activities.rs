@@ -4,9 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::forest::Forest;
 use crate::{
-    study::fit::span::{Name, Role, Span},
-    units::Nanos,
-    usage::Usage,
+    base::{units::Nanos, usage::Usage},
+    import::spans::span::{Name, Role, Span},
 };
 
 /// A model call or the use of a tool.

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::forest::{Forest, hull};
 use crate::{
-    study::fit::span::{Kind, Role, Span},
-    units::{MILLISECOND, Nanos},
+    base::units::{MILLISECOND, Nanos},
+    import::spans::span::{Kind, Role, Span},
 };
 
 pub fn align(forest: &mut Forest) {

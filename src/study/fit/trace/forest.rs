@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    study::fit::span::{Name, Names, Role, Span},
-    units::Nanos,
+    base::units::Nanos,
+    import::spans::span::{Name, Names, Role, Span},
 };
 
 pub struct Forest {

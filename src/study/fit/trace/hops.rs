@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forest::{Below, Forest};
 use crate::{
-    study::fit::span::{Kind, Name, Role, Span},
-    units::MILLISECOND,
+    base::units::MILLISECOND,
+    import::spans::span::{Kind, Name, Role, Span},
 };
 
 /// Tracers of LangChain call any step an agent if its name holds that word.

@@ -5,8 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forest::{Below, Forest};
 use crate::{
-    study::fit::span::{Role, Span},
-    units::Nanos,
+    base::units::Nanos,
+    import::spans::span::{Role, Span},
 };
 
 /// How many spans are looked at for one join, which keeps a huge trace from taking quadratic time.

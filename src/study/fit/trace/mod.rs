@@ -10,8 +10,10 @@ mod timing;
 
 use self::forest::Forest;
 pub use self::{activities::Activity, tasks::Task};
-use super::span::{Names, Span};
-use crate::text::counted;
+use crate::{
+    base::text::counted,
+    import::spans::span::{Names, Span},
+};
 
 pub struct Traces {
     pub tasks: Vec<Task>,

@@ -7,10 +7,12 @@ use super::{
     forest::Forest,
 };
 use crate::{
-    study::fit::span::{Name, Role},
-    text::{count, counted, shorten},
-    units::Nanos,
-    usage::Usage,
+    base::{
+        text::{count, counted, shorten},
+        units::Nanos,
+        usage::Usage,
+    },
+    import::spans::span::{Name, Role},
 };
 
 /// What frameworks call an agent that was given no name.

@@ -10,8 +10,8 @@ use super::{
     joins::{NEIGHBOURS, may_be_a_call},
 };
 use crate::{
-    study::fit::span::{Name, Role},
-    units::{MILLISECOND, Nanos},
+    base::units::{MILLISECOND, Nanos},
+    import::spans::span::{Name, Role},
 };
 
 const NEARLY_ALL: f64 = 0.8;
@@ -131,14 +131,14 @@ fn in_order_of_ends(candidates: &Candidates<'_>, calls: &[usize]) -> Vec<Pair> {
 
 /// Of the calls, or of the callees, that have one service and name.
 #[derive(Default)]
-struct Tally {
+struct Counters {
     all: u32,
     paired: u32,
     /// Pairs in which the callee took nearly all of the call's time.
     close: u32,
 }
 
-impl Tally {
+impl Counters {
     fn pairs_up(&self) -> bool {
         f64::from(self.paired) >= NEARLY_ALL * f64::from(self.all)
     }
@@ -152,7 +152,7 @@ fn join(forest: &mut Forest, calls: &[usize], pair_up: fn(&Candidates<'_>, &[usi
     let candidates = Candidates { forest, callees: callees(forest, &roots), roots };
     let (pairs, callees, spans) = (pair_up(&candidates, calls), &candidates.callees, &forest.spans);
     let key = |index: usize| (spans[index].service, spans[index].name);
-    let [mut of_calls, mut of_callees] = <[FxHashMap<(Name, Name), Tally>; 2]>::default();
+    let [mut of_calls, mut of_callees] = <[FxHashMap<(Name, Name), Counters>; 2]>::default();
     for &call in calls {
         of_calls.entry(key(call)).or_default().all += 1;
     }
@@ -160,10 +160,10 @@ fn join(forest: &mut Forest, calls: &[usize], pair_up: fn(&Candidates<'_>, &[usi
         of_callees.entry(key(callee.agent)).or_default().all += 1;
     }
     for &(call, place) in &pairs {
-        let (callee, tally) = (&callees[place], of_calls.entry(key(call)).or_default());
-        tally.paired += 1;
+        let (callee, counters) = (&callees[place], of_calls.entry(key(call)).or_default());
+        counters.paired += 1;
         if (callee.end - callee.start) as f64 >= NEARLY_ALL * spans[call].duration() as f64 {
-            tally.close += 1;
+            counters.close += 1;
         }
         of_callees.entry(key(callee.agent)).or_default().paired += 1;
     }

@@ -1,0 +1,63 @@
+//! A reply whose head has come, and whose body is read whole or piece by piece.
+
+use std::{io, time::Duration};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http_body_util::{BodyExt, Full};
+use hyper::{HeaderMap, Request, Response, body::Frame, http::response::Parts};
+
+use super::{Error, Lease, encoding::Decoder, read_whole};
+
+pub struct Incoming {
+    pub head: Parts,
+    body: hyper::body::Incoming,
+    decoder: Option<Box<Decoder>>,
+    /// Keeps the connection from other use until the body has been read.
+    _lease: Lease,
+}
+
+impl Incoming {
+    /// Sends a request, and waits for the head of its reply.
+    pub async fn receive(mut lease: Lease, request: Request<Full<Bytes>>) -> Result<Self, Error> {
+        let (mut head, body) = lease.send(request).await.map(Response::into_parts)?;
+        Ok(Self { decoder: Decoder::take(&mut head.headers), head, body, _lease: lease })
+    }
+
+    /// Whether it is a redirect that keeps the request's method.
+    pub fn is_redirect(&self) -> bool {
+        matches!(self.head.status.as_u16(), 307 | 308)
+    }
+
+    fn decode(&mut self, bytes: Bytes) -> Result<Bytes, Error> {
+        let Some(decoder) = &mut self.decoder else { return Ok(bytes) };
+        decoder.decode(&bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => Error::TooLarge,
+            _ => Error::Encoding(error),
+        })
+    }
+
+    /// The body and its trailers.
+    pub async fn read_whole(&mut self) -> Result<(Bytes, Option<Box<HeaderMap>>), Error> {
+        let (body, trailers) = read_whole(&mut self.body).await?.ok_or(Error::TooLarge)?;
+        Ok((self.decode(body)?, trailers))
+    }
+
+    /// `None` at the end of the body.
+    pub async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Error> {
+        let Some(frame) = self.body.frame().await.transpose()? else { return Ok(None) };
+        Ok(Some(match frame.into_data() {
+            Ok(data) => Frame::data(self.decode(data)?),
+            Err(trailers) => trailers,
+        }))
+    }
+
+    /// Gives a body a moment to end, so that its connection can be used again. Some servers never end one.
+    pub async fn finish(mut self) {
+        const MOMENT: Duration = Duration::from_millis(10);
+        let mut to_end = async || while let Some(Ok(_)) = self.body.frame().await {};
+        if to_end().now_or_never().is_none() {
+            let _ = Box::pin(tokio::time::timeout(MOMENT, to_end())).await;
+        }
+    }
+}

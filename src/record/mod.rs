@@ -1,0 +1,27 @@
+//! What a run measures: counters and histograms that add up, and the spans of traced requests.
+
+mod attempts;
+mod cohorts;
+mod explanation;
+mod latencies;
+mod ledger;
+mod observed;
+mod outcome;
+mod pace;
+mod queues;
+mod stalls;
+mod timeline;
+pub(crate) mod trend;
+
+pub use attempts::Attempts;
+pub use cohorts::Cohorts;
+pub use explanation::*;
+pub use latencies::{Latencies, Percentiles, StoredLatencies};
+pub use ledger::{ChannelCounters, Counters, Ledger, Spend, ToolCounters, Window};
+pub use observed::*;
+pub use outcome::{Outcome, Outcomes};
+pub use pace::Pace;
+pub use queues::Queues;
+pub use stalls::Stalls;
+pub use timeline::{Interval, Timeline};
+pub use trend::Batch;

@@ -1,0 +1,40 @@
+//! The parts of a [`RunResult`](crate::RunResult). Their fields are the keys of the JSON result, which `docs/result.md` explains.
+
+mod bench;
+mod delays;
+mod generator;
+mod partial;
+mod reliability;
+mod schema;
+mod stability;
+mod study;
+mod summarize;
+mod threshold;
+mod throughput;
+mod totals;
+mod what_if;
+mod wire_notes;
+
+// Only what is shown in the documentation is stable.
+#[doc(hidden)]
+pub use self::{
+    bench::*,
+    generator::{CpuUse, Generator},
+    partial::*,
+    schema::*,
+    stability::{UNSTABLE, callers_see_growth},
+    study::*,
+    summarize::{AgentLabel, Heading},
+    threshold::{Threshold, ThresholdError, lookup},
+    totals::{Arrivals, RawTotals},
+    what_if::WhatIf,
+};
+#[doc(inline)]
+pub use self::{
+    schema::{
+        AgentRow, Bill, ChannelRow, Cost, DepthRow, Mode, Multipliers, Requests, Stop, StopCause, TaskRow, ToolRow,
+    },
+    threshold::Verdict,
+};
+#[doc(inline)]
+pub use crate::record::{Attempts, Outcome, Outcomes, Percentiles};

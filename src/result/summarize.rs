@@ -1,0 +1,239 @@
+//! Turns a ledger into a result.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AgentRow, Bill, ChannelRow, Cost, DepthRow, FORMAT, IntervalRow, Mode, Multipliers, Requests, RunResult, TaskRow,
+    TimelineRows, ToolRow, UNSTABLE, stability::is_unstable, throughput::throughput,
+};
+use crate::{
+    base::units::{MILLISECOND, Nanos, ratio, seconds, usd},
+    record::{Counters, Latencies, Ledger, Percentiles, Queues, Spend, StoredLatencies},
+};
+
+const CHANNELS: [&str; 4] = ["blocking", "stream", "poll", "push"];
+
+/// What a ledger's indexes stand for, and what else a result says of its run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Heading {
+    pub mode: Mode,
+    pub seed: u64,
+    pub elapsed: Nanos,
+    pub agents: Vec<AgentLabel>,
+    pub tools: Vec<String>,
+    /// The load calls a real agent, whose inner hops show only if they pass through hopmeter.
+    pub real_target: bool,
+    /// Histograms take longer to pack than the rest, and a run in progress doesn't need them.
+    pub with_histograms: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentLabel {
+    pub name: String,
+    pub real: bool,
+    pub replicas: u32,
+    /// Over all replicas.
+    pub slots: Option<u64>,
+}
+
+/// Collects the histograms behind the percentiles that a result shows.
+pub(super) struct HistogramStore(pub Option<IndexMap<String, StoredLatencies>>);
+
+impl HistogramStore {
+    pub fn put(&mut self, key: impl std::fmt::Display, latencies: &Latencies) -> Percentiles {
+        if let Some(store) = &mut self.0 {
+            store.extend(latencies.store().map(|stored| (key.to_string(), stored)));
+        }
+        latencies.percentiles()
+    }
+
+    fn task_row(&mut self, key: &str, counters: &Counters) -> TaskRow {
+        TaskRow {
+            tasks: counters.tasks,
+            outcomes: counters.outcomes,
+            latency_ms: self.put(format_args!("{key}.latency_ms"), &counters.latency),
+            bill: counters.spend.bill(),
+        }
+    }
+}
+
+impl Spend {
+    fn tokens(&self) -> u64 {
+        self.tokens_in + self.tokens_out
+    }
+
+    fn bill(&self) -> Bill {
+        let tokens_known = self.uncounted == 0 || self.tokens() > 0;
+        Bill {
+            usd: (self.unpriced == 0 || self.picos > 0).then(|| usd(self.picos)),
+            tokens_in: tokens_known.then_some(self.tokens_in),
+            tokens_out: tokens_known.then_some(self.tokens_out),
+            usd_partial: self.unpriced > 0,
+            tokens_partial: self.uncounted > 0,
+        }
+    }
+}
+
+impl Ledger {
+    pub fn summarize(mut self, heading: &Heading, queues: Queues) -> RunResult {
+        self.settle();
+        let batches = self.cohorts.batches();
+        let unstable = is_unstable(&self, &batches, queues, heading.mode);
+        let mut store = HistogramStore(heading.with_histograms.then(IndexMap::new));
+        let latency = self.latency();
+        let [all, active] = [(&latency, &self.latency_unsuccessful), (&self.latency_unasked, &self.active_asked)].map(
+            |(some, more)| {
+                let mut both = some.clone();
+                both.merge(more);
+                both
+            },
+        );
+        let mut spend = Spend::default();
+        self.agents.iter().for_each(|agent| spend += agent.spend);
+        let tasks = self.agents.iter().map(|agent| agent.tasks).sum();
+        let window = self.window.length();
+        let mut multipliers = self.multipliers(heading, tasks, &spend);
+        multipliers.latency = latency.mean_ms().and_then(|mean| {
+            let (own_time, count) = self.own_time;
+            ratio(mean * MILLISECOND as f64 * count as f64, own_time as f64).filter(|_| !heading.real_target)
+        });
+        RunResult {
+            format: FORMAT,
+            mode: heading.mode,
+            seed: heading.seed,
+            elapsed_s: seconds(heading.elapsed),
+            window_s: seconds(window),
+            requests: Requests { offered: self.offered, outcomes: self.requests },
+            success_rate: ratio(self.requests.completed as f64, self.offered as f64),
+            throughput_per_s: throughput(&self, &batches),
+            unstable,
+            notes: unstable.then(|| UNSTABLE.to_owned()).into_iter().collect(),
+            backlog: self.backlog,
+            latency_ms: store.put("latency_ms", &latency),
+            latency_all_ms: store.put("latency_all_ms", &all),
+            latency_active_ms: store.put("latency_active_ms", &active),
+            first_chunk_ms: store.put("first_chunk_ms", &self.first_chunk),
+            chunks: self.chunks,
+            interrupts: self.interrupts,
+            tasks,
+            attempts: self.attempts,
+            cost: self.cost(heading, &spend),
+            multipliers,
+            depths: self.depth_rows(heading, &mut store),
+            agents: self.agent_rows(heading, window, &mut store),
+            tools: self.tool_rows(heading, &mut store),
+            channels: self.channel_rows(&mut store),
+            timeline: self.timeline_rows(heading),
+            batches,
+            histograms: store.0.unwrap_or_default(),
+            ..RunResult::default()
+        }
+    }
+
+    fn multipliers(&self, heading: &Heading, tasks: u64, spend: &Spend) -> Multipliers {
+        if heading.real_target && self.behind_real == 0 {
+            return Multipliers::default();
+        }
+        Multipliers {
+            calls: ratio(tasks as f64, (self.offered - self.requests.dropped) as f64),
+            // With part of the base unknown, the ratio is not even a bound.
+            cost: ratio(spend.picos as f64, self.base.picos as f64).filter(|_| self.base.unpriced == 0),
+            tokens: ratio(spend.tokens() as f64, self.base.tokens() as f64).filter(|_| self.base.uncounted == 0),
+            latency: None,
+        }
+    }
+
+    fn cost(&self, heading: &Heading, spend: &Spend) -> Cost {
+        let bill = spend.bill();
+        let real =
+            || self.agents.iter().zip(&heading.agents).filter(|(_, label)| label.real).map(|(counters, _)| counters);
+        Cost {
+            bill,
+            tokens_cached: self.tokens_cached,
+            usd_per_completed: bill
+                .usd
+                .and_then(|_| ratio(usd(spend.picos.saturating_sub(self.pending)), self.requests.completed as f64)),
+            usd_deviation: bill.usd.and_then(|_| {
+                let count = self.requests.completed as f64;
+                let squares = self.useful_squares - ratio((self.useful as f64).powi(2), count)?;
+                Some(usd(ratio(squares.max(0.0), count - 1.0)?.sqrt() as u128))
+            }),
+            wasted_usd: bill
+                .usd
+                .map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed + self.pending))),
+            unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),
+            reported_share: ratio(
+                real().map(|counters| counters.reporting).sum::<u64>() as f64,
+                real().map(|counters| counters.tasks).sum::<u64>() as f64,
+            ),
+        }
+    }
+
+    fn depth_rows(&self, heading: &Heading, store: &mut HistogramStore) -> Vec<DepthRow> {
+        let known = self.depths.iter().enumerate().skip(1).map(|(depth, counters)| (Some(depth), counters));
+        let unknown = self.depths.first().filter(|counters| counters.tasks > 0).map(|counters| (None, counters));
+        let (mut tasks, mut spend) = (0, Spend::default());
+        let row = |(index, (depth, counters)): (usize, (Option<usize>, &Counters))| {
+            tasks += counters.tasks;
+            spend += counters.spend;
+            let Multipliers { calls, cost, tokens, .. } = self.multipliers(heading, tasks, &spend);
+            let row = store.task_row(&format!("depths.{index}"), counters);
+            // A row's flags are about its own bill, so none could say that the sum down to it is only a lower bound.
+            let (cost, tokens) = (cost.filter(|_| spend.unpriced == 0), tokens.filter(|_| spend.uncounted == 0));
+            DepthRow { depth, row, calls_multiplier: calls, cost_multiplier: cost, tokens_multiplier: tokens }
+        };
+        known.chain(unknown).enumerate().map(row).collect()
+    }
+
+    fn agent_rows(&self, heading: &Heading, window: Nanos, store: &mut HistogramStore) -> IndexMap<String, AgentRow> {
+        let row = |(label, counters): (&AgentLabel, &Counters)| {
+            let key = format!("agents.{}", label.name);
+            let row = AgentRow {
+                real: label.real,
+                replicas: label.replicas,
+                row: store.task_row(&key, counters),
+                queue_ms: store.put(format_args!("{key}.queue_ms"), &counters.queue),
+                utilization: label.slots.and_then(|slots| ratio(counters.busy as f64, slots as f64 * window as f64)),
+            };
+            (label.name.clone(), row)
+        };
+        heading.agents.iter().zip(&self.agents).map(row).collect()
+    }
+
+    fn tool_rows(&self, heading: &Heading, store: &mut HistogramStore) -> IndexMap<String, ToolRow> {
+        let rows = heading.tools.iter().zip(&self.tools).map(|(name, counters)| {
+            let latency_ms = store.put(format_args!("tools.{name}.latency_ms"), &counters.latency);
+            (name.clone(), ToolRow { calls: counters.calls, latency_ms, usd: usd(counters.picos) })
+        });
+        rows.collect()
+    }
+
+    fn channel_rows(&self, store: &mut HistogramStore) -> IndexMap<String, ChannelRow> {
+        let rows = CHANNELS.iter().zip(&self.channels).filter_map(|(name, counters)| {
+            let requests_per_task = ratio(counters.requests as f64, counters.tasks as f64)?;
+            let added_delay_ms = store.put(format_args!("channels.{name}.added_delay_ms"), &counters.delay);
+            Some((
+                (*name).to_owned(),
+                ChannelRow { tasks: counters.tasks, requests: counters.requests, requests_per_task, added_delay_ms },
+            ))
+        });
+        rows.collect()
+    }
+
+    fn timeline_rows(&self, heading: &Heading) -> TimelineRows {
+        let rows = self.timeline.intervals.iter().map(|interval| {
+            let quantiles = interval.latency.quantiles_ms(&[0.5, 0.99]);
+            IntervalRow {
+                offered: interval.offered,
+                completed: interval.latency.count(),
+                unsuccessful: interval.unsuccessful,
+                usd: usd(interval.picos),
+                p50_ms: quantiles.first().copied(),
+                p99_ms: quantiles.get(1).copied(),
+                histogram: heading.with_histograms.then(|| interval.latency.store()).flatten(),
+            }
+        });
+        TimelineRows { interval_s: seconds(self.timeline.width), intervals: rows.collect() }
+    }
+}
