@@ -51,10 +51,14 @@ pub mod live;
 pub mod memory;
 mod merge;
 #[doc(hidden)]
+pub mod protocol;
+#[doc(hidden)]
 pub mod record;
 #[doc(hidden)]
 pub mod report;
 pub mod result;
+#[doc(hidden)]
+pub mod run;
 #[doc(hidden)]
 pub mod scenario;
 #[doc(hidden)]

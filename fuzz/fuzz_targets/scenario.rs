@@ -14,5 +14,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut simulation = Simulation::new(&plan);
     let result = simulation.run(|_| ControlFlow::Break(()));
     assert_eq!(result.requests.outcomes.total(), result.requests.offered);
-    assert_eq!(simulation.leaks(), [""; 0]);
+    assert_eq!(simulation.leaks(), []);
 });

@@ -19,8 +19,8 @@ use crate::{
         text::{count, dollars, duration, duration_ms, number},
         units::{Nanos, seconds},
     },
-    engine::Progress,
     report::figures,
+    run::Progress,
 };
 
 const BAR_STEPS: f64 = 1000.0;

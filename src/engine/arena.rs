@@ -1,78 +1,114 @@
-//! Slabs whose ids can outlive what they name, and tables beside them.
+//! Slabs with typed ids, and sparse tables beside them.
 
-use std::{
-    num::NonZeroU32,
-    ops::{Index, IndexMut},
-};
+use std::{marker::PhantomData, num::NonZeroU32, ops};
 
 use slab::Slab;
 
-/// A link to nothing.
-pub const NONE: u32 = u32::MAX;
+/// What an id names. One kind can't be used for another.
+pub mod tag {
+    macro_rules! tags {
+        ($($name:ident),*) => { $(#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)] pub enum $name {})* };
+    }
+    tags!(Request, Call, Attempt, Message, Task, Round, Waiter, RealTask);
+}
 
-const LARGE: usize = 1 << 14;
+pub type AttemptId = Id<tag::Attempt>;
+pub type TaskId = Id<tag::Task>;
+pub type RealTaskId = Id<tag::RealTask>;
 
-/// An index with the serial number of its occupant, so that a late message can't reach a successor.
+pub type RequestIndex = Index<tag::Request>;
+pub type CallIndex = Index<tag::Call>;
+pub type AttemptIndex = Index<tag::Attempt>;
+pub type MessageIndex = Index<tag::Message>;
+pub type TaskIndex = Index<tag::Task>;
+pub type RealTaskIndex = Index<tag::RealTask>;
+
+/// A place in an [`Arena`], for a link that is known to be live. It is stored plus one, so that an `Option` takes no room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Id {
-    index: u32,
+pub struct Index<Tag>(NonZeroU32, PhantomData<Tag>);
+
+impl<Tag> Index<Tag> {
+    #[inline(always)]
+    pub(super) fn new(place: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(place), PhantomData)
+    }
+
+    #[inline(always)]
+    pub(super) fn place(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+/// A place with the serial number of its occupant, so that a late message can't reach a successor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Id<Tag> {
+    index: Index<Tag>,
     serial: NonZeroU32,
 }
 
-impl Id {
-    #[inline]
-    pub(super) fn index(self) -> u32 {
+impl<Tag> Id<Tag> {
+    #[inline(always)]
+    pub(super) fn index(self) -> Index<Tag> {
         self.index
     }
 }
 
-/// Within the engine, links that are known to be live are bare indexes.
-pub struct Arena<T> {
+pub struct Arena<Tag, T> {
     slab: Slab<(NonZeroU32, T)>,
     serial: NonZeroU32,
+    reserve: usize,
+    tag: PhantomData<Tag>,
 }
 
-impl<T> Default for Arena<T> {
-    fn default() -> Self {
-        Self { slab: Slab::new(), serial: NonZeroU32::MIN }
+impl<Tag: Copy, T> Arena<Tag, T> {
+    /// Once it is large it makes room for `reserve` entries at once, since doubling would hold two copies.
+    pub fn new(reserve: usize) -> Self {
+        Self { slab: Slab::new(), serial: NonZeroU32::MIN, reserve, tag: PhantomData }
     }
-}
 
-impl<T> Arena<T> {
     #[inline(always)]
-    pub fn insert(&mut self, value: T) -> Id {
-        if self.slab.len() == LARGE && crate::memory::cap().is_none() {
-            self.reserve_for_good();
+    pub fn insert(&mut self, value: T) -> Id<Tag> {
+        const LARGE: usize = 1 << 14;
+        if self.slab.len() == LARGE {
+            self.make_room();
         }
         self.serial = self.serial.checked_add(1).unwrap_or(NonZeroU32::MIN);
-        Id { index: self.slab.insert((self.serial, value)) as u32, serial: self.serial }
+        Id { index: Index::new(self.slab.insert((self.serial, value)) as u32), serial: self.serial }
     }
 
-    /// Growing by doubling would hold the old and the new copy at once. Untouched pages cost nothing, unless address space is capped.
     #[cold]
-    fn reserve_for_good(&mut self) {
-        self.slab.reserve_exact(crate::base::limits::SIM_IN_FLIGHT);
+    fn make_room(&mut self) {
+        self.slab.reserve_exact(self.reserve);
     }
 
     #[inline]
-    pub fn remove(&mut self, index: u32) -> T {
-        self.slab.remove(index as usize).1
+    pub fn remove(&mut self, index: Index<Tag>) -> T {
+        self.slab.remove(index.place()).1
     }
 
     #[inline(always)]
-    pub fn id(&self, index: u32) -> Id {
-        Id { index, serial: self.slab[index as usize].0 }
+    pub fn id(&self, index: Index<Tag>) -> Id<Tag> {
+        Id { index, serial: self.slab[index.place()].0 }
     }
 
     #[inline]
-    pub fn get(&self, id: Id) -> Option<&T> {
-        self.slab.get(id.index as usize).filter(|(serial, _)| *serial == id.serial).map(|(_, value)| value)
+    pub fn get(&self, id: Id<Tag>) -> Option<&T> {
+        self.slab.get(id.index.place()).filter(|(serial, _)| *serial == id.serial).map(|(_, value)| value)
     }
 
-    /// Whatever is at an index now.
+    pub fn get_mut(&mut self, id: Id<Tag>) -> Option<&mut T> {
+        self.slab.get_mut(id.index.place()).filter(|(serial, _)| *serial == id.serial).map(|(_, value)| value)
+    }
+
     #[inline]
-    pub fn find(&self, index: u32) -> Option<&T> {
-        self.slab.get(index as usize).map(|(_, value)| value)
+    pub fn contains(&self, id: Id<Tag>) -> bool {
+        self.get(id).is_some()
+    }
+
+    /// Whatever is at a place now.
+    #[inline]
+    pub fn occupant(&self, index: Index<Tag>) -> Option<&T> {
+        self.slab.get(index.place()).map(|(_, value)| value)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {
@@ -91,47 +127,48 @@ impl<T> Arena<T> {
     pub fn bytes(&self) -> usize {
         self.len() * size_of::<(NonZeroU32, T)>()
     }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.slab.is_empty()
-    }
 }
 
-impl<T> Index<u32> for Arena<T> {
+impl<Tag, T> ops::Index<Index<Tag>> for Arena<Tag, T> {
     type Output = T;
 
     #[inline(always)]
-    fn index(&self, index: u32) -> &T {
-        &self.slab[index as usize].1
+    fn index(&self, index: Index<Tag>) -> &T {
+        &self.slab[index.place()].1
     }
 }
 
-impl<T> IndexMut<u32> for Arena<T> {
+impl<Tag, T> ops::IndexMut<Index<Tag>> for Arena<Tag, T> {
     #[inline(always)]
-    fn index_mut(&mut self, index: u32) -> &mut T {
-        &mut self.slab[index as usize].1
+    fn index_mut(&mut self, index: Index<Tag>) -> &mut T {
+        &mut self.slab[index.place()].1
     }
 }
 
-/// What only some scenarios keep of an arena's occupants, by the same indexes. It is empty in the others.
-#[derive(Default)]
-pub struct Aside<T>(Vec<T>);
+/// Data about an arena's occupants that only some scenarios need. It stays empty in the others.
+pub struct SecondaryMap<Tag, T>(Vec<T>, PhantomData<Tag>);
 
-impl<T: Copy + Default> Aside<T> {
+impl<Tag, T> Default for SecondaryMap<Tag, T> {
+    fn default() -> Self {
+        Self(Vec::new(), PhantomData)
+    }
+}
+
+impl<Tag, T: Copy + Default> SecondaryMap<Tag, T> {
     #[inline]
-    pub fn get(&self, index: u32) -> T {
-        self.0.get(index as usize).copied().unwrap_or_default()
+    pub fn get(&self, index: Index<Tag>) -> T {
+        self.0.get(index.place()).copied().unwrap_or_default()
     }
 
-    pub fn at(&mut self, index: u32) -> &mut T {
-        self.0.resize(self.0.len().max(index as usize + 1), T::default());
-        &mut self.0[index as usize]
+    pub fn entry(&mut self, index: Index<Tag>) -> &mut T {
+        let place = index.place();
+        self.0.resize(self.0.len().max(place + 1), T::default());
+        &mut self.0[place]
     }
 
     /// Leaves the place clean for its next occupant.
     #[inline]
-    pub fn take(&mut self, index: u32) -> T {
-        self.0.get_mut(index as usize).map(std::mem::take).unwrap_or_default()
+    pub fn take(&mut self, index: Index<Tag>) -> T {
+        self.0.get_mut(index.place()).map(std::mem::take).unwrap_or_default()
     }
 }

@@ -1,198 +1,170 @@
-//! What agents and the load do, with no clock, socket, thread or async.
+//! What the load and the agents do, as a state machine with no clock, socket or thread.
 //!
-//! The engine holds both ends of every call: callers (`load`, `group`, `call`, `attempt`) and mock
-//! tasks (`task`, `steps`, `slots`). A driver is the wire between them. It hands the engine the time
-//! with each input, and the engine writes all it wants done to the driver's [`Sink`]:
+//! [`Engine`] is only wiring. Each part behind it owns its state:
 //!
 //! ```text
-//!  caller ── Sink::send(Order) ──▶ driver ── admit / resume / cancel ──▶ task
-//!  caller ◀── on_report(Report) ── driver ◀──── Sink::update(Update) ─── task
+//!   load ──┐                 ┌── host ──▶ shared (slots, limits, cold starts, deduplication)
+//!          ├──▶ caller ◀─────┘
+//!          │                     external (real agents' tasks)
+//!          ▼
+//!   context: the plan, the time, timers, the budget, the resource guard and the recorder, for every part
 //! ```
+//!
+//! A part calls only those that its arrows point to. News for any other is returned or deferred, and the wiring
+//! delivers it.
 
 mod arena;
-mod attempt;
-mod audit;
-mod balance;
 mod budget;
-mod call;
-mod critical_path;
-mod dedupe;
-mod finish;
-mod gates;
-mod group;
+mod caller;
+mod channel;
+mod context;
+mod external;
+mod guard;
+mod host;
+mod inspect;
+mod interface;
 mod load;
-mod messages;
-mod model;
-mod network;
-mod part;
-mod pause;
-mod portion;
-mod prefetch;
-mod progress;
-mod provider;
-mod queue;
-mod remote;
-mod resilience;
-mod runaway;
-mod schedule;
-mod slots;
-mod steps;
-mod task;
+mod outside;
+mod recorder;
+mod shared;
+#[cfg(test)]
+pub(crate) mod testing;
 mod timer;
+mod timer_queue;
 mod totals;
-mod trace;
-mod unfinished;
-mod work;
 
-use std::{collections::VecDeque, ops::Deref};
-
-use rustc_hash::FxHashMap;
+use std::hint::black_box;
 
 pub use self::{
-    arena::Id,
-    messages::*,
-    network::network_delay,
-    part::Pulse,
-    progress::Progress,
-    queue::TimerQueue,
-    remote::{Clue, Sponsor},
-    runaway::table_bytes,
+    arena::{AttemptId, RealTaskId, TaskId},
+    budget::{BudgetStop, Unit},
+    caller::{futile_polling_time, network_delay},
+    channel::Delivery,
+    context::OtherNodes,
+    external::{InboundCall, InboundContext, RealUpdate},
+    guard::{Limits, Overrun, table_bytes},
+    host::StuckTasks,
+    inspect::{Crowding, Liveness},
+    interface::*,
+    load::LoadStatus,
     timer::Timer,
+    timer_queue::TimerQueue,
+    totals::Totals,
 };
 use self::{
-    arena::{Arena, Aside},
-    timer::{Clock, Kind},
+    caller::{Caller, Notice, Origin, Owner},
+    context::{Context, Deferred},
+    external::ExternalTasks,
+    host::Host,
+    load::LoadGenerator,
+    timer::Target,
 };
 use crate::{
-    base::{random::Key, units::Nanos},
-    record::Ledger,
-    result::{Mode, Stop},
-    scenario::{Plan, Question},
+    base::{shard::Shard, units::Nanos},
+    record::{Outcome, Tree},
+    result::{Stop, StopCause},
+    scenario::Program,
 };
 
-/// A driver, as the engine sees it. Nothing here may call back into the engine.
-pub trait Sink {
-    /// A cheap handle on the plan.
-    type Plan: Deref<Target = Plan> + Clone;
-    /// How a caller names a task once it has heard of it.
-    type Handle: Clone;
-    /// How the driver knows a mock's task.
-    type Ticket;
-    const MODE: Mode;
-
-    fn set_timer(&mut self, timer: Timer);
-    fn send(&mut self, order: Order<Self::Handle>);
-    fn update(&mut self, now: Nanos, task: Reporter<'_, Self::Ticket>, update: Update<'_>);
-
-    /// The memory taken by what it has yet to deliver.
-    fn held_bytes(&self) -> usize {
-        0
-    }
+/// Both ends of every call. A driver is the wire between them:
+///
+/// ```text
+///  caller ── Sink::send(ClientCommand) ──▶ driver ── admit / resume / cancel ──▶ task
+///  caller ◀──── on_event(ClientEvent) ──── driver ◀───── Sink::update(Update) ── task
+/// ```
+///
+/// # Contract
+///
+/// 1. To send a load, call [`Self::prepare_load`] once and then [`Self::start_pacer`] for each pacer. Without that the
+///    mocks only serve.
+/// 2. Each input takes the time, and a time that is earlier than the last one counts as that. All that an input sets off
+///    is done, and has reached the [`Sink`], before it returns.
+/// 3. Give every timer back to [`Self::on_timer`], in the order of [`Timer`]. None is ever withdrawn: one that is no longer
+///    wanted does nothing, and [`Self::is_current`] tells so in advance.
+/// 4. Deliver every command, and report what comes of it with [`Self::on_event`], in order for each attempt. Ids may be
+///    used after what they name has ended, to no effect.
+/// 5. The same plan, inputs and times give the same effects, in the same order.
+/// 6. [`Self::totals`] may be read at any time.
+pub struct Engine<S: Sink> {
+    cx: Context<S>,
+    load: LoadGenerator<S::ClientHandle>,
+    caller: Caller<S::ClientHandle>,
+    host: Host<S::ServerHandle>,
+    external: ExternalTasks,
 }
 
-pub struct Engine<S: Sink> {
-    pub sink: S,
-    plan: S::Plan,
-    now: Nanos,
-    root: Key,
-    clock: Clock,
-    ledger: Ledger,
-    load: load::LoadState,
-    budget: budget::BudgetState,
+/// Why a run ended early.
+#[derive(Clone, Debug)]
+pub enum StopReason {
+    /// The driver's own.
+    Given(Stop),
+    Budget(BudgetStop),
+    Overrun(Overrun),
+}
 
-    requests: Arena<load::Request<S::Handle>>,
-    calls: Arena<call::CallState>,
-    attempts: Arena<attempt::Attempt<S::Handle>>,
-    transits: Arena<network::Transit<S::Handle>>,
-    /// By attempt.
-    paths: Aside<network::Path>,
-    /// Cancels that wait for a stream's first event to name the task.
-    owed_cancels: FxHashMap<Id, Envelope>,
-
-    tasks: Arena<task::Task<S::Ticket>>,
-    rounds: Arena<steps::Round>,
-    /// By task: the innermost `repeat` that it is in, and the chunks that it has sent.
-    round_of: Aside<Option<u32>>,
-    chunks_of: Aside<u32>,
-    pools: Vec<slots::Pool>,
-    waiters: Arena<slots::Waiter>,
-    /// By task: the attempts whose questions it has to pass up. The first may already be open.
-    questions: FxHashMap<u32, VecDeque<(Id, Question)>>,
-    /// Tasks that can take their next step. A list, so that a long cascade uses no stack.
-    ready: VecDeque<Id>,
-    outside: remote::Outside,
-    gates: gates::Gates,
-    resilience: resilience::Resilience,
-    tracer: Option<Box<trace::Tracer>>,
-
-    /// When anything other than an idle poll last happened.
-    progressed: Nanos,
-    /// The longest poll interval plus round trip seen, beyond which polling can turn up nothing new.
-    poll_cycle: Nanos,
-    steps_this_instant: u64,
-    /// Steps, tasks, calls and delayed messages so far.
-    moves: u64,
-    stop: Option<Stop>,
-    halted: bool,
-    /// A task has broken under `via = "push"`, so its caller will never hear of it.
-    lost_webhook: bool,
+impl StopReason {
+    fn is_budget(&self) -> bool {
+        matches!(self, Self::Budget(_) | Self::Given(Stop { cause: StopCause::Budget, .. }))
+    }
 }
 
 impl<S: Sink> Engine<S> {
-    pub fn new(plan: S::Plan, sink: S) -> Self {
+    pub fn new(plan: S::Plan, settings: Settings, sink: S) -> Self {
         Self {
-            sink,
-            now: 0,
-            root: Key::seeded(plan.seed),
-            clock: Clock::default(),
-            ledger: Ledger::new(plan.agents.len(), plan.tools.len()),
-            load: load::LoadState::default(),
-            budget: budget::BudgetState::default(),
-            requests: Arena::default(),
-            calls: Arena::default(),
-            attempts: Arena::default(),
-            transits: Arena::default(),
-            paths: Aside::default(),
-            owed_cancels: FxHashMap::default(),
-            tasks: Arena::default(),
-            rounds: Arena::default(),
-            round_of: Aside::default(),
-            chunks_of: Aside::default(),
-            pools: plan.agents.iter().map(slots::Pool::new).collect(),
-            waiters: Arena::default(),
-            questions: FxHashMap::default(),
-            ready: VecDeque::new(),
-            outside: remote::Outside::default(),
-            gates: gates::Gates::new(&plan),
-            resilience: resilience::Resilience::default(),
-            tracer: None,
-            progressed: 0,
-            poll_cycle: 0,
-            steps_this_instant: 0,
-            moves: 0,
-            stop: None,
-            halted: false,
-            lost_webhook: false,
-            plan,
+            load: LoadGenerator::new(settings.reserved_entries),
+            caller: Caller::new(settings.reserved_entries),
+            host: Host::new(&plan, settings.reserved_entries),
+            external: ExternalTasks::new(),
+            cx: Context::new(plan, settings, sink),
         }
     }
 
-    /// Whether a timer is still wanted. The engine never takes one back; it only disowns it.
     #[inline]
+    pub fn sink(&self) -> &S {
+        &self.cx.sink
+    }
+
+    #[inline]
+    pub fn sink_mut(&mut self) -> &mut S {
+        &mut self.cx.sink
+    }
+
+    /// Readies one shard of the plan's load, split among this many pacers.
+    pub fn prepare_load(&mut self, pacers: usize, shard: Shard) {
+        self.load.prepare(&mut self.cx, pacers, shard);
+    }
+
+    pub fn start_pacer(&mut self, now: Nanos, pacer: usize) {
+        self.cx.advance_to(now);
+        self.load.start_pacer(&mut self.cx, &mut self.caller, pacer);
+        self.drain();
+    }
+
+    /// Sends no more requests, and lets those in flight end. The first reason given is the one that is reported.
+    pub fn stop_load(&mut self, stop: Stop) {
+        self.load.stop(&mut self.cx, StopReason::Given(stop));
+    }
+
+    /// Ends the run where it stands.
+    pub fn halt(&mut self, reason: StopReason) {
+        self.cx.halt(reason);
+    }
+
+    /// Whether a timer is still wanted.
+    #[inline(always)]
     pub fn is_current(&self, timer: Timer) -> bool {
-        let index = timer.index();
-        let alarm = match timer.kind() {
-            Kind::Step => self.tasks.find(index).map(|task| task.alarm),
-            Kind::Attempt => self.attempts.find(index).map(|attempt| attempt.alarm),
-            Kind::Poll => self.attempts.find(index).map(|attempt| attempt.poll_alarm),
-            Kind::Call => self.calls.find(index).map(|call| call.alarm),
-            Kind::Transit => return true,
-            Kind::Arrival => Some(self.load.lanes[index as usize].alarm),
-            Kind::Think => self.requests.find(index).map(|request| request.alarm),
-            Kind::ArrivalsEnd => Some(self.load.end_alarm),
-            Kind::Deadline => self.gates.extras.get(&index).map(|extra| extra.alarm),
+        let handle = match timer.target() {
+            Target::Step(task) => self.host.step_timer(task),
+            Target::Deadline(task) => self.host.deadline_timer(task),
+            Target::Attempt(attempt) => self.caller.attempt_timer(attempt),
+            Target::Poll(attempt) => self.caller.poll_timer(attempt),
+            Target::Call(call) => self.caller.call_timer(call),
+            Target::Message(_) => return true,
+            Target::Arrival(pacer) => Some(self.load.pacer_timer(pacer)),
+            Target::Think(request) => self.load.think_timer(request),
+            Target::ArrivalsEnd => Some(self.load.end_timer()),
         };
-        alarm.is_some_and(|alarm| alarm.rings_for(timer))
+        handle.is_some_and(|handle| handle.is_for(timer))
     }
 
     /// Acts on a timer whose time has come, and says whether it was still wanted.
@@ -201,66 +173,187 @@ impl<S: Sink> Engine<S> {
         if !self.is_current(timer) {
             return false;
         }
-        self.enter(now);
-        let index = timer.index();
-        match timer.kind() {
-            Kind::Step => self.on_step_timer(index, timer.at()),
-            Kind::Attempt => self.on_attempt_timer(index),
-            Kind::Poll => self.on_poll_timer(index),
-            Kind::Call => self.on_call_timer(index),
-            Kind::Transit => self.on_transit_timer(index),
-            Kind::Arrival => self.on_arrival_timer(index, timer.at()),
-            Kind::Think => self.on_think_timer(index, timer.at()),
-            Kind::ArrivalsEnd => self.end_arrivals(timer.at(), true),
-            Kind::Deadline => self.expire(index),
+        self.cx.advance_to(now);
+        let Self { cx, load, caller, host, .. } = self;
+        match timer.target() {
+            Target::Step(task) => host.on_step_timer(cx, caller, task, timer.at()),
+            Target::Deadline(task) => host.expire(cx, caller, task),
+            Target::Arrival(pacer) => load.on_arrival_timer(cx, caller, pacer, timer.at()),
+            Target::Think(request) => load.on_think_timer(cx, caller, request, timer.at()),
+            Target::ArrivalsEnd => load.on_end_timer(cx, timer.at()),
+            target => self.on_callers_timer(target),
         }
-        self.settle();
+        self.drain();
         true
     }
 
-    #[inline]
-    fn enter(&mut self, now: Nanos) {
-        if now > self.now {
-            self.now = now;
-            self.steps_this_instant = 0;
+    #[inline(never)]
+    fn on_callers_timer(&mut self, target: Target) {
+        match target {
+            Target::Attempt(attempt) => self.run_caller(self.caller.owner_of_attempt(attempt), |caller, cx, origin| {
+                caller.on_attempt_timer(cx, origin, attempt)
+            }),
+            Target::Poll(attempt) => self.run_caller(self.caller.owner_of_attempt(attempt), |caller, cx, origin| {
+                caller.on_poll_timer(cx, origin, attempt);
+                None
+            }),
+            Target::Call(call) => {
+                self.run_caller(self.caller.owner(call), |caller, cx, origin| caller.on_call_timer(cx, origin, call));
+            }
+            Target::Message(first) => {
+                let mut next = Some(first);
+                while let Some((event, after)) =
+                    next.and_then(|message| self.caller.release_message(&mut self.cx, message))
+                {
+                    self.deliver_event(event);
+                    next = after;
+                }
+            }
+            _ => unreachable!("`on_timer` takes the other parts' timers"),
         }
     }
 
+    /// Takes what the driver has learned of an attempt's task.
+    #[inline(always)]
+    pub fn on_event(&mut self, now: Nanos, event: ClientEvent<S::ClientHandle>) {
+        self.cx.advance_to(now);
+        if self.caller.must_delay(&self.cx, &event) {
+            self.caller.delay_event(&mut self.cx, event);
+        } else {
+            self.deliver_event(event);
+        }
+        self.drain();
+    }
+
+    #[inline(always)]
+    fn deliver_event(&mut self, event: ClientEvent<S::ClientHandle>) {
+        match self.caller.call_of(event.attempt) {
+            Some(call) => {
+                self.run_caller(self.caller.owner(call), |caller, cx, origin| caller.on_event(cx, origin, event))
+            }
+            None => self.caller.on_unwanted_event(&mut self.cx, event),
+        }
+    }
+
+    /// Gives the caller an input about one of `owner`'s calls, and the owner any notice that comes of it.
+    #[inline(always)]
+    fn run_caller(
+        &mut self,
+        owner: Owner,
+        input: impl FnOnce(
+            &mut Caller<S::ClientHandle>,
+            &mut Context<S>,
+            &Origin<'_, S::ClientHandle>,
+        ) -> Option<Notice<S::ClientHandle>>,
+    ) {
+        let Self { cx, load, caller, host, .. } = self;
+        let origin = match owner {
+            Owner::Task(task) => host.origin(task),
+            Owner::Request(request) => load.origin(request),
+        };
+        match (owner, input(caller, cx, &origin)) {
+            (Owner::Task(task), Some(notice)) => host.on_notice(cx, caller, task, notice),
+            (Owner::Request(request), Some(Notice::Ended(result))) => load.end_request(cx, caller, request, result),
+            // The load answers questions itself, and has no deadline but its calls'.
+            _ => {}
+        }
+    }
+
+    /// Starts a mock's task. Its first updates, and even its end, may come before this returns.
     #[inline]
-    fn settle(&mut self) {
-        while let Some(task) = self.ready.pop_front() {
-            if self.tasks.get(task).is_some() {
-                self.advance(task.index());
+    pub fn admit(&mut self, now: Nanos, task: NewTask, handle: S::ServerHandle, parent: Parent) -> TaskId {
+        self.cx.advance_to(now);
+        let id = self.host.admit(&mut self.cx, &mut self.caller, task, handle, parent);
+        self.drain();
+        id
+    }
+
+    /// Answers a paused task, and says whether it was one. `restart` replaces the steps that it has left.
+    pub fn resume(&mut self, now: Nanos, task: TaskId, restart: Option<Program>) -> bool {
+        self.cx.advance_to(now);
+        let was_paused = self.host.resume(&mut self.cx, &mut self.caller, task, restart);
+        self.drain();
+        was_paused
+    }
+
+    /// Stops a task at once, if it hasn't ended.
+    pub fn cancel(&mut self, now: Nanos, task: TaskId) {
+        self.cx.advance_to(now);
+        self.host.cancel(&mut self.cx, &mut self.caller, task);
+        self.drain();
+    }
+
+    /// Does all that an input has left to do.
+    #[inline]
+    fn drain(&mut self) {
+        self.host.run_ready(&mut self.cx, &mut self.caller);
+        if !self.cx.deferred.is_empty() {
+            self.run_deferred();
+        }
+    }
+
+    #[inline(never)]
+    fn run_deferred(&mut self) {
+        let Self { cx, load, caller, host, external } = self;
+        let mut deferred = std::mem::take(&mut cx.deferred);
+        for work in deferred.drain(..) {
+            match work {
+                Deferred::StopArrivals(_) if load.status().ended.is_some() => {}
+                Deferred::StopLoad(reason) | Deferred::StopArrivals(reason) => load.stop(cx, reason),
+                Deferred::ReviewResources => {
+                    cx.guard.load = load.size();
+                    host.review(cx, caller);
+                }
+                Deferred::ForgetConversation(conversation) => host.forget_conversation(conversation),
+                Deferred::Return { parent, outcome, spent, arrived } => match parent {
+                    Parent::Request => load.end_external_request(cx, outcome, arrived, spent),
+                    Parent::RealTask(task) if outcome == Outcome::Completed => external.add_spending(task, spent),
+                    Parent::RealTask(_) | Parent::Nobody => {}
+                },
             }
         }
+        // None of that defers more, so the list can be used again.
+        cx.deferred = deferred;
     }
 
-    /// Ends the run where it stands. The first reason given is the one that is reported.
-    pub fn halt(&mut self, stop: Stop) {
-        self.stop.get_or_insert(stop);
-        self.halted = true;
-    }
-
+    /// The traced requests that have finished since the last call.
     #[inline]
-    pub fn is_halted(&self) -> bool {
-        self.halted
+    pub fn take_traces(&mut self) -> Vec<Tree> {
+        self.cx.recorder.tracer().map(|tracer| tracer.take_finished()).unwrap_or_default()
     }
 
-    /// Whether something is still to come: a timer, or a reply that no stuck task explains the lack of.
-    pub fn is_waiting(&self) -> bool {
-        let awaits_reply =
-            || !self.attempts.is_empty() && !self.lost_webhook && !self.tasks.values().any(task::Task::is_stuck);
-        self.has_timers() || !self.outside.parts.are_still && awaits_reply()
+    /// The same at the end of a run, with those that are still open cut off at `now`.
+    pub fn close_traces(&mut self, now: Nanos) -> Vec<Tree> {
+        if let Some(tracer) = self.cx.recorder.tracer() {
+            tracer.close_all(now);
+        }
+        self.take_traces()
     }
 
-    /// The tasks that hang or wait for an answer, as opposed to a slot or a call, with when each arrived.
-    pub fn waiting_for_good(&self) -> impl Iterator<Item = (&S::Ticket, Nanos)> {
-        let waits = |task: &&task::Task<_>| matches!(task.phase, task::Phase::Hung) || task.turn == task::Turn::Paused;
-        self.tasks.values().filter(waits).map(|task| (&task.ticket, task.arrived))
+    /// Records how late a thread's heartbeat came.
+    pub fn on_heartbeat(&mut self, now: Nanos, lag: Nanos) {
+        if self.load.status().issued > 0 && self.is_measuring(now) {
+            self.cx.recorder.stall(lag);
+        }
     }
 
-    /// Whether the load is over and every request and mock task has ended.
-    pub fn is_done(&self) -> bool {
-        self.load.is_over() && self.tasks.is_empty() && self.transits.is_empty()
+    /// Brings what some timers will need into the processor's cache, and changes nothing. With a million tasks in flight,
+    /// each step up a chain of callers waits for memory. Reading many chains a level at a time lets those waits overlap.
+    pub fn prefetch(&self, timers: &[Timer], attempt_of: impl Fn(&S::ServerHandle) -> AttemptId) {
+        let task_of = |timer: &Timer| if let Target::Step(task) = timer.target() { Some(task) } else { None };
+        let mut tasks: Vec<_> = timers.iter().filter_map(task_of).collect();
+        while !tasks.is_empty() {
+            black_box(tasks.iter().fold(0, |sum, &task| sum ^ self.host.touch(task)));
+            let ending = tasks.iter().filter_map(|&task| self.host.prefetch(&self.cx.plan, task));
+            let calls: Vec<_> = ending.filter_map(|handle| self.caller.call_of(attempt_of(handle))).collect();
+            let owners: Vec<_> = calls.iter().map(|&call| self.caller.owner(call)).collect();
+            tasks.clear();
+            for owner in owners {
+                match owner {
+                    Owner::Task(task) => tasks.push(task),
+                    Owner::Request(request) => drop(black_box(self.load.origin(request).lineage)),
+                }
+            }
+        }
     }
 }

@@ -1,44 +1,72 @@
-//! Timers, and how the engine sets and disowns them.
+//! Timers. A driver keeps every timer until it is due. To cancel one, its owner only drops its handle.
 
-use super::Sink;
+use super::arena::{AttemptIndex, CallIndex, Index, MessageIndex, RequestIndex, TaskIndex};
 use crate::base::units::Nanos;
 
+/// What a timer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// A task's work, or its next chunk.
-    Step,
-    /// An attempt's timeout, or its answer.
-    Attempt,
-    Poll,
+pub(super) enum Target {
+    /// The end of a task's work or wait, or its next chunk.
+    Step(TaskIndex),
+    Deadline(TaskIndex),
+    /// An attempt's timeout, or its answer to a question.
+    Attempt(AttemptIndex),
+    Poll(AttemptIndex),
     /// A call's hedge, or the end of its backoff.
-    Call,
-    Transit,
-    Arrival,
-    Think,
+    Call(CallIndex),
+    /// The end of a message's network delay.
+    Message(MessageIndex),
+    /// The next arrival of the pacer with this number.
+    Arrival(u32),
+    /// The end of a user's pause between two requests.
+    Think(RequestIndex),
     ArrivalsEnd,
-    Deadline,
 }
 
-const KINDS: [Kind; 9] = [
-    Kind::Step,
-    Kind::Attempt,
-    Kind::Poll,
-    Kind::Call,
-    Kind::Transit,
-    Kind::Arrival,
-    Kind::Think,
-    Kind::ArrivalsEnd,
-    Kind::Deadline,
-];
 const INDEX_BITS: u32 = 28;
 
-/// Time, sequence number, kind and index in one integer, so that one comparison orders timers by time
-/// and then by when they were set.
+impl Target {
+    #[inline(always)]
+    fn pack(self) -> u32 {
+        let (kind, place) = match self {
+            Self::Step(task) => (0, task.place()),
+            Self::Deadline(task) => (1, task.place()),
+            Self::Attempt(attempt) => (2, attempt.place()),
+            Self::Poll(attempt) => (3, attempt.place()),
+            Self::Call(call) => (4, call.place()),
+            Self::Message(message) => (5, message.place()),
+            Self::Arrival(pacer) => (6, pacer as usize),
+            Self::Think(request) => (7, request.place()),
+            Self::ArrivalsEnd => (8, 0),
+        };
+        kind << INDEX_BITS | place as u32
+    }
+
+    #[inline(always)]
+    fn unpack(bits: u32) -> Self {
+        let place = bits & ((1 << INDEX_BITS) - 1);
+        match bits >> INDEX_BITS {
+            0 => Self::Step(Index::new(place)),
+            1 => Self::Deadline(Index::new(place)),
+            2 => Self::Attempt(Index::new(place)),
+            3 => Self::Poll(Index::new(place)),
+            4 => Self::Call(Index::new(place)),
+            5 => Self::Message(Index::new(place)),
+            6 => Self::Arrival(place),
+            7 => Self::Think(Index::new(place)),
+            _ => Self::ArrivalsEnd,
+        }
+    }
+}
+
+/// Time, sequence number and target in one integer, so that one comparison orders timers by time and then by when
+/// they were set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timer(u128);
 
 impl Timer {
     /// A timer that nothing owns, for exercising a queue.
+    #[inline(always)]
     pub fn blank(at: Nanos, sequence: u32) -> Self {
         Self(u128::from(at) << 64 | u128::from(sequence) << 32)
     }
@@ -50,27 +78,22 @@ impl Timer {
 
     /// Whether it starts a request of the load.
     pub fn is_arrival(self) -> bool {
-        matches!(self.kind(), Kind::Arrival | Kind::Think)
+        matches!(self.target(), Target::Arrival(_) | Target::Think(_))
     }
 
-    #[inline]
-    pub(super) fn kind(self) -> Kind {
-        KINDS[(self.0 as u32 >> INDEX_BITS) as usize]
-    }
-
-    #[inline]
-    pub(super) fn index(self) -> u32 {
-        self.0 as u32 & ((1 << INDEX_BITS) - 1)
+    #[inline(always)]
+    pub(super) fn target(self) -> Target {
+        Target::unpack(self.0 as u32)
     }
 }
 
-/// The sequence number of the one timer that its holder wants; zero for none.
+/// The sequence number of the one timer that its owner wants, or zero for none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Alarm(u32);
+pub(super) struct TimerHandle(u32);
 
-impl Alarm {
+impl TimerHandle {
     #[inline]
-    pub fn rings_for(self, timer: Timer) -> bool {
+    pub fn is_for(self, timer: Timer) -> bool {
         self.0 == (timer.0 >> 32) as u32
     }
 
@@ -80,43 +103,37 @@ impl Alarm {
     }
 }
 
-/// Counts the alarms that are set, which tells a driver whether there is anything to wait for.
+/// Numbers the timers, and counts the handles that are set, which tells whether there is anything to wait for.
 #[derive(Default)]
-pub(super) struct Clock {
+pub(super) struct TimerRegistry {
     sequence: u32,
     set: usize,
-    /// Those of them that are only polls.
-    pub polls: usize,
 }
 
-impl Clock {
-    /// Sets a timer that can't be disowned.
+impl TimerRegistry {
+    /// A timer with no handle, which can't be canceled.
     #[inline(always)]
-    pub fn start(&mut self, sink: &mut impl Sink, kind: Kind, index: u32, at: Nanos) -> Alarm {
+    pub fn create(&mut self, target: Target, at: Nanos) -> Timer {
         self.sequence = self.sequence.checked_add(1).unwrap_or(1);
-        let tail = u64::from(self.sequence) << 32 | (kind as u64) << INDEX_BITS | u64::from(index);
-        sink.set_timer(Timer(u128::from(at) << 64 | u128::from(tail)));
-        Alarm(self.sequence)
+        Timer(Timer::blank(at, self.sequence).0 | u128::from(target.pack()))
     }
 
-    /// Replaces whatever timer `alarm` had.
+    /// Cancels whatever timer `handle` had.
     #[inline(always)]
-    pub fn set(&mut self, alarm: &mut Alarm, sink: &mut impl Sink, kind: Kind, index: u32, at: Nanos) {
-        self.set += usize::from(!alarm.is_set());
-        *alarm = self.start(sink, kind, index, at);
+    pub fn replace(&mut self, handle: &mut TimerHandle, target: Target, at: Nanos) -> Timer {
+        self.set += usize::from(!handle.is_set());
+        let timer = self.create(target, at);
+        *handle = TimerHandle(self.sequence);
+        timer
     }
 
-    /// It doesn't return whether it was set: Rust 1.95 miscompiles a comparison that is both counted and branched on.
+    /// It doesn't return whether one was set: Rust 1.95 miscompiles a comparison that is both counted and branched on.
     #[inline]
-    pub fn clear(&mut self, alarm: &mut Alarm) {
-        self.set -= usize::from(std::mem::take(alarm).is_set());
+    pub fn cancel(&mut self, handle: &mut TimerHandle) {
+        self.set -= usize::from(std::mem::take(handle).is_set());
     }
 
-    pub fn is_running(&self) -> bool {
-        self.set > 0
-    }
-
-    pub fn only_polls(&self) -> bool {
-        self.set == self.polls
+    pub fn count(&self) -> usize {
+        self.set
     }
 }

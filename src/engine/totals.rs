@@ -1,62 +1,107 @@
-//! Enters tasks and their spending in the ledger, for mocks and real agents alike.
+//! Closes a copy of the ledger: sets its window, and counts what is still open.
 
-use super::{Engine, Lineage, Sink, Standing};
+use super::{Engine, Sink, recorder::count_unfinished};
 use crate::{
     base::units::Nanos,
-    record::{Ledger, Outcome, Spend},
-    scenario::AgentId,
+    record::{Counters, Ledger, Queues},
+    result::Arrivals,
+    scenario::{AgentId, Shape},
 };
 
-impl Lineage {
-    /// Its place in the ledger's depths.
-    #[inline]
-    fn row(&self) -> usize {
-        if matches!(self.standing, Standing::Unplaced | Standing::Unattributed) { 0 } else { usize::from(self.depth) }
+/// All that a run has measured up to one moment.
+pub struct Totals {
+    pub ledger: Ledger,
+    pub elapsed: Nanos,
+    pub arrivals: Arrivals,
+    pub queues: Queues,
+    /// Turns slot time into its share of the window. Orphans can hold slots past the window, so the share is taken
+    /// over the whole time in which they were counted.
+    slot_scale: f64,
+}
+
+impl Totals {
+    /// Adds what [`Engine::agent_counters`] gave, for every agent.
+    pub fn add_agents(&mut self, mut agents: Vec<Counters>) {
+        for agent in &mut agents {
+            agent.busy = (agent.busy as f64 * self.slot_scale) as i128;
+        }
+        self.ledger.agents = agents;
     }
 }
 
 impl<S: Sink> Engine<S> {
-    #[inline(always)]
-    pub(super) fn book_arrival(&mut self, agent: AgentId, lineage: &Lineage) {
-        self.progressed = self.now;
-        if lineage.standing.is_measured() {
-            self.ledger.agents[agent as usize].tasks += 1;
-            self.ledger.depth(lineage.row()).tasks += 1;
+    /// The totals of a run that is over or, with `is_snapshot`, that goes on.
+    pub fn totals(&self, now: Nanos, is_snapshot: bool) -> Totals {
+        let is_cut_short = is_snapshot || self.is_halted() || self.is_waiting();
+        let end = if is_cut_short { now.max(self.cx.now) } else { self.cx.progressed };
+        let mut totals = self.totals_without_agents(end, is_cut_short);
+        totals.add_agents(self.cx.plan.agent_ids().map(|agent| self.agent_counters(agent, end)).collect());
+        self.count_open_requests(&mut totals.ledger, end);
+        // What was spent by tasks that the run's end cut off is neither useful nor wasted.
+        let is_pending = is_snapshot || self.is_halted() || !self.cx.has_load;
+        for (agent, lineage, spent) in self.host.open_tasks().chain(self.external.open_tasks()) {
+            count_unfinished(&mut totals.ledger, agent, lineage);
+            totals.ledger.pending += if is_pending { u128::from(spent) } else { 0 };
         }
+        totals
     }
 
-    #[inline(always)]
-    pub(super) fn book_end(&mut self, agent: AgentId, lineage: &Lineage, outcome: Outcome, arrived: Nanos) {
-        self.progressed = self.now;
-        if lineage.standing.is_measured() {
-            self.ledger.end_task(agent as usize, lineage.row(), outcome, self.now - arrived);
-        }
+    /// One agent's share of a snapshot. Slots that are still held count up to `end`.
+    pub fn agent_counters(&self, agent: AgentId, end: Nanos) -> Counters {
+        let mut counters = self.ledger().agents[agent as usize].clone();
+        counters.busy += self.host.slots().busy(agent) as i128 * i128::from(self.slots_counted_until(end));
+        counters
     }
 
-    /// Counts what is still open from the engine's own tables, so that a request or a task that was lost is in no outcome.
-    pub(super) fn count_unfinished(&self, ledger: &mut Ledger) {
-        let open = self.requests.values().filter(|request| request.is_open && request.lineage.standing.is_measured());
-        // With no load, the requests are the calls from outside.
-        ledger.requests.unfinished += if self.has_load() { open.count() as u64 } else { self.load.in_flight };
-        let mocks = self.tasks.values().map(|task| (task.agent, task.lineage));
-        for (agent, lineage) in mocks.chain(self.open_real()).filter(|(_, lineage)| lineage.standing.is_measured()) {
-            ledger.agents[agent as usize].outcomes.unfinished += 1;
-            ledger.depths[lineage.row()].outcomes.unfinished += 1;
+    /// The rest of a snapshot. The time that it takes doesn't grow with the agents, or with what is in flight, so what
+    /// is open isn't counted in it.
+    pub fn totals_without_agents(&self, end: Nanos, is_cut_short: bool) -> Totals {
+        let (recorder, load) = (&self.cx.recorder, self.load.status());
+        let mut ledger = self.ledger().clone_without_agents();
+        let plan_load = self.cx.plan.load.as_ref().filter(|_| load.is_local);
+        let is_timed = load.ended.map_or(plan_load.is_some_and(|load| load.duration.is_some()), |ended| ended.by_time);
+        let first = load.first_measured.map(|(_, due)| due);
+        let arrivals =
+            Arrivals { from_load: load.is_local, first, is_timed, completed_in_time: ledger.window.completions };
+        let window = &mut ledger.window;
+        window.is_timed = is_timed;
+        if is_timed {
+            (window.start, window.end) = (recorder.clip(0), load.ended.map_or(recorder.clip(end), |ended| ended.at));
+        } else {
+            window.start = first.unwrap_or(end);
+            window.end = if load.in_flight > 0 && is_cut_short { end } else { load.last_end };
+            window.completions = ledger.requests.completed;
         }
-    }
-
-    pub(super) fn book_spend(&mut self, agent: AgentId, lineage: &Lineage, spend: Spend) {
-        self.spend_budget(Some(lineage), spend);
-        if !lineage.standing.is_measured() {
-            return;
-        }
-        self.ledger.agents[agent as usize].spend += spend;
-        self.ledger.depths[lineage.row()].spend += spend;
-        self.ledger.timeline.at(self.now).picos += spend.picos;
-        match lineage.standing {
-            Standing::First => self.ledger.base += spend,
-            Standing::Unattributed => self.ledger.unattributed += spend.picos,
+        ledger.backlog = load.ended.map_or(load.in_flight, |ended| ended.backlog);
+        match plan_load.map(|load| &load.shape) {
+            Some(Shape::Users(_)) => ledger.pace.users = self.load.users(),
+            Some(Shape::Rate { burst, .. }) => ledger.pace.burst = *burst,
             _ => {}
+        }
+        let slots_from = if recorder.clip(0) > 0 { recorder.clip(0) } else { ledger.window.start };
+        let slot_time = self.slots_counted_until(end).saturating_sub(slots_from);
+        let slot_scale = ledger.window.length() as f64 / slot_time.max(1) as f64;
+        Totals { elapsed: end.max(ledger.window.end), ledger, arrivals, queues: self.load.queues(&self.cx), slot_scale }
+    }
+
+    fn slots_counted_until(&self, end: Nanos) -> Nanos {
+        let timed_end = self.load.status().ended.filter(|ended| ended.by_time);
+        self.cx.recorder.clip(timed_end.map_or(end, |ended| ended.at))
+    }
+
+    /// It goes by the load's own table, so that a request that was lost is in no outcome.
+    fn count_open_requests(&self, ledger: &mut Ledger, end: Nanos) {
+        let load = self.load.status();
+        if !self.cx.has_load {
+            ledger.requests.unfinished += load.in_flight;
+        }
+        let until = load.ended.map_or(end, |ended| ended.at);
+        for (lineage, due) in self.load.open_requests() {
+            ledger.requests.unfinished += u64::from(lineage.is_measured());
+            // A user whose request never ended was held up for as long as the others went on.
+            if ledger.pace.users > 0 {
+                ledger.pace.user_time += u128::from(until.saturating_sub(self.cx.recorder.clip(due)));
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use crate::{
     Fleet, Plan,
     base::units::{Nanos, nanos},
-    live::TraceIds,
+    protocol::TraceIds,
     record::Span,
     result::Mode,
 };

@@ -1,27 +1,25 @@
 //! Drives the engine on real sockets: mocks are served over A2A, and calls go out over A2A.
 //!
-//! Each thread is a [`worker::Worker`] with its own runtime, timers and connections, and does all the
-//! parsing, encoding and I/O of what reaches it. The engine stands behind one lock, held for well under
-//! a microsecond at a time, so slots, queues and balancing are exact at any number of threads.
+//! Each thread is a [`worker::Worker`] with its own runtime, timers and connections, and does all the parsing, encoding
+//! and I/O of what reaches it. The engine stands behind one lock in [`shared::Shared`], so slots, queues and balancing
+//! are exact at any number of threads.
+//!
+//! Those two files wire the folders together. Among the folders, imports run one way: `fleet`, `server`, `client`, `cluster`.
 
-mod alarm;
 mod client;
+mod cluster;
 mod fleet;
-mod hub;
 mod options;
-mod parts;
+mod paths;
+mod precise_timer;
 mod server;
-mod split;
-mod stamp;
+mod shared;
 mod stopwatch;
-mod terms;
 mod worker;
 
-pub use client::{Inspection, Meter, Probe};
+pub use client::{Inspection, Probe};
+pub use cluster::{Split, TOKEN_VARIABLE};
 pub use fleet::Fleet;
-pub(crate) use fleet::{Onlooker, Snapshot};
+pub(crate) use fleet::{Checkpoint, Monitor};
 pub use options::Options;
-pub use parts::TOKEN_VARIABLE;
-pub use split::Split;
-pub use stamp::{Stamp, TraceIds};
 pub use stopwatch::Stopwatch;

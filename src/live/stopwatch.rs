@@ -1,4 +1,4 @@
-//! Times each chunk from its making to its caller's hearing of it, on any channel and with nothing added to the wire.
+//! Times each chunk from its making to its receipt by the caller, on any channel and with nothing added to the wire.
 //! Both ends are in this process, so they share a clock.
 
 use parking_lot::Mutex;
@@ -18,16 +18,18 @@ struct Times {
 }
 
 impl Stopwatch {
-    pub(super) fn make(&self, task: u64, now: Nanos) {
+    pub(super) fn on_chunk(&self, task: u64, now: Nanos) {
         self.0.lock().tasks.entry(task).or_default().0.push(now);
     }
 
     /// A caller has `chunks` of a task's chunks so far.
-    pub(super) fn hear(&self, task: u64, chunks: usize, has_ended: bool, now: Nanos) {
+    pub(super) fn on_receipt(&self, task: u64, chunks: usize, has_ended: bool, now: Nanos) {
         let Times { tasks, delays, written } = &mut *self.0.lock();
         *written += http::take_written();
         if let Some((made, heard)) = tasks.get_mut(&task) {
-            made.iter().take(chunks).skip(*heard).for_each(|made| delays.record(now - made));
+            for made in made.iter().take(chunks).skip(*heard) {
+                delays.record(now.saturating_sub(*made));
+            }
             *heard = chunks.max(*heard);
         }
         if has_ended {

@@ -12,14 +12,14 @@ use std::{
 use tokio::{sync::oneshot, task::spawn_local};
 
 use super::{
-    alarm::Alarm,
-    client::{Calls, Link},
-    hub::{Effects, Hub},
-    server::Webhooks,
+    client::WorkerClient,
+    precise_timer::PreciseTimer,
+    server::{self, Webhooks},
+    shared::{Effects, LiveSink, Shared},
 };
 use crate::{
     base::units::{MICROSECOND, Nanos},
-    engine::{Engine, Order, Timer, TimerQueue},
+    engine::{Engine, Timer, TimerQueue},
     record::{Observed, Stalls},
 };
 
@@ -29,35 +29,33 @@ const WAKE_GAP: Nanos = 25 * MICROSECOND;
 const TIMER_BATCH: usize = 128;
 
 pub struct Worker {
-    pub hub: Arc<Hub>,
+    pub shared: Arc<Shared>,
     pub index: usize,
     pub observed: RefCell<Observed>,
-    pub calls: Calls,
+    pub client: WorkerClient,
     pub webhooks: Webhooks,
     timers: RefCell<TimerQueue>,
     /// By time and a serial number.
     sleepers: RefCell<BTreeMap<(Nanos, u64), oneshot::Sender<()>>>,
-    alarm: Alarm,
-    alarm_at: Cell<Nanos>,
+    wake_up: PreciseTimer,
+    wake_up_at: Cell<Nanos>,
     serial: Cell<u64>,
-    /// Emptied lists to swap for the engine's full ones.
-    spare: Cell<Buffers>,
+    /// Empty lists to swap for the engine's full ones.
+    spare: Cell<Effects>,
 }
 
-type Buffers = (Vec<Timer>, Vec<Order<Arc<Link>>>);
-
 impl Worker {
-    pub fn new(hub: Arc<Hub>, index: usize) -> io::Result<Rc<Self>> {
+    pub fn new(shared: Arc<Shared>, index: usize) -> io::Result<Rc<Self>> {
         Ok(Rc::new(Self {
-            hub,
+            shared,
             index,
             observed: RefCell::default(),
-            calls: Calls::new()?,
+            client: WorkerClient::new()?,
             webhooks: Webhooks::default(),
             timers: RefCell::default(),
             sleepers: RefCell::default(),
-            alarm: Alarm::new()?,
-            alarm_at: Cell::new(Nanos::MAX),
+            wake_up: PreciseTimer::new()?,
+            wake_up_at: Cell::new(Nanos::MAX),
             serial: Cell::new(0),
             spare: Cell::default(),
         }))
@@ -65,51 +63,90 @@ impl Worker {
 
     /// A number that no worker gives out twice.
     pub fn serial(&self) -> u64 {
-        self.serial.replace(self.serial.get() + 1) * self.hub.threads as u64 + self.index as u64
+        self.serial.replace(self.serial.get() + 1) * self.shared.threads as u64 + self.index as u64
     }
 
     /// Gives the engine an input, and then carries out what it wants done.
     #[inline]
-    pub fn engine<T>(self: &Rc<Self>, input: impl FnOnce(&mut Engine<Effects>, Nanos) -> T) -> T {
-        let mut engine = self.hub.engine.lock();
-        // Read under the lock, so that time never runs backwards between threads.
-        let now = self.hub.now();
+    pub fn engine<T>(self: &Rc<Self>, input: impl FnOnce(&mut Engine<LiveSink>, Nanos) -> T) -> T {
+        // The clock is read first, to keep the hold short. The engine lets no time run backwards.
+        let now = self.shared.now();
+        let mut engine = self.shared.engine.lock();
         let output = input(&mut engine, now);
-        engine.sink.inputs += 1;
-        if !engine.sink.timers.is_empty() || !engine.sink.orders.is_empty() {
-            self.take_effects(engine, now);
+        let sink = engine.sink_mut();
+        sink.inputs += 1;
+        if !sink.effects.is_empty() {
+            let effects = std::mem::replace(&mut sink.effects, self.spare.take());
+            // They are counted under the lock, so that the run is never seen to be over with a command on its way.
+            let to_mocks =
+                effects.commands.iter().filter(|command| self.shared.real(command.envelope.agent).is_none()).count();
+            if to_mocks > 0 {
+                self.shared.open_exchanges.fetch_add(to_mocks, Ordering::Relaxed);
+            }
+            drop(engine);
+            self.carry_out(effects);
         }
         output
     }
 
-    fn take_effects(self: &Rc<Self>, mut engine: parking_lot::MutexGuard<'_, Engine<Effects>>, now: Nanos) {
-        let (mut timers, mut orders) = self.spare.take();
-        std::mem::swap(&mut timers, &mut engine.sink.timers);
-        std::mem::swap(&mut orders, &mut engine.sink.orders);
-        let to_mocks = orders.iter().filter(|order| self.hub.real(order.envelope.agent).is_none()).count();
-        self.hub.open_exchanges.fetch_add(to_mocks, Ordering::Relaxed);
-        let mut queue = self.timers.borrow_mut();
-        if queue.needs_sweep() {
-            queue.sweep(|timer| engine.is_current(timer));
+    fn carry_out(self: &Rc<Self>, mut effects: Effects) {
+        for served in effects.changed.drain(..) {
+            served.wake_readers();
         }
-        drop(engine);
-        timers.drain(..).for_each(|timer| queue.push(timer));
-        queue.next_at().inspect(|&at| self.wake_by(at, now));
-        drop(queue);
-        orders.drain(..).for_each(|order| Calls::start(self, order));
-        self.spare.set((timers, orders));
+        if std::mem::take(&mut effects.has_posted_to_store) {
+            self.shared.store.apply_posted();
+        }
+        if !effects.timers.is_empty() {
+            self.add_timers(&mut effects.timers);
+        }
+        for command in effects.commands.drain(..) {
+            WorkerClient::start(self, command);
+        }
+        self.spare.set(effects);
+    }
+
+    fn add_timers(&self, timers: &mut Vec<Timer>) {
+        let mut queue = self.timers.borrow_mut();
+        for timer in timers.drain(..) {
+            queue.push(timer);
+        }
+        if queue.needs_sweep() {
+            self.sweep(&mut queue);
+        }
+        if let Some(at) = queue.next_at().filter(|&at| at < self.wake_up_at.get()) {
+            self.wake_by(at, self.shared.now());
+        }
+    }
+
+    /// Drops the timers that are no longer wanted, and holds the engine for only a few at a time.
+    #[cold]
+    fn sweep(&self, queue: &mut TimerQueue) {
+        queue.sweep_with(|timers| {
+            let mut is_current = Vec::with_capacity(timers.len());
+            for some in timers.chunks(4 * TIMER_BATCH) {
+                let engine = self.shared.engine.lock();
+                is_current.extend(some.iter().map(|timer| engine.is_current(timer.0)));
+            }
+            let mut is_current = is_current.into_iter();
+            timers.retain(|_| is_current.next() == Some(true));
+        });
+    }
+
+    /// Serves the far end of a connection that this worker has made to its own mocks.
+    pub fn serve_loopback(self: &Rc<Self>, socket: std::net::TcpStream, tls: bool) -> io::Result<()> {
+        server::serve_own(self, socket, tls)
     }
 
     fn wake_by(&self, at: Nanos, now: Nanos) {
-        if at < self.alarm_at.get() {
-            self.alarm_at.set(at);
-            self.alarm.set(Duration::from_nanos(at.saturating_sub(now)));
+        if at < self.wake_up_at.get() {
+            self.wake_up_at.set(at);
+            self.wake_up.set(Duration::from_nanos(at.saturating_sub(now)));
         }
     }
 
     /// As precise as the engine's own timers.
     pub async fn sleep_until(&self, at: Nanos) {
-        let now = self.hub.now();
+        let now = self.shared.now();
         if at > now {
             let (wake, woken) = oneshot::channel();
             self.sleepers.borrow_mut().insert((at, self.serial()), wake);
@@ -122,46 +159,46 @@ impl Worker {
         let worker = self.clone();
         spawn_local(async move {
             loop {
-                worker.alarm.rung().await;
+                worker.wake_up.fired().await;
                 // The alarm is set once, after all that is due.
-                worker.alarm_at.set(0);
-                let woke = worker.hub.now();
+                worker.wake_up_at.set(0);
+                let woke = worker.shared.now();
                 while worker.fire_timers() {
                     tokio::task::yield_now().await;
                 }
-                worker.set_alarm(woke);
+                worker.set_wake_up(woke);
             }
         });
-        if self.hub.has_load {
-            spawn_local(self.clone().beat());
+        if self.shared.has_load {
+            spawn_local(self.clone().send_heartbeats());
         }
     }
 
     /// Finds out how long this thread is held up, even when it has no timer to be late for.
-    async fn beat(self: Rc<Self>) {
-        while self.hub.origin.get().is_none() {
+    async fn send_heartbeats(self: Rc<Self>) {
+        while self.shared.origin.get().is_none() {
             tokio::time::sleep(Duration::from_nanos(Stalls::HEARTBEAT)).await;
         }
         loop {
-            let due = self.hub.now() + Stalls::HEARTBEAT;
+            let due = self.shared.now() + Stalls::HEARTBEAT;
             self.sleep_until(due).await;
             // This is no input, or else the run would never be seen to be idle.
-            let (mut engine, now) = (self.hub.engine.lock(), self.hub.now());
-            engine.hear_heartbeat(now, now.saturating_sub(due));
+            let (mut engine, now) = (self.shared.engine.lock(), self.shared.now());
+            engine.on_heartbeat(now, now.saturating_sub(due));
         }
     }
 
     /// Returns whether more are due.
     fn fire_timers(self: &Rc<Self>) -> bool {
         // A sleeper's wake-up is nothing to the engine.
-        if self.timers.borrow_mut().next_at().is_none_or(|at| at > self.hub.now()) {
+        if self.timers.borrow_mut().next_at().is_none_or(|at| at > self.shared.now()) {
             return false;
+        }
+        if self.timers.borrow().needs_sweep() {
+            self.sweep(&mut self.timers.borrow_mut());
         }
         self.engine(|engine, now| {
             let (mut timers, mut observed) = (self.timers.borrow_mut(), self.observed.borrow_mut());
-            if timers.needs_sweep() {
-                timers.sweep(|timer| engine.is_current(timer));
-            }
             for _ in 0..TIMER_BATCH {
                 let Some(timer) = timers.pop_due(now) else { return false };
                 let is_measured = engine.is_measuring(now);
@@ -170,20 +207,24 @@ impl Worker {
                     lag.record(now - timer.at());
                 }
                 // The next arrival may be due already.
-                engine.sink.timers.drain(..).for_each(|timer| timers.push(timer));
+                for timer in engine.sink_mut().effects.timers.drain(..) {
+                    timers.push(timer);
+                }
             }
             true
         })
     }
 
-    fn set_alarm(&self, woke: Nanos) {
-        let now = self.hub.now();
+    fn set_wake_up(&self, woke: Nanos) {
+        let now = self.shared.now();
         let mut sleepers = self.sleepers.borrow_mut();
         while let Some(due) = sleepers.first_entry().filter(|first| first.key().0 <= now) {
             let _ = due.remove().send(());
         }
-        self.alarm_at.set(Nanos::MAX);
+        self.wake_up_at.set(Nanos::MAX);
         let next = self.timers.borrow().next_at().into_iter().chain(sleepers.keys().next().map(|(at, _)| *at)).min();
-        next.inspect(|&at| self.wake_by(at.max(woke + WAKE_GAP), now));
+        if let Some(at) = next {
+            self.wake_by(at.max(woke + WAKE_GAP), now);
+        }
     }
 }

@@ -161,6 +161,37 @@ impl Ledger {
         }
     }
 
+    /// A copy whose `agents` is empty, since that is the one part that grows with the scenario.
+    pub fn clone_without_agents(&self) -> Self {
+        Self {
+            agents: Vec::new(),
+            latency_unasked: self.latency_unasked.clone(),
+            latency_asked: self.latency_asked.clone(),
+            active_asked: self.active_asked.clone(),
+            latency_unsuccessful: self.latency_unsuccessful.clone(),
+            first_chunk: self.first_chunk.clone(),
+            cohorts: self.cohorts.clone(),
+            depths: self.depths.clone(),
+            tools: self.tools.clone(),
+            channels: self.channels.clone(),
+            timeline: self.timeline.clone(),
+            ..*self
+        }
+    }
+
+    /// For a ledger whose open requests and tasks weren't counted.
+    pub fn count_rest_as_unfinished(&mut self) {
+        self.requests.count_rest_as_unfinished(self.offered);
+        for counters in self.agents.iter_mut().chain(&mut self.depths) {
+            counters.outcomes.count_rest_as_unfinished(counters.tasks);
+        }
+    }
+
+    /// The tasks that arrived one level below this depth.
+    pub fn tasks_below(&self, depth: u16) -> u64 {
+        self.depths.get(usize::from(depth) + 1).map_or(0, |counters| counters.tasks)
+    }
+
     #[inline]
     pub fn depth(&mut self, depth: usize) -> &mut Counters {
         if depth >= self.depths.len() {

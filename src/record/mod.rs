@@ -2,6 +2,7 @@
 
 mod attempts;
 mod cohorts;
+mod critical_path;
 mod explanation;
 mod latencies;
 mod ledger;
@@ -11,10 +12,12 @@ mod pace;
 mod queues;
 mod stalls;
 mod timeline;
+mod tree;
 pub(crate) mod trend;
 
 pub use attempts::Attempts;
 pub use cohorts::Cohorts;
+pub use critical_path::Explainer;
 pub use explanation::*;
 pub use latencies::{Latencies, Percentiles, StoredLatencies};
 pub use ledger::{ChannelCounters, Counters, Ledger, Spend, ToolCounters, Window};
@@ -24,4 +27,5 @@ pub use pace::Pace;
 pub use queues::Queues;
 pub use stalls::Stalls;
 pub use timeline::{Interval, Timeline};
+pub use tree::{Hop, Tree};
 pub use trend::Batch;

@@ -48,11 +48,7 @@ impl RawTotals {
         }
         // The first release saved no pace, and didn't count what was unfinished.
         if saved["ledger"].get("pace").is_none() {
-            let ledger = &mut totals.ledger;
-            ledger.requests.count_rest_as_unfinished(ledger.offered);
-            for counters in ledger.agents.iter_mut().chain(&mut ledger.depths) {
-                counters.outcomes.count_rest_as_unfinished(counters.tasks);
-            }
+            totals.ledger.count_rest_as_unfinished();
         }
         Ok(totals)
     }

@@ -1,4 +1,4 @@
-//! The wire between callers and tasks, in memory: what each channel lets a caller hear, and when.
+//! The wire between callers and tasks, in memory.
 
 use std::{collections::VecDeque, marker::PhantomData};
 
@@ -7,41 +7,33 @@ use rustc_hash::FxHashMap;
 use crate::{
     base::units::Nanos,
     engine::{
-        Arrival, Ending, Engine, Id, Order, OrderKind, Report, Reporter, Sink, State, Status, Timer, TimerQueue,
-        Update, table_bytes,
+        AttemptId, ClientCommand, ClientEvent, CommandKind, Delivery, Engine, NewTask, Parent, Sink, State, Status,
+        TaskId, TaskInfo, Timer, TimerQueue, Update, table_bytes,
     },
-    result::Mode,
-    scenario::{Plan, Program, Via},
+    scenario::{Plan, Via},
 };
 
-/// A task's ticket is its caller's attempt, and a caller's handle is the task.
+/// A task knows its caller's attempt, and a caller knows the task.
 #[derive(Default)]
 pub struct Wire<'p> {
     pub timers: TimerQueue,
     mail: VecDeque<Mail>,
-    /// By attempt: what its next poll will find.
-    polled: FxHashMap<Id, Status>,
+    /// What each attempt's next poll will find.
+    polled: FxHashMap<AttemptId, Status>,
+    /// How many of those the last sweep left.
     swept_polled: usize,
     plan: PhantomData<&'p Plan>,
 }
 
-impl Wire<'_> {
-    #[inline]
-    pub fn needs_sweep(&self) -> bool {
-        self.timers.needs_sweep() || self.polled.len() > 2 * self.swept_polled + 256
-    }
-}
-
 enum Mail {
-    Order(Order<Id>),
-    Report(Report<Id>),
+    Command(ClientCommand<TaskId>),
+    Event(ClientEvent<TaskId>),
 }
 
 impl<'p> Sink for Wire<'p> {
     type Plan = &'p Plan;
-    type Handle = Id;
-    type Ticket = Id;
-    const MODE: Mode = Mode::Sim;
+    type ClientHandle = TaskId;
+    type ServerHandle = AttemptId;
 
     #[inline]
     fn set_timer(&mut self, timer: Timer) {
@@ -49,8 +41,8 @@ impl<'p> Sink for Wire<'p> {
     }
 
     #[inline]
-    fn send(&mut self, order: Order<Id>) {
-        self.mail.push_back(Mail::Order(order));
+    fn send(&mut self, command: ClientCommand<TaskId>) {
+        self.mail.push_back(Mail::Command(command));
     }
 
     fn held_bytes(&self) -> usize {
@@ -59,85 +51,83 @@ impl<'p> Sink for Wire<'p> {
     }
 
     #[inline(always)]
-    fn update(&mut self, now: Nanos, task: Reporter<'_, Id>, update: Update<'_>) {
+    fn update(&mut self, now: Nanos, task: TaskInfo<'_, AttemptId>, update: Update<'_>) {
+        let delivery = update.delivery(task.via, task.is_announced);
+        // A caller makes nothing of the step from submitted to working.
+        if delivery == Delivery::Never || matches!(update, Update::Working) {
+            return;
+        }
         let running = Status::of(State::Running, task.chunks);
         let status = match update {
-            Update::Ended { ending, spent, remarks } => {
-                Status { state: State::Ended(ending.outcome()), spent, remarks, since: Some(now), ..running }
+            // A broken reply holds nothing, so only the chunks that were streamed before it are seen.
+            Update::Ended { ending, .. } if update.is_break() => Status::of(State::Ended(ending.outcome()), 0),
+            Update::Ended { ending, spent, metadata } => {
+                Status { state: State::Ended(ending.outcome()), spent, metadata, since: Some(now), ..running }
             }
             Update::Paused(question) => Status { state: State::Asking(question), since: Some(now), ..running },
-            Update::Working => return,
-            _ if task.via == Via::Blocking || !update.is_event() => return,
             _ => running,
         };
-        let is_direct_reply = matches!(update, Update::Announced | Update::Resumed) || !task.announced;
-        let is_broken = matches!(update, Update::Ended { ending: Ending::Broken(_), .. });
-        // A broken reply holds nothing, so only the chunks that were streamed before it are seen.
-        let status = if is_broken { Status::of(status.state, 0) } else { status };
-        match task.via {
-            Via::Poll if task.announced => {
-                self.polled.insert(*task.ticket, status);
-                if !is_direct_reply {
-                    return;
-                }
-            }
-            // With no exchange open there is nothing to break: the webhook just never comes.
-            Via::Push if is_broken && !is_direct_reply => return,
-            _ => {}
+        if task.via == Via::Poll && task.is_announced {
+            self.polled.insert(*task.handle, status);
         }
-        self.mail.push_back(Mail::Report(Report { attempt: *task.ticket, handle: Some(task.id), status }));
+        if delivery != Delivery::Poll {
+            self.mail.push_back(Mail::Event(ClientEvent { attempt: *task.handle, handle: Some(task.id), status }));
+        }
     }
 }
 
 /// Delivers the next message, and says whether there was one.
 #[inline(always)]
 pub fn deliver(engine: &mut Engine<Wire<'_>>, plan: &Plan, now: Nanos) -> bool {
-    let Order { envelope, kind } = match engine.sink.mail.pop_front() {
+    let ClientCommand { envelope, kind } = match engine.sink_mut().mail.pop_front() {
         None => return false,
-        Some(Mail::Order(order)) => order,
-        Some(Mail::Report(report)) => {
-            engine.on_report(now, report);
+        Some(Mail::Command(command)) => command,
+        Some(Mail::Event(event)) => {
+            engine.on_event(now, event);
             return true;
         }
     };
-    let (agent, call) = (plan.agent(envelope.agent), plan.call(envelope.call));
-    let rule = |text: &str, follow_up| -> Option<Program> { agent.rule_for(text, "", follow_up) };
+    let (agent, lineage, attempt) = (plan.agent(envelope.agent), envelope.lineage, envelope.attempt);
     match kind {
-        OrderKind::Send(_, terms) => {
-            let lineage = envelope.lineage;
-            let program = if agent.rules.is_empty() {
-                None
-            } else {
-                rule(&plan.message_text(envelope.call, lineage.request, lineage.key, 0), false)
+        CommandKind::Send(_, metadata) => {
+            let text = || plan.message_text(envelope.call, lineage.request, lineage.key, 0);
+            let program = if agent.rules.is_empty() { None } else { agent.rule_for(&text(), "", false) };
+            let task = NewTask {
+                agent: envelope.agent,
+                replica: None,
+                lineage,
+                program,
+                metadata: metadata.map(|boxed| *boxed),
             };
-            engine.admit(
-                now,
-                Arrival { agent: envelope.agent, replica: None, lineage, program, terms: terms.map(|terms| *terms) },
-                envelope.attempt,
-            );
+            engine.admit(now, task, attempt, Parent::Nobody);
         }
-        OrderKind::Answer(task, number) => {
-            _ = engine.resume(now, task, rule(call.answer_text("", number.into()), true))
+        CommandKind::Answer(task, number) => {
+            let text = plan.call(envelope.call).answer_text("", number.into());
+            engine.resume(now, task, agent.rule_for(text, "", true));
         }
-        OrderKind::Cancel(task) => engine.cancel(now, task),
-        OrderKind::Poll(task) => {
-            if let Some(&status) = engine.sink.polled.get(&envelope.attempt) {
+        CommandKind::Cancel(task) => engine.cancel(now, task),
+        CommandKind::Poll(task) => {
+            let polled = &mut engine.sink_mut().polled;
+            if let Some(&status) = polled.get(&attempt) {
                 if matches!(status.state, State::Ended(_)) {
-                    engine.sink.polled.remove(&envelope.attempt);
+                    polled.remove(&attempt);
                 }
-                engine.on_report(now, Report { attempt: envelope.attempt, handle: Some(task), status });
+                engine.on_event(now, ClientEvent { attempt, handle: Some(task), status });
             }
         }
     }
     true
 }
 
-/// Forgets the timers and the polled states that nobody wants any more.
+/// Once there are many, forgets the timers and the polled states that nobody wants any more.
 pub fn sweep(engine: &mut Engine<Wire<'_>>) {
-    let mut timers = std::mem::take(&mut engine.sink.timers);
+    let wire = engine.sink_mut();
+    if !wire.timers.needs_sweep() && wire.polled.len() <= 2 * wire.swept_polled + 256 {
+        return;
+    }
+    let (mut timers, mut polled) = (std::mem::take(&mut wire.timers), std::mem::take(&mut wire.polled));
     timers.sweep(|timer| engine.is_current(timer));
-    let mut polled = std::mem::take(&mut engine.sink.polled);
     polled.retain(|attempt, _| engine.is_wanted(*attempt));
-    engine.sink.swept_polled = polled.len();
-    (engine.sink.timers, engine.sink.polled) = (timers, polled);
+    let wire = engine.sink_mut();
+    (wire.swept_polled, wire.timers, wire.polled) = (polled.len(), timers, polled);
 }

@@ -33,7 +33,7 @@ fn counts_and_money_agree_where_no_outcome_follows_the_clock() {
 }
 
 #[test]
-fn books_balance_and_nothing_leaks_whatever_races() {
+fn totals_balance_and_nothing_leaks_whatever_races() {
     for_seeds(48, |seed| {
         let text = scenario(seed, Kind::Wild);
         assert!(std::panic::catch_unwind(|| check_sums(&live(&text, 1 + seed as usize % 3))).is_ok(), "{text}");

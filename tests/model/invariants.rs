@@ -11,7 +11,7 @@ use crate::support::{
 };
 
 #[test]
-fn books_balance_and_nothing_leaks() {
+fn totals_balance_and_nothing_leaks() {
     for (seed, tame) in (0..300).flat_map(|seed| [(seed, false), (seed, true)]) {
         let text = scenario(seed, if tame { Kind::Tame } else { Kind::Wild });
         let checked = std::panic::catch_unwind(|| {
@@ -20,7 +20,7 @@ fn books_balance_and_nothing_leaks() {
             let result = simulation.run(|_| ControlFlow::Continue(()));
             assert_eq!(result.stopped, None);
             check_sums(&result);
-            assert_eq!(simulation.leaks(), [""; 0]);
+            assert_eq!(simulation.leaks(), []);
             assert!(
                 !tame
                     || result.requests.offered == 30

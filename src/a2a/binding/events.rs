@@ -1,6 +1,7 @@
 //! Reads the events of a stream as its bytes come, in whichever framing the server uses.
 
-use hyper::{HeaderMap, http::response::Parts};
+use bytes::Bytes;
+use hyper::{body::Frame, http::response::Parts};
 
 use super::{
     Dialect, EVENT_STREAM,
@@ -118,8 +119,29 @@ impl EventReader {
         matches!(self.frames, Frames::Json(_))
     }
 
-    /// The error that a stream's trailers hold, if any.
-    pub fn check_trailers(trailers: &HeaderMap) -> Result<(), Fault> {
-        grpc::fault(trailers).map_or(Ok(()), Err)
+    /// Hands over the events of one frame of a body, until `each` says that it has had enough. `None` is the body's end.
+    /// Returns whether to read on.
+    #[inline]
+    pub fn read_frame(
+        &mut self,
+        frame: Option<&Frame<Bytes>>,
+        mut each: impl FnMut(Event) -> bool,
+    ) -> Result<bool, Fault> {
+        let Some(frame) = frame else {
+            if let Some(last) = self.finish()? {
+                each(last);
+            }
+            return Ok(false);
+        };
+        let Some(data) = frame.data_ref() else {
+            return frame.trailers_ref().and_then(grpc::fault).map_or(Ok(false), Err);
+        };
+        let mut input = &data[..];
+        while let Some(event) = self.next(&mut input)? {
+            if !each(event) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

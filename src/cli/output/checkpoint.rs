@@ -10,7 +10,7 @@ use super::{json, note, write_file};
 use crate::{
     Fleet,
     base::text::printable,
-    live::{Onlooker, Snapshot},
+    live::{Checkpoint, Monitor},
 };
 
 const PERIOD: Duration = Duration::from_secs(2);
@@ -18,9 +18,9 @@ const PERIOD: Duration = Duration::from_secs(2);
 const RUN_PER_PAUSE: u32 = 1000;
 
 pub struct Checkpoints {
-    onlooker: Onlooker,
+    monitor: Monitor,
     next: Instant,
-    to_writer: flume::Sender<Snapshot>,
+    to_writer: flume::Sender<Checkpoint>,
     /// It returns whether it wrote any.
     writer: JoinHandle<bool>,
     path: PathBuf,
@@ -29,18 +29,19 @@ pub struct Checkpoints {
 impl Checkpoints {
     pub fn start(fleet: &Fleet, path: PathBuf) -> std::io::Result<Self> {
         // With no room in it, a snapshot is passed over while the disk is still busy with the last.
-        let (to_writer, snapshots) = flume::bounded(0);
+        let (to_writer, checkpoints) = flume::bounded(0);
         let file = path.clone();
-        let writer = thread::Builder::new().name("hopmeter-save".to_owned()).spawn(move || write(&snapshots, &file))?;
-        Ok(Self { onlooker: fleet.onlooker(), next: Instant::now() + PERIOD / 2, to_writer, writer, path })
+        let writer =
+            thread::Builder::new().name("hopmeter-save".to_owned()).spawn(move || write(&checkpoints, &file))?;
+        Ok(Self { monitor: fleet.monitor(), next: Instant::now() + PERIOD / 2, to_writer, writer, path })
     }
 
     /// Takes one if it is due.
     pub fn look(&mut self) {
         if Instant::now() >= self.next {
-            let snapshot = self.onlooker.snapshot();
-            self.next = Instant::now() + PERIOD.max(snapshot.pause * RUN_PER_PAUSE);
-            let _ = self.to_writer.try_send(snapshot);
+            let checkpoint = self.monitor.checkpoint();
+            self.next = Instant::now() + PERIOD.max(checkpoint.pause * RUN_PER_PAUSE);
+            let _ = self.to_writer.try_send(checkpoint);
         }
     }
 
@@ -53,13 +54,13 @@ impl Checkpoints {
     }
 }
 
-fn write(snapshots: &flume::Receiver<Snapshot>, path: &Path) -> bool {
+fn write(checkpoints: &flume::Receiver<Checkpoint>, path: &Path) -> bool {
     // On Linux this lowers one thread, which then leaves the cores to those that measure.
     #[cfg(target_os = "linux")]
     let _ = rustix::process::setpriority_process(None, 10);
     let (replaces_earlier, mut has_written, mut has_warned) = (path.exists(), false, false);
-    for snapshot in snapshots {
-        match save(snapshot, path, replaces_earlier) {
+    for checkpoint in checkpoints {
+        match save(checkpoint, path, replaces_earlier) {
             Ok(is_written) => has_written |= is_written,
             Err(_) if has_warned => {}
             Err(error) => {
@@ -72,8 +73,8 @@ fn write(snapshots: &flume::Receiver<Snapshot>, path: &Path) -> bool {
 }
 
 /// Returns whether there was anything to save.
-fn save(snapshot: Snapshot, path: &Path, replaces_earlier: bool) -> anyhow::Result<bool> {
-    let mut result = snapshot.into_result().map_err(anyhow::Error::msg)?;
+fn save(checkpoint: Checkpoint, path: &Path, replaces_earlier: bool) -> anyhow::Result<bool> {
+    let mut result = checkpoint.into_result().map_err(anyhow::Error::msg)?;
     // An earlier run's checkpoint is worth more than one of a run that hasn't got going.
     if result.tasks == 0 && result.requests.offered == 0 || replaces_earlier && result.requests.outcomes.completed == 0
     {

@@ -1,31 +1,25 @@
-//! The calling side: carries out the engine's orders over A2A, and reports what it hears.
+//! The calling side: carries out the engine's commands over A2A, and reports what comes back.
 
-mod answer;
-mod calls;
+mod call;
 mod card;
 mod cookies;
 mod credentials;
 mod endpoint;
-mod exchange;
+mod handle;
 mod inbox;
-mod link;
 mod oauth;
-mod order;
 mod poll;
-mod poll_pace;
 mod probe;
 mod real;
 mod stream;
-mod usage;
-mod watch;
+mod transport;
+mod worker_client;
 
-pub use calls::{Calls, ORPHAN_LIFE, start_chores};
+pub use call::suffer_faults;
 pub use endpoint::Endpoint;
-pub use exchange::{Failure, Line};
-pub use inbox::{HOOK_PATH, Inbox};
-pub use link::Link;
-pub use order::{suffer_faults, wire_part};
+pub use handle::TaskHandle;
+pub use inbox::Inbox;
 pub use probe::{Inspection, Probe};
 pub use real::{RealAgent, discover_all};
-pub use usage::Meter;
-pub use watch::Source;
+pub use transport::{Failure, Transport};
+pub use worker_client::{ORPHAN_LIFE, WorkerClient, start_housekeeping};

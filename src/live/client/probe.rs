@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::{
-    exchange::{Failure, Line},
     real::RealAgent,
+    transport::{Failure, Transport},
 };
 use crate::{
     a2a::{AgentCard, CardRequest, Event, EventReader, Fault, Reply, Request, encode_request},
@@ -63,16 +63,20 @@ impl Probe {
         mut request: Request,
         read: impl AsyncFnOnce(Incoming, crate::a2a::Dialect) -> Result<T, Failure> + Send,
     ) -> Result<T, Fault> {
-        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+        const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
         let endpoint: &Arc<_> = &self.agent.endpoints[&self.wire];
         request.tenant_mut().clone_from(&endpoint.tenant);
         let mut outgoing = encode_request(endpoint.dialect, &request);
         self.agent.credentials.add_to(&mut outgoing.headers);
         let exchange = async || {
-            let line = Line::to(endpoint, None);
-            read(Incoming::receive(line.pool.lease().await?, line.address(outgoing)?).await?, endpoint.dialect).await
+            let transport = Transport::to(endpoint, None);
+            read(
+                Incoming::receive(transport.pool.lease().await?, transport.address(outgoing)?).await?,
+                endpoint.dialect,
+            )
+            .await
         };
-        let result = http::block_on(async || tokio::time::timeout(PATIENCE, exchange()).await)
+        let result = http::block_on(async || tokio::time::timeout(TIMEOUT, exchange()).await)
             .map_err(|error| Fault::new("no runtime", error))?;
         let scrubbed =
             |failure: Failure| Fault { detail: self.agent.credentials.scrub(&failure.fault.detail), ..failure.fault };

@@ -16,14 +16,12 @@ use hyper::{
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{
-    card::Card, credentials::Credentials, endpoint::Endpoint, exchange::Failure, oauth::TokenSource,
-    poll_pace::PollPace,
-};
+use super::{card::Card, credentials::Credentials, endpoint::Endpoint, oauth::TokenSource, transport::Failure};
 use crate::{
     a2a::{Dialect, ErrorKind, VERSION_HEADER},
     http::Fetcher,
     live::worker::Worker,
+    protocol::client::PollPace,
     result::{Stop, StopCause},
     scenario::{AgentId, Call, Http, Plan, Remote, Version, Via, WireChoice},
 };

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use hyper::header::CONTENT_TYPE;
 
-use super::{answer::brings_words, exchange::Failure, order::Errand, watch::Source};
+use super::{call::ClientCall, transport::Failure};
 use crate::{
     a2a::{Event, EventReader, Fault, Operation, Request, TaskRef, TaskState},
     base::units::{MILLISECOND, Nanos, SECOND},
     http::Incoming,
+    protocol::client::{EventSource, brings_words},
     record::Observed,
 };
 
@@ -68,9 +69,9 @@ impl Timing {
     }
 }
 
-pub async fn follow(errand: &Errand, incoming: Incoming, reader: EventReader, sent: Nanos) -> Result<(), Failure> {
-    let (worker, link) = (&errand.worker, &errand.link);
-    let is_timed = errand.envelope.from_load && link.lineage.standing.is_measured();
+pub async fn follow(call: &ClientCall, incoming: Incoming, reader: EventReader, sent: Nanos) -> Result<(), Failure> {
+    let (worker, handle) = (&call.worker, &call.handle);
+    let is_timed = call.envelope.from_load && handle.lineage.is_measured();
     let mut timing = is_timed.then_some(Timing {
         sent,
         events: 0,
@@ -78,29 +79,27 @@ pub async fn follow(errand: &Errand, incoming: Incoming, reader: EventReader, se
         last_chunk: None,
         state: (TaskState::Unspecified, sent),
     });
-    let result = read(errand, incoming, reader, timing.as_mut()).await;
+    let result = read(call, incoming, reader, timing.as_mut()).await;
     if let Some(timing) = timing {
-        timing.end(worker.hub.now(), &mut worker.observed.borrow_mut());
+        timing.end(worker.shared.now(), &mut worker.observed.borrow_mut());
     }
     // A mock that cuts its stream has lost the task, so there is nothing to pick up.
-    let can_resume = || errand.is_real() && errand.check_followable().is_ok() && link.is_wanted(&worker.hub);
+    let can_resume = || call.is_real() && handle.task().check_followable().is_ok() && handle.is_wanted(&worker.shared);
     match result {
-        Ok(Ending::PlainReply) => Box::pin(errand.follow_early_reply(sent)).await,
+        Ok(Ending::PlainReply) => Box::pin(call.follow_early_reply(sent)).await,
         Ok(Ending::TurnOver) => Ok(()),
         Err(failure) if failure.cut && can_resume() => {
             worker.observed.borrow_mut().counts.broken += 1;
-            if let Some(more) = &mut link.watch().more {
-                more.meter.miss_events();
-            }
+            handle.task().miss_events();
             let detail = |later: Failure| {
                 Failure::from(Fault::new("broken stream", format_args!("{}; then {}", failure.fault, later.fault)))
             };
-            Box::pin(resume(errand, sent)).await.map_err(detail)?;
-            let is_over = link.watch().state.ends_turn();
+            Box::pin(resume(call, sent)).await.map_err(detail)?;
+            let is_over = handle.task().state().ends_turn();
             if is_over {
                 worker.observed.borrow_mut().counts.resumed += 1
             } else {
-                link.note_error(worker, &failure.fault)
+                handle.note_error(worker, &failure.fault)
             }
             Ok(())
         }
@@ -110,35 +109,35 @@ pub async fn follow(errand: &Errand, incoming: Incoming, reader: EventReader, se
 
 /// Reads until the turn is over, and waits for the server to close only where nothing else would tell.
 async fn read(
-    errand: &Errand,
+    call: &ClientCall,
     mut incoming: Incoming,
     mut reader: EventReader,
     mut timing: Option<&mut Timing>,
 ) -> Result<Ending, Failure> {
-    let (worker, link, hub) = (&errand.worker, &errand.link, &errand.worker.hub);
+    let (worker, handle, shared) = (&call.worker, &call.handle, &call.worker.shared);
     // Each event has its own network delay. With none, one report stands for all that came together.
-    let reports_each = !hub.plan.agent(link.agent).network.is_zero();
-    let is_real = errand.is_real();
-    link.watch().awaits_more_messages = is_real;
+    let reports_each = !shared.plan.agent(handle.agent).network.is_zero();
+    let is_real = call.is_real();
+    handle.task().awaits_more_messages = is_real;
     let (mut events, mut is_over, mut more, mut last_heard) = (0_u64, false, true, 0);
-    let (mut looks_up_usage, started) = (false, if is_real { hub.now() } else { 0 });
+    let (mut looks_up_usage, started) = (false, if is_real { shared.now() } else { 0 });
     while more {
         let (mut now, mut has_news) = (None, false);
-        let (is_of_messages, is_first) = (is_real && link.watch().is_only_messages(), events == 1);
+        let (is_of_messages, is_first) = (is_real && handle.task().is_only_messages(), events == 1);
         let read = incoming.next_events(&mut reader, |event| {
             events += 1;
-            is_over = link.see(hub, &event, if events == 1 { Source::Opening } else { Source::Stream });
+            is_over = handle.see(shared, &event, if events == 1 { EventSource::Opening } else { EventSource::Stream });
             if let Some(timing) = &mut timing {
-                timing.see(&event, *now.get_or_insert_with(|| hub.now()), &mut worker.observed.borrow_mut());
+                timing.see(&event, *now.get_or_insert_with(|| shared.now()), &mut worker.observed.borrow_mut());
             }
             has_news |= events == 1 || is_over || matches!(event, Event::ArtifactUpdate(_)) || is_real;
             if reports_each && !is_over && std::mem::take(&mut has_news) {
-                link.report(worker);
+                handle.report(worker);
             }
             !is_over
         });
         let read = if is_of_messages {
-            match Box::pin(read_after_message(errand, started, read)).await {
+            match Box::pin(read_after_message(call, started, read)).await {
                 // By the specification one message is the whole stream, so a cut after it is no fault.
                 Err(failure) if failure.cut && is_first => Ok(false),
                 read => read,
@@ -146,20 +145,20 @@ async fn read(
         } else {
             read.await
         };
-        looks_up_usage = is_over && errand.should_look_up_usage();
+        looks_up_usage = is_over && call.should_look_up_usage();
         if looks_up_usage {
-            link.watch().awaits_usage = true;
+            handle.task().awaits_usage = true;
         }
         if has_news {
-            link.report(worker);
-            last_heard = if is_real { hub.now() } else { 0 };
+            handle.report(worker);
+            last_heard = if is_real { shared.now() } else { 0 };
         }
         more = read?;
     }
     if is_over {
         tokio::task::spawn_local(incoming.finish());
         if looks_up_usage {
-            Box::pin(errand.look_up_usage()).await;
+            Box::pin(call.look_up_usage()).await;
         }
         return Ok(Ending::TurnOver);
     } else if events == 0 {
@@ -168,18 +167,16 @@ async fn read(
             "the reply ({}) ended with no event. Check that the agent streams, or use --via blocking",
             content_type.unwrap_or("no content type")
         );
-        return Err(Failure { cut: !link.watch().task_id.is_empty(), ..Fault::new("empty stream", detail).into() });
+        return Err(Failure { cut: !handle.task().task_id.is_empty(), ..Fault::new("empty stream", detail).into() });
     }
-    if link.watch().is_only_messages() {
+    if handle.task().is_only_messages() {
         worker.observed.borrow_mut().message_streams += u64::from(events > 1);
-        // The answer was whole at its last message.
-        let task = link.real_task();
-        worker.engine(|engine, now| engine.discount(Some(errand.envelope.attempt), task, now - last_heard));
+        handle.end_messages(worker, last_heard);
     }
-    link.watch().resolve_doubt();
-    errand.check_followable()?;
-    if link.watch().state.ends_turn() {
-        link.report(worker);
+    handle.task().resolve_doubt();
+    handle.task().check_followable()?;
+    if handle.task().state().ends_turn() {
+        handle.report(worker);
         Ok(Ending::TurnOver)
     } else if events == 1 && reader.is_json() {
         Ok(Ending::PlainReply)
@@ -190,16 +187,16 @@ async fn read(
 
 /// Only the end of a stream says that a message was its last, but some servers never end one.
 async fn read_after_message(
-    errand: &Errand,
+    call: &ClientCall,
     started: Nanos,
     read: impl Future<Output = Result<bool, Failure>>,
 ) -> Result<bool, Failure> {
-    let hub = &errand.worker.hub;
-    let Some(closes_streams) = hub.real(errand.envelope.agent).map(|real| &real.closes_streams) else {
+    let shared = &call.worker.shared;
+    let Some(closes_streams) = shared.real(call.envelope.agent).map(|real| &real.closes_streams) else {
         return read.await;
     };
-    let timeout = hub.plan.call(errand.envelope.call).timeout.unwrap_or(Nanos::MAX);
-    let time_left = (timeout / 10 * 9).saturating_sub(hub.now() - started);
+    let timeout = shared.plan.call(call.envelope.call).timeout.unwrap_or(Nanos::MAX);
+    let time_left = (timeout / 10 * 9).saturating_sub(shared.now() - started);
     let wait = match *closes_streams.lock() {
         Some(true) => Duration::MAX,
         Some(false) => Duration::from_nanos(SHORT_MESSAGE_WAIT.min(time_left)),
@@ -207,7 +204,7 @@ async fn read_after_message(
     };
     let Ok(read) = tokio::time::timeout(wait, read).await else {
         closes_streams.lock().get_or_insert(false);
-        errand.worker.observed.borrow_mut().silent_streams += 1;
+        call.worker.observed.borrow_mut().silent_streams += 1;
         return Ok(false);
     };
     if matches!(read, Ok(false)) {
@@ -217,22 +214,23 @@ async fn read_after_message(
 }
 
 /// Subscribes to the task or, if that fails, polls it. Sending again would start a second task.
-async fn resume(errand: &Errand, sent: Nanos) -> Result<(), Failure> {
-    let subscribe = || Request::Subscribe(TaskRef { id: errand.link.watch().task_id.clone(), ..TaskRef::default() });
-    let was_working = errand.link.watch().state == TaskState::Working;
-    errand.count_request();
-    if let Ok(incoming) = errand.send(false, subscribe).await
-        && let Some(reader) = EventReader::for_reply(errand.line.endpoint.dialect, Operation::Subscribe, &incoming.head)
-        && matches!(read(errand, incoming, reader, None).await, Ok(Ending::TurnOver))
+async fn resume(call: &ClientCall, sent: Nanos) -> Result<(), Failure> {
+    let subscribe = || Request::Subscribe(TaskRef { id: call.handle.task().task_id.clone(), ..TaskRef::default() });
+    let was_working = call.handle.task().state() == TaskState::Working;
+    call.count_request();
+    if let Ok(incoming) = call.send(false, subscribe).await
+        && let Some(reader) =
+            EventReader::for_reply(call.transport.endpoint.dialect, Operation::Subscribe, &incoming.head)
+        && matches!(read(call, incoming, reader, None).await, Ok(Ending::TurnOver))
     {
         return Ok(());
     }
-    match errand.poll_again().await? {
+    match call.poll_again().await? {
         // Some servers cut the stream when the agent crashes, and keep the task as it was first stored.
-        true if was_working && errand.link.watch().state == TaskState::Submitted => {
+        true if was_working && call.handle.task().state() == TaskState::Submitted => {
             Err(Fault::new("lost task", "it went back to submitted").into())
         }
-        true => errand.poll_to_end(sent).await,
+        true => call.poll_to_end(sent).await,
         false => Ok(()),
     }
 }

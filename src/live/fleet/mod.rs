@@ -1,6 +1,6 @@
 //! Starts a run's threads, decides when it is over, and gathers its result.
 
-mod gather;
+mod monitor;
 
 use std::{
     net::{SocketAddr, TcpListener},
@@ -14,16 +14,14 @@ use std::{
 use anyhow::Context;
 use parking_lot::Mutex;
 
-pub use self::gather::{Onlooker, Snapshot};
-use self::gather::{Sightings, conclude, lock_engine};
+pub use self::monitor::{Checkpoint, Monitor};
+use self::monitor::{WorkerReports, conclude, lock_engine};
 use super::{
-    client::{self, Calls, Inbox},
-    hub::{Effects, Hub},
+    client::{self, Inbox, WorkerClient},
+    cluster::{self, Cluster, Split},
     options::Options,
-    parts::{self, Parts},
-    server::{self, Site, Store, Taps},
-    split::Split,
-    stamp::{Stamp, TraceIds},
+    server::{self, ServerSettings, Taps, TaskStore},
+    shared::{LiveSink, Shared, engine_settings},
     worker::Worker,
 };
 use crate::{
@@ -31,10 +29,12 @@ use crate::{
         system,
         units::{Nanos, SECOND},
     },
-    engine::{Engine, Progress},
+    engine::{Engine, OtherNodes, StopReason},
     http, memory,
+    protocol::{Propagator, TraceIds},
     record::Outcome,
-    result::{RawTotals, RunResult, Stop, StopCause},
+    result::{Mode, RawTotals, RunResult, Stop, StopCause},
+    run::{self, LocalEnd, Progress, ProgressSample, TraceCollector},
     scenario::Plan,
 };
 
@@ -42,10 +42,6 @@ use crate::{
 const AUDIT_VARIABLE: &str = "HOPMETER_AUDIT";
 /// How often the end of a run is looked for.
 const TICK: Duration = Duration::from_millis(5);
-/// Ticks with no timer set and no input, after which whatever is left waits for good.
-const IDLE_TICKS: u32 = 80;
-/// How long a real agent's abandoned attempts are waited for, after the last request.
-const ORPHAN_WAIT: Nanos = 2 * SECOND;
 /// How often a worker posts what it has seen.
 const POST_EVERY: Duration = Duration::from_secs(1);
 /// How long workers are waited for once memory is short. One that was paused never ends.
@@ -53,10 +49,11 @@ const PAUSED_WAIT: Duration = Duration::from_millis(500);
 
 /// A plan's mock agents, served on a port, and perhaps its load. Dropping it stops them.
 pub struct Fleet {
-    hub: Arc<Hub>,
+    shared: Arc<Shared>,
     split: Split,
+    traces: Option<TraceCollector>,
     workers: Vec<JoinHandle<Option<()>>>,
-    sightings: Arc<Sightings>,
+    reports: Arc<WorkerReports>,
     /// Nothing is sent on it: the workers run until it is dropped.
     running: Option<flume::Sender<()>>,
     stopped: flume::Receiver<()>,
@@ -80,29 +77,32 @@ impl Fleet {
 
     fn start(plan: Plan, options: &Options, has_load: bool) -> anyhow::Result<Self> {
         let plan = Arc::new(plan);
-        let (parts, split) = (Parts::new(&plan, options)?, options.split.clone());
+        let (cluster, split) = (Cluster::new(&plan, options)?, options.split.clone());
         let address = SocketAddr::new(options.host, options.port.unwrap_or(0));
         let listener = http::block_on(async || http::listen(address))?
             .with_context(|| format!("can't listen on {address}; try another --port"))?;
-        let site = Site::new(&plan, options, listener.local_addr()?, &parts)?;
+        let server = ServerSettings::new(&plan, options, listener.local_addr()?, &cluster)?;
         let real = http::block_on(async || client::discover_all(&plan, has_load).await)??;
         let threads = options.threads.max(1);
-        let effects = Effects::new(Store::new(&plan.server), options.stopwatch.clone());
-        let mut engine = Engine::new(plan.clone(), effects);
-        engine.trace(options.tracing.clone());
+        let (store, stopwatch) = (Arc::new(TaskStore::new(&plan.server)), options.stopwatch.clone());
+        let sink = LiveSink::new(store.clone(), stopwatch.clone());
+        let mut engine = Engine::new(plan.clone(), engine_settings(options.tracing.share), sink);
+        let traces = TraceCollector::new(&plan, &options.tracing);
         if has_load {
-            engine.prepare_shard(threads, split.shard.unwrap_or_default());
+            engine.prepare_load(threads, split.shard.unwrap_or_default());
         }
         if !split.fleet.is_empty() {
-            engine.expect_parts();
+            engine.set_other_nodes(OtherNodes::Active);
         }
-        let hub = Arc::new(Hub {
+        let shared = Arc::new(Shared {
             plan,
             engine: Mutex::new(engine),
-            stamp: Stamp::new(),
-            site,
+            store,
+            stopwatch,
+            propagator: Propagator::new(),
+            server,
             real,
-            parts,
+            cluster,
             inbox: Inbox::new(),
             taps: Taps::default(),
             threads,
@@ -112,31 +112,32 @@ impl Fleet {
             origin: OnceLock::new(),
         });
         let (running, stopped) = flume::bounded(0);
-        let sightings = Arc::new(Sightings::new(threads));
-        let mut fleet = Self { hub, split, workers: Vec::new(), sightings, running: Some(running), stopped };
+        let reports = Arc::new(WorkerReports::new(threads));
+        let mut fleet = Self { shared, split, traces, workers: Vec::new(), reports, running: Some(running), stopped };
         let go = fleet.start_workers(listener)?;
         if has_load {
-            fleet.split.start_load(&fleet.hub)?;
-        } else if fleet.hub.parts.host.is_none() {
-            fleet.hub.start_clock();
+            fleet.split.start_load(&fleet.shared)?;
+        } else if fleet.shared.cluster.node.is_none() {
+            fleet.shared.start_clock();
         }
         (0..threads).try_for_each(|_| go.send(()))?;
-        fleet.start_liaison()?;
+        fleet.start_control_client()?;
         Ok(fleet)
     }
 
     /// On a thread of its own, a shard keeps in touch with the parts, and a part finds the others.
-    fn start_liaison(&mut self) -> anyhow::Result<()> {
+    fn start_control_client(&mut self) -> anyhow::Result<()> {
         if self.split.fleet.is_empty() {
             return Ok(());
         }
-        let (hub, split, stopped) = (self.hub.clone(), self.split.clone(), self.stopped.clone());
+        let (shared, split, stopped) = (self.shared.clone(), self.split.clone(), self.stopped.clone());
         let work = async move || {
-            if hub.has_load {
-                parts::keep_in_touch(&hub, split.shard.unwrap_or_default(), || stopped.is_disconnected()).await;
-            } else if let Err(error) = parts::find_others(&hub, &split.fleet, None, || stopped.is_disconnected()).await
+            if shared.has_load {
+                cluster::send_heartbeats(&shared, split.shard.unwrap_or_default(), || stopped.is_disconnected()).await;
+            } else if let Err(error) =
+                cluster::find_others(&shared, &split.fleet, None, || stopped.is_disconnected()).await
             {
-                hub.engine.lock().halt(Stop::new(StopCause::Target, format!("The fleet can't be called: {error:#}.")));
+                halt(&shared, StopCause::Target, format!("The fleet can't be called: {error:#}."));
             }
         };
         let runner = move || http::runtime().map(|runtime| runtime.block_on(work())).ok().and(None);
@@ -144,33 +145,33 @@ impl Fleet {
         Ok(())
     }
 
-    /// They serve at once. Each starts its lane of the load when it is sent a word, and ends if none comes.
+    /// They serve at once. Each starts its share of the load when the returned channel says so, and ends if that is dropped.
     fn start_workers(&mut self, listener: TcpListener) -> anyhow::Result<flume::Sender<()>> {
         let (ready, readiness) = flume::unbounded();
         let (go, gone) = flume::unbounded();
-        let (doors, arrivals): (Vec<_>, Vec<_>) = (0..self.hub.threads).map(|_| flume::unbounded()).unzip();
-        let mut front = Some((listener, doors));
+        let (workers, arrivals): (Vec<_>, Vec<_>) = (0..self.shared.threads).map(|_| flume::unbounded()).unzip();
+        let mut acceptor = Some((listener, workers));
         for (index, arrivals) in arrivals.into_iter().enumerate() {
-            let (hub, ready, gone, stopped, front) =
-                (self.hub.clone(), ready.clone(), gone.clone(), self.stopped.clone(), front.take());
-            let sightings = self.sightings.clone();
+            let (shared, ready, gone, stopped, acceptor) =
+                (self.shared.clone(), ready.clone(), gone.clone(), self.stopped.clone(), acceptor.take());
+            let reports = self.reports.clone();
             let work = async move |ready: flume::Sender<anyhow::Error>| {
-                let started = start_worker(hub, index, arrivals, front).await;
+                let started = start_worker(shared, index, arrivals, acceptor).await;
                 let worker = started.map_err(|error| ready.send(error)).ok();
                 drop(ready);
                 gone.recv_async().await.ok()?;
                 let worker = worker?;
                 // A part's clock starts with its load.
-                while worker.hub.origin.get().is_none() && !stopped.is_disconnected() {
+                while worker.shared.origin.get().is_none() && !stopped.is_disconnected() {
                     tokio::time::sleep(4 * TICK).await;
                 }
                 let cpu_before = system::thread_cpu_time();
                 memory::pause_when_short();
-                worker.engine(|engine, now| engine.start_lane(now, index));
+                worker.engine(|engine, now| engine.start_pacer(now, index));
                 loop {
                     let is_over = tokio::time::timeout(POST_EVERY, stopped.recv_async()).await.is_ok();
                     let observed = if is_over { worker.observed.take() } else { worker.observed.borrow().clone() };
-                    sightings.post(index, observed, system::thread_cpu_time() - cpu_before);
+                    reports.post(index, observed, system::thread_cpu_time() - cpu_before);
                     if is_over {
                         return Some(());
                     }
@@ -192,89 +193,80 @@ impl Fleet {
 
     /// The address of the port, which serves the load's target or the only agent.
     pub fn url(&self) -> String {
-        self.hub
-            .site
-            .base_url(self.hub.plan.root_agent().is_some_and(|agent| self.hub.plan.agent(agent).serving.tls), None)
+        self.shared.server.base_url(
+            self.shared.plan.root_agent().is_some_and(|agent| self.shared.plan.agent(agent).serving.tls),
+            None,
+        )
     }
 
     /// The address of an agent, balanced over its replicas. `None` if it isn't served here.
     pub fn agent_url(&self, name: &str) -> Option<String> {
-        let agent = self.hub.site.agent_named(name).filter(|&agent| self.hub.parts.serves(agent))?;
-        Some(self.hub.site.agent_url(self.hub.plan.agent(agent), None, None))
+        let agent = self.shared.server.agent_named(name).filter(|&agent| self.shared.cluster.serves(agent))?;
+        Some(self.shared.server.agent_url(self.shared.plan.agent(agent), None, None))
     }
 
     /// The socket that it listens on.
     pub fn address(&self) -> SocketAddr {
-        self.hub.site.address
+        self.shared.server.address
     }
 
     pub fn plan(&self) -> &Plan {
-        &self.hub.plan
+        &self.shared.plan
     }
 
     /// The ids that real agents are sent in `traceparent`.
     pub fn trace_ids(&self) -> TraceIds {
-        self.hub.stamp.trace_ids
+        self.shared.propagator.trace_ids
     }
 
     /// The run's start, in nanoseconds of Unix time.
     pub fn unix_start(&self) -> Nanos {
-        self.hub.unix_start()
+        self.shared.unix_start()
     }
 
     /// What was decided about each real agent, and whether the start was late, a line each.
     pub fn notices(&self) -> Vec<String> {
-        let of_agents = self.hub.real.iter().flatten().flat_map(|agent| agent.notices.clone());
-        of_agents.chain(self.split.note_lateness(&self.hub)).collect()
+        let of_agents = self.shared.real.iter().flatten().flat_map(|agent| agent.notices.clone());
+        of_agents.chain(self.split.note_lateness(&self.shared)).collect()
     }
 
-    pub(crate) fn onlooker(&self) -> Onlooker {
-        Onlooker { hub: self.hub.clone(), split: self.split.clone(), sightings: self.sightings.clone() }
+    pub(crate) fn monitor(&self) -> Monitor {
+        Monitor { shared: self.shared.clone(), split: self.split.clone(), reports: self.reports.clone() }
     }
 
     /// Waits for the load to end or, when only serving, for `watch` to break. It is called every few
     /// milliseconds with a way to ask for the progress. A part also ends with the load that it serves.
     /// It stops early if memory is about to run out.
-    pub fn wait(self, mut watch: impl FnMut(&dyn Fn() -> Progress) -> ControlFlow<()>) -> RunResult {
-        let (hub, mut memory) = (&self.hub, memory::Guard::new(self.hub.threads));
-        let (mut idle_ticks, mut inputs, mut quiet_since, mut next_judgement) = (0, 0, None, SECOND);
+    pub fn wait(mut self, mut watch: impl FnMut(&dyn Fn() -> Progress) -> ControlFlow<()>) -> RunResult {
+        let (shared, mut memory) = (self.shared.clone(), memory::Guard::new(self.shared.threads));
+        let (mut end, mut next_judgement) = (LocalEnd::default(), SECOND);
+        let progress = || {
+            let sample = ProgressSample::take(&lock_engine(&shared), shared.now());
+            sample.into_progress()
+        };
         loop {
             thread::sleep(TICK);
             if let Some(limit) = memory.shortage() {
-                let message = format!(
-                    "Memory was running out under {limit}: use smaller messages, fewer requests at once, or a higher limit."
-                );
-                lock_engine(hub).halt(Stop::new(StopCause::Limit, message));
+                let advice = "use smaller messages, fewer requests at once, or a higher limit";
+                halt(&shared, StopCause::Limit, format!("Memory was running out under {limit}: {advice}."));
                 break;
             }
-            if watch(&|| lock_engine(hub).progress(hub.now())).is_break() {
-                if hub.has_load || hub.parts.host.as_ref().is_some_and(parts::Host::is_in_use) {
-                    lock_engine(hub).halt(Stop::new(StopCause::Interrupted, "Interrupted."));
+            if watch(&progress).is_break() {
+                if shared.has_load || shared.cluster.node.as_ref().is_some_and(cluster::NodeServer::is_in_use) {
+                    halt(&shared, StopCause::Interrupted, "Interrupted.".to_owned());
                 }
                 break;
             }
-            let is_released = hub.parts.host.as_ref().is_some_and(parts::Host::is_released);
-            let mut engine = lock_engine(hub);
-            let now = hub.now();
-            if is_released || engine.is_halted() || engine.drain_deadline().is_some_and(|deadline| now >= deadline) {
-                break;
+            if let Some(traces) = &mut self.traces {
+                let finished = lock_engine(&shared).take_traces();
+                traces.add(finished);
             }
-            if now >= next_judgement {
-                next_judgement = now + SECOND;
-                engine.stop_if_failing(now);
+            if shared.now() >= next_judgement {
+                next_judgement = shared.now() + SECOND;
+                stop_if_failing(&shared);
             }
-            if !self.split.fleet.is_empty() && !engine.are_parts_still() {
-                continue;
-            }
-            let moved = std::mem::replace(&mut inputs, engine.sink.inputs) != inputs;
-            idle_ticks = if moved || engine.is_waiting() { 0 } else { idle_ticks + 1 };
-            let done = engine.is_done() && hub.open_exchanges.load(Ordering::Relaxed) == 0;
-            if !hub.has_load || !done && idle_ticks < IDLE_TICKS {
-                continue;
-            }
-            engine.forget_real(now, hub.forgotten.1.try_iter());
-            let since = engine.requests_ended().unwrap_or_else(|| *quiet_since.get_or_insert(now));
-            if engine.open_real_tasks() == 0 || now >= since + ORPHAN_WAIT {
+            if shared.cluster.node.as_ref().is_some_and(cluster::NodeServer::is_released) || is_over(&shared, &mut end)
+            {
                 break;
             }
         }
@@ -283,40 +275,42 @@ impl Fleet {
 
     /// Stops at once, with whatever is still open counted as unfinished.
     pub fn stop(mut self) -> RunResult {
-        let hub = self.hub.clone();
-        let shards = hub.parts.host.as_ref().filter(|host| !host.served().is_empty()).map(parts::Host::arrivals);
+        let shared = self.shared.clone();
+        let shards =
+            shared.cluster.node.as_ref().filter(|host| !host.served().is_empty()).map(cluster::NodeServer::arrivals);
         // Taken before the sockets close, which would turn open requests into errors.
         let (mut result, totals, now) = {
-            let (mut engine, now) = (lock_engine(&hub), hub.now());
+            let (mut engine, now) = (lock_engine(&shared), shared.now());
             if memory::is_short() {
                 // The workers must stop reading at once. They can't tell the engine of it while it is held.
                 self.running = None;
             }
             if let Some(shards) = &shards {
-                engine.close_load(now, shards);
+                engine.on_shards_end(now, shards);
             }
-            let mut result = engine.finish(now, true);
-            result.notes.extend(self.split.note_lateness(&hub));
+            let mut result = run::finish(&mut engine, Mode::Live, now, self.traces.take(), true);
+            result.notes.extend(self.split.note_lateness(&shared));
             if std::env::var_os(AUDIT_VARIABLE).is_some() {
-                result.notes.push(format!("Audit of what is still held: [{}]", engine.leaks().join(", ")));
+                result.notes.push(format!("Audit of what is still held: {:?}", engine.leaks()));
             }
-            let totals = self.split.is_piece().then(|| engine.totals(now, &result.notes));
+            let totals =
+                self.split.is_piece().then(|| run::raw_totals(&shared.plan, engine.totals(now, false), &result.notes));
             (result, totals, now)
         };
-        if let Some(totals) = totals.as_ref().filter(|_| hub.has_load && !self.split.fleet.is_empty()) {
+        if let Some(totals) = totals.as_ref().filter(|_| shared.has_load && !self.split.fleet.is_empty()) {
             // A part that isn't told gives this shard up after a while.
-            let _ = http::block_on(async || parts::leave(&hub, totals.arrivals).await);
+            let _ = http::block_on(async || cluster::leave(&shared, totals.arrivals).await);
         }
         // Time spent waiting for other processes would hide a thread that was full.
         let in_use = if totals.is_some() { now.min((result.elapsed_s * 1e9) as Nanos + SECOND / 2) } else { now };
         self.join();
-        let (observed, cpu) = self.sightings.total(in_use);
-        result.add_observed(&observed, cpu, hub.has_load);
+        let (observed, cpu) = self.reports.total(in_use);
+        result.add_observed(&observed, cpu, shared.has_load);
         let nothing_completed = result.requests.outcomes[Outcome::Completed] == 0;
         let hopeless =
-            || hub.real.iter().flatten().find_map(|agent| agent.health.verdict(1)).filter(|_| nothing_completed);
+            || shared.real.iter().flatten().find_map(|agent| agent.health.verdict(1)).filter(|_| nothing_completed);
         result.stopped = result.stopped.take().or_else(hopeless);
-        conclude(&hub, &self.split, &mut result, totals.map(|totals| RawTotals { observed, cpu, ..totals }));
+        conclude(&shared, &self.split, &mut result, totals.map(|totals| RawTotals { observed, cpu, ..totals }));
         result
     }
 
@@ -334,17 +328,39 @@ impl Fleet {
     }
 }
 
+fn halt(shared: &Shared, cause: StopCause, message: String) {
+    lock_engine(shared).halt(StopReason::Given(Stop::new(cause, message)));
+}
+
+fn stop_if_failing(shared: &Shared) {
+    let may_stop = run::may_stop_early(&lock_engine(shared));
+    if may_stop
+        && let Some(stop) = shared.snapshot().and_then(|so_far| run::failed_threshold(so_far, &shared.plan.thresholds))
+    {
+        lock_engine(shared).stop_load(stop);
+    }
+}
+
+fn is_over(shared: &Shared, end: &mut LocalEnd) -> bool {
+    let (mut engine, now) = (lock_engine(shared), shared.now());
+    if engine.load_status().ended.is_some() {
+        engine.forget_real_tasks(now, shared.forgotten.1.try_iter());
+    }
+    let is_sending = shared.open_exchanges.load(Ordering::Relaxed) > 0;
+    run::is_cut_off(&engine, now) || shared.has_load && end.is_over(&engine, now, engine.sink().inputs, is_sending)
+}
+
 async fn start_worker(
-    hub: Arc<Hub>,
+    shared: Arc<Shared>,
     index: usize,
-    arrivals: server::Arrivals,
-    front: Option<server::Front>,
+    arrivals: server::Accepted,
+    acceptor: Option<server::Acceptor>,
 ) -> anyhow::Result<Rc<Worker>> {
-    let worker = Worker::new(hub, index)?;
+    let worker = Worker::new(shared, index)?;
     worker.start_timers();
-    Calls::warm_up(&worker).await?;
-    client::start_chores(&worker);
-    server::start(&worker, arrivals, front)?;
+    WorkerClient::warm_up(&worker).await?;
+    client::start_housekeeping(&worker);
+    server::start(&worker, arrivals, acceptor)?;
     Ok(worker)
 }
 

@@ -30,9 +30,9 @@ use crate::{
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 /// The connections that are dealt to one worker.
-pub type Arrivals = flume::Receiver<TcpStream>;
+pub type Accepted = flume::Receiver<TcpStream>;
 /// The port, and the way to each worker.
-pub type Front = (TcpListener, Vec<flume::Sender<TcpStream>>);
+pub type Acceptor = (TcpListener, Vec<flume::Sender<TcpStream>>);
 
 /// The other end of a connection.
 #[derive(Clone, Copy, Default)]
@@ -43,10 +43,10 @@ pub struct Peer {
     pub certificate: Option<Owner>,
 }
 
-/// One worker is given the `front`, and with it the chores of the whole server.
-pub fn start(worker: &Rc<Worker>, arrivals: Arrivals, front: Option<Front>) -> io::Result<()> {
-    if let Some((listener, doors)) = front {
-        spawn_local(deal(worker.clone(), tokio::net::TcpListener::from_std(listener)?, doors));
+/// One worker is given the `acceptor`, and with it the housekeeping of the whole server.
+pub fn start(worker: &Rc<Worker>, arrivals: Accepted, acceptor: Option<Acceptor>) -> io::Result<()> {
+    if let Some((listener, workers)) = acceptor {
+        spawn_local(deal(worker.clone(), tokio::net::TcpListener::from_std(listener)?, workers));
         spawn_local(sweep(worker.clone()));
     }
     let worker = worker.clone();
@@ -59,13 +59,14 @@ pub fn start(worker: &Rc<Worker>, arrivals: Arrivals, front: Option<Front>) -> i
     Ok(())
 }
 
-async fn deal(worker: Rc<Worker>, listener: tokio::net::TcpListener, doors: Vec<flume::Sender<TcpStream>>) {
-    for door in doors.iter().cycle() {
+async fn deal(worker: Rc<Worker>, listener: tokio::net::TcpListener, workers: Vec<flume::Sender<TcpStream>>) {
+    for peer in workers.iter().cycle() {
         match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
-            Ok(socket) => drop(door.send(socket)),
+            Ok(socket) => drop(peer.send(socket)),
             Err(error) => {
-                system::own_limit(&error)
-                    .inspect(|cause| worker.observed.borrow_mut().errors.add("", cause, 1, || error.to_string()));
+                if let Some(cause) = system::own_limit(&error) {
+                    worker.observed.borrow_mut().errors.add("", cause, 1, || error.to_string());
+                }
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
@@ -75,11 +76,11 @@ async fn deal(worker: Rc<Worker>, listener: tokio::net::TcpListener, doors: Vec<
 async fn sweep(worker: Rc<Worker>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
-        let now = worker.hub.now();
-        if worker.hub.engine.lock().sink.store.has_expired(now, worker.hub.has_load) {
-            worker.engine(super::store::evict);
+        let now = worker.shared.now();
+        if worker.shared.store.lock().has_expired(now, worker.shared.has_load) {
+            super::store::evict(&worker);
         }
-        worker.hub.taps.sweep(now, worker.hub.plan.server.keep_for);
+        worker.shared.taps.sweep(now, worker.shared.plan.server.keep_for);
     }
 }
 
@@ -94,7 +95,7 @@ fn serve(worker: &Rc<Worker>, socket: TcpStream, mut peer: Peer) -> io::Result<(
     let (socket, worker) = (tokio::net::TcpStream::from_std(socket)?, worker.clone());
     spawn_local(async move {
         let mut first = [0];
-        let tls = worker.hub.site.tls.as_ref();
+        let tls = worker.shared.server.tls.as_ref();
         if tls.is_some() && !peer.is_own {
             let Ok(Ok(_)) = Box::pin(tokio::time::timeout(FIRST_REQUEST_TIMEOUT, socket.peek(&mut first))).await else {
                 return;

@@ -16,28 +16,19 @@ use crate::{
         SecurityScheme, add_legacy_shape,
     },
     http::{Body, digest},
-    live::hub::Hub,
-    scenario::{Binding, Require, Serving, Skill, Version},
+    live::shared::Shared,
+    protocol::dialects,
+    scenario::{Require, Skill},
 };
 
 /// What a mock serves, in its card's order: 1.0 first.
-pub fn dialects(serving: &Serving) -> impl Iterator<Item = Dialect> {
-    let current =
-        serving.bindings.iter().filter(|_| serving.versions.contains(&Version::V1)).map(|binding| match binding {
-            Binding::JsonRpc => Dialect::JsonRpc,
-            Binding::Rest => Dialect::Rest,
-            Binding::Grpc => Dialect::Grpc,
-        });
-    current.chain(serving.versions.contains(&Version::V03).then_some(Dialect::JsonRpc03))
-}
-
 /// How an address is reached in one dialect.
-pub fn interface(hub: &Hub, head: &Parts, address: Address, dialect: Dialect) -> Interface {
-    let agent = hub.plan.agent(address.agent);
+pub fn interface(shared: &Shared, head: &Parts, address: Address, dialect: Dialect) -> Interface {
+    let agent = shared.plan.agent(address.agent);
     let in_header = || head.headers.get(HOST)?.to_str().ok()?.parse::<Authority>().ok();
     let host = head.uri.authority().cloned().or_else(in_header).filter(|host| !host.as_str().contains('@'));
     let host = host.as_ref().map(Authority::as_str);
-    let base = hub.site.base_url(agent.serving.tls, host);
+    let base = shared.server.base_url(agent.serving.tls, host);
     let (url, tenant) = match (dialect, address.is_root) {
         (Dialect::Grpc, is_root) => {
             let origin = url::Url::parse(&base).map_or(base, |url| {
@@ -51,7 +42,7 @@ pub fn interface(hub: &Hub, head: &Parts, address: Address, dialect: Dialect) ->
             (origin, if is_root { String::new() } else { format!("{}{replica}", agent.name) })
         }
         (_, true) => (base, String::new()),
-        (_, false) => (hub.site.agent_url(agent, address.replica, host), String::new()),
+        (_, false) => (shared.server.agent_url(agent, address.replica, host), String::new()),
     };
     Interface {
         url,
@@ -95,8 +86,8 @@ fn skill(skill: &Skill) -> a2a::Skill {
 }
 
 /// A mock's card, unsigned.
-pub fn of_mock(hub: &Hub, head: &Parts, address: Address, extended: bool) -> AgentCard {
-    let agent = hub.plan.agent(address.agent);
+pub fn of_mock(shared: &Shared, head: &Parts, address: Address, extended: bool) -> AgentCard {
+    let agent = shared.plan.agent(address.agent);
     let serving = &agent.serving;
     let description = serving.description.clone().unwrap_or_else(|| "A mock agent, served by hopmeter.".to_owned());
     let mut skills: Vec<_> = serving.skills.iter().map(skill).collect();
@@ -114,7 +105,7 @@ pub fn of_mock(hub: &Hub, head: &Parts, address: Address, extended: bool) -> Age
     AgentCard {
         name: address.replica.map_or_else(|| agent.name.clone(), |replica| format!("{}/{replica}", agent.name)),
         description,
-        supported_interfaces: dialects(serving).map(|dialect| interface(hub, head, address, dialect)).collect(),
+        supported_interfaces: dialects(serving).map(|dialect| interface(shared, head, address, dialect)).collect(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         capabilities: Capabilities {
             streaming: Some(serving.streaming),
@@ -139,11 +130,11 @@ pub fn of_mock(hub: &Hub, head: &Parts, address: Address, extended: bool) -> Age
 }
 
 /// Signs a card as it is written, and also as a reader that knows only 1.0 will see it.
-fn signed(hub: &Hub, card: &AgentCard) -> Value {
+fn signed(shared: &Shared, card: &AgentCard) -> Value {
     let current = json!(card);
     let mut written = current.clone();
     add_legacy_shape(&mut written);
-    if let Some(signer) = &hub.site.signer {
+    if let Some(signer) = &shared.server.signer {
         let mut forms = vec![&written, &current];
         forms.dedup();
         written["signatures"] = json!(forms.into_iter().flat_map(|form| signer.sign(form)).collect::<Vec<_>>());
@@ -151,25 +142,25 @@ fn signed(hub: &Hub, card: &AgentCard) -> Value {
     written
 }
 
-pub fn extended(hub: &Hub, head: &Parts, address: Address) -> AgentCard {
-    let card = of_mock(hub, head, address, true);
+pub fn extended(shared: &Shared, head: &Parts, address: Address) -> AgentCard {
+    let card = of_mock(shared, head, address, true);
     AgentCard {
-        signatures: hub.site.signer.as_ref().map(|signer| signer.sign(&json!(card))).unwrap_or_default(),
+        signatures: shared.server.signer.as_ref().map(|signer| signer.sign(&json!(card))).unwrap_or_default(),
         ..card
     }
 }
 
-pub fn serve(hub: &Hub, head: &Parts, address: Address) -> Response<Body> {
-    let mut card = match hub.real(address.agent) {
-        Some(real) => tap::card(hub, head, address, real, &real.card.json),
-        None => signed(hub, &of_mock(hub, head, address, false)),
+pub fn serve(shared: &Shared, head: &Parts, address: Address) -> Response<Body> {
+    let mut card = match shared.real(address.agent) {
+        Some(real) => tap::card(shared, head, address, real, &real.card.json),
+        None => signed(shared, &of_mock(shared, head, address, false)),
     };
     // Signatures may differ from one request to the next while the card stays the same.
     let signatures = card.as_object_mut().and_then(|card| card.remove("signatures"));
     let tag = format!("W/\"{:x}\"", digest(card.to_string().as_bytes()));
     signatures.into_iter().for_each(|signatures| card["signatures"] = signatures);
 
-    let modified = httpdate::HttpDate::from(hub.site.started);
+    let modified = httpdate::HttpDate::from(shared.server.started);
     let asked = |name| head.headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
     let is_fresh = match asked(IF_NONE_MATCH) {
         Some(tags) => {

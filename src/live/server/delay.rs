@@ -2,20 +2,20 @@
 
 use futures_util::StreamExt;
 
-use super::{respond::Answer, route::Call};
+use super::{respond::HttpResult, route::ServerCall};
 use crate::{base::random::Key, engine::network_delay, http::Body};
 
 /// Frames that may be on their way at once, after which a slow reader holds back its own stream.
 const IN_TRANSIT: usize = 256;
 
-pub async fn around(call: Call, perform: impl AsyncFnOnce(Call) -> Answer) -> Answer {
+pub async fn around(call: ServerCall, perform: impl AsyncFnOnce(ServerCall) -> HttpResult) -> HttpResult {
     if call.agent().network.is_zero() {
         return perform(call).await;
     }
     let (worker, agent) = (call.worker.clone(), call.address.agent);
-    let key = Key::seeded(worker.hub.plan.seed).at(worker.serial());
-    let hub = worker.hub.clone();
-    let arrival = move |message| hub.now() + network_delay(hub.plan.agent(agent), key, message);
+    let key = Key::seeded(worker.shared.plan.seed).at(worker.serial());
+    let shared = worker.shared.clone();
+    let arrival = move |message| shared.now() + network_delay(shared.plan.agent(agent), key, message);
     worker.sleep_until(arrival(0)).await;
     let mut answer = perform(call).await;
     let head_arrives = arrival(1);

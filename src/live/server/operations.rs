@@ -6,64 +6,67 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{
     cards,
-    record::{Entry, Log, Record},
-    render::{Renderer, View},
-    respond::{self, Answer},
-    route::{Call, refusal},
-    turns::{self, Turn},
+    respond::{self, HttpResult},
+    route::{ServerCall, refusal},
+    served_task::ServedTask,
+    turns::{self, Reader},
     webhooks,
 };
-use crate::a2a::{
-    Error, ErrorKind, ListTasksRequest, Operation, PushPage, PushRef, Reply, Request, Responder, TaskPage, TaskState,
+use crate::{
+    a2a::{
+        Error, ErrorKind, ListTasksRequest, Operation, PushPage, PushRef, Reply, Request, Responder, TaskPage,
+        TaskState,
+    },
+    protocol::server::{Entry, Renderer, TaskLog, View, check_history_length},
 };
 
 /// What a request comes to, before any waiting.
 pub enum Step {
-    Done(Box<Answer>),
+    Done(Box<HttpResult>),
     /// The commonest wait, which needs no box.
-    Reply(Call, Turn),
-    Wait(LocalBoxFuture<'static, Answer>),
+    Reply(ServerCall, Reader),
+    Wait(LocalBoxFuture<'static, HttpResult>),
 }
 
 impl Step {
-    pub fn done(answer: Answer) -> Self {
+    pub fn done(answer: HttpResult) -> Self {
         Self::Done(Box::new(answer))
     }
 
-    pub async fn answer(self) -> Answer {
+    pub async fn answer(self) -> HttpResult {
         match self {
             Self::Done(answer) => *answer,
-            Self::Reply(call, turn) => turn.reply(call).await,
+            Self::Reply(call, reader) => reader.reply(call).await,
             Self::Wait(answer) => answer.await,
         }
     }
 }
 
 enum Begun {
-    Done(Answer),
-    Turn(Turn),
+    Done(HttpResult),
+    Reader(Reader),
 }
 
-pub fn perform(call: Call, request: Request) -> Step {
+pub fn perform(call: ServerCall, request: Request) -> Step {
     let operation = request.operation();
     match begin(&call, request) {
         Ok(Begun::Done(answer)) => Step::done(answer),
-        Ok(Begun::Turn(turn)) if operation == Operation::Send => Step::Reply(call, turn),
-        Ok(Begun::Turn(turn)) => Step::Wait(Box::pin(turn.stream(call, operation == Operation::Subscribe))),
+        Ok(Begun::Reader(reader)) if operation == Operation::Send => Step::Reply(call, reader),
+        Ok(Begun::Reader(reader)) => Step::Wait(Box::pin(reader.stream(call, operation == Operation::Subscribe))),
         Err(error) => {
             Step::done(Ok(refusal(&call.worker, &call.head, &call.responder, Some(call.address.agent), &error)))
         }
     }
 }
 
-fn begin(call: &Call, request: Request) -> Result<Begun, Error> {
+fn begin(call: &ServerCall, request: Request) -> Result<Begun, Error> {
     let serving = &call.agent().serving;
     if request.operation().is_streaming() && !serving.streaming && !call.peer.is_own {
         return Err(ErrorKind::UnsupportedOperation.because("this agent doesn't stream"));
     }
     let reply = match request {
-        Request::Send(send) | Request::Stream(send) => return turns::open(call, send).map(Begun::Turn),
-        Request::Subscribe(task) => return Turn::subscription(call, &task.id).map(Begun::Turn),
+        Request::Send(send) | Request::Stream(send) => return turns::open(call, send).map(Begun::Reader),
+        Request::Subscribe(task) => return Reader::subscription(call, &task.id).map(Begun::Reader),
         Request::GetTask(get) => {
             check_history_length(get.history_length)?;
             return Ok(Begun::Done(show(call, &*find(call, &get.id)?, get.history_length)));
@@ -71,9 +74,9 @@ fn begin(call: &Call, request: Request) -> Result<Begun, Error> {
         Request::Cancel(task) => return Ok(Begun::Done(show(call, &*cancel(call, &task.id)?, None))),
         Request::ListTasks(list) => Reply::Tasks(list_tasks(call, &list)?),
         Request::CreatePush(config) => {
-            let record = find_for_push(call, &config.task_id)?;
-            let from = record.log().entries.len();
-            Reply::Push(webhooks::register(call, &record, webhooks::check(call, config)?, from)?)
+            let served = find_for_push(call, &config.task_id)?;
+            let from = served.log().entries.len();
+            Reply::Push(webhooks::register(call, &served, webhooks::check(call, config)?, from)?)
         }
         Request::GetPush(PushRef { task_id, id, .. }) => {
             let configs = find_for_push(call, &task_id)?.log().push_configs.clone();
@@ -98,56 +101,50 @@ fn begin(call: &Call, request: Request) -> Result<Begun, Error> {
             })
         }
         Request::DeletePush(PushRef { task_id, id, .. }) => {
-            let record = find_for_push(call, &task_id)?;
-            record.log().push_configs.retain(|(_, config)| config.id != id);
-            record.wake_readers();
+            let served = find_for_push(call, &task_id)?;
+            served.log().push_configs.retain(|(_, config)| config.id != id);
+            served.wake_readers();
             Reply::Empty
         }
         Request::ExtendedCard(_) if serving.extended_skills.is_none() => {
             return Err(ErrorKind::UnsupportedOperation.because("this agent has no extended card"));
         }
-        Request::ExtendedCard(_) => Reply::Card(Box::new(cards::extended(call.hub(), &call.head, call.address))),
+        Request::ExtendedCard(_) => Reply::Card(Box::new(cards::extended(call.shared(), &call.head, call.address))),
     };
     Ok(Begun::Done(Ok(respond::encoded(call.responder.reply(&reply)))))
 }
 
-fn may_see(call: &Call, record: &Record) -> bool {
-    record.agent == call.address.agent && record.owner == call.owner && record.own_via.is_some() == call.peer.is_own
+fn may_see(call: &ServerCall, served: &ServedTask) -> bool {
+    served.agent == call.address.agent
+        && served.owner == call.owner
+        && served.identity.own_via.is_some() == call.peer.is_own
 }
 
 /// Another caller's task looks like a missing one.
-pub fn find(call: &Call, id: &str) -> Result<Arc<Record>, Error> {
+pub fn find(call: &ServerCall, id: &str) -> Result<Arc<ServedTask>, Error> {
     if id.is_empty() {
         return Err(ErrorKind::InvalidParams.because("the task's id is missing"));
     }
-    let hub = call.hub();
-    let record = hub.stamp.task_number(id).and_then(|number| hub.engine.lock().sink.store.get(number));
-    record
-        .filter(|record| may_see(call, record))
+    let shared = call.shared();
+    let served = shared.propagator.task_number(id).and_then(|number| shared.store.lock().get(number));
+    served
+        .filter(|served| may_see(call, served))
         .ok_or_else(|| ErrorKind::TaskNotFound.because("there is no such task"))
 }
 
-fn find_for_push(call: &Call, id: &str) -> Result<Arc<Record>, Error> {
+fn find_for_push(call: &ServerCall, id: &str) -> Result<Arc<ServedTask>, Error> {
     webhooks::check_offered(call)?;
     find(call, id)
-}
-
-pub fn check_history_length(length: Option<i32>) -> Result<(), Error> {
-    if length.is_some_and(i32::is_negative) {
-        Err(ErrorKind::InvalidParams.because("`historyLength` can't be negative"))
-    } else {
-        Ok(())
-    }
 }
 
 /// Answers with a task as it stood after `end` entries, or stands now. A task that broke breaks this exchange.
 pub fn snapshot(
     responder: &Responder,
-    record: &Record,
+    served: &ServedTask,
     end: Option<usize>,
-    render: impl FnOnce(&Log, usize) -> Reply,
-) -> Answer {
-    let log = record.log();
+    render: impl FnOnce(&TaskLog, usize) -> Reply,
+) -> HttpResult {
+    let log = served.log();
     let end = end.unwrap_or(log.entries.len());
     if let Some(Entry::Broken { how, .. }) = log.entries[..end].last() {
         return respond::broken(responder, *how);
@@ -161,25 +158,25 @@ pub fn snapshot(
     Ok(respond::encoded(responder.reply(&reply)))
 }
 
-fn show(call: &Call, record: &Record, history: Option<i32>) -> Answer {
-    let renderer = Renderer { hub: call.hub(), record };
-    let has_ended = record.log().has_ended();
+fn show(call: &ServerCall, served: &ServedTask, history: Option<i32>) -> HttpResult {
+    let renderer = call.shared().renderer(served);
+    let has_ended = served.log().has_ended();
     if has_ended && call.peer.is_own {
-        call.hub().engine.lock().sink.store.collect(record.number);
+        call.shared().store.lock().remove(served.identity.number);
     }
-    snapshot(&call.responder, record, None, |log, end| {
+    snapshot(&call.responder, served, None, |log, end| {
         Reply::Task(renderer.task(log, end, View::with_history(history)))
     })
 }
 
-fn cancel(call: &Call, id: &str) -> Result<Arc<Record>, Error> {
-    let record = find(call, id)?;
+fn cancel(call: &ServerCall, id: &str) -> Result<Arc<ServedTask>, Error> {
+    let served = find(call, id)?;
     call.worker.engine(|engine, now| {
-        let open = Some(record.log()).filter(|log| !log.has_ended()).and_then(|log| log.task);
+        let open = Some(served.log()).filter(|log| !log.has_ended()).and_then(|log| log.task);
         open.map(|task| engine.cancel(now, task))
             .ok_or_else(|| ErrorKind::TaskNotCancelable.because("the task has already ended"))
     })?;
-    Ok(record)
+    Ok(served)
 }
 
 fn bad_token() -> Error {
@@ -187,7 +184,7 @@ fn bad_token() -> Error {
 }
 
 /// Newest first. The token is the last task's place in that order, so that new tasks don't shift later pages.
-fn list_tasks(call: &Call, list: &ListTasksRequest) -> Result<TaskPage, Error> {
+fn list_tasks(call: &ServerCall, list: &ListTasksRequest) -> Result<TaskPage, Error> {
     check_history_length(list.history_length)?;
     let size = list.page_size.unwrap_or(50);
     if !(1..=100).contains(&size) {
@@ -203,17 +200,17 @@ fn list_tasks(call: &Call, list: &ListTasksRequest) -> Result<TaskPage, Error> {
     let after: (u64, u64) =
         if list.page_token.is_empty() { (u64::MAX, u64::MAX) } else { parse_token().ok_or_else(bad_token)? };
 
-    let hub = call.hub();
-    let visible: Vec<_> = hub.engine.lock().sink.store.all().filter(|record| may_see(call, record)).cloned().collect();
-    let place = |record: Arc<Record>| {
-        let (state, updated) = Some(record.log()).map(|log| (log.state(), log.updated))?;
-        let time = hub.timestamp(updated);
+    let shared = call.shared();
+    let visible: Vec<_> = shared.store.lock().all().filter(|served| may_see(call, served)).cloned().collect();
+    let place = |served: Arc<ServedTask>| {
+        let (state, updated) = Some(served.log()).map(|log| (log.state(), log.updated))?;
+        let time = shared.renderer(&served).timestamp(updated);
         let matches = (wanted == TaskState::Unspecified || state == wanted)
             && list
                 .status_timestamp_after
                 .is_none_or(|least| (time.seconds, time.nanos) >= (least.seconds, least.nanos))
-            && (list.context_id.is_empty() || list.context_id == Renderer { hub, record: &record }.context_id());
-        matches.then_some(((updated, record.number), record))
+            && (list.context_id.is_empty() || list.context_id == shared.renderer(&served).context_id());
+        matches.then_some(((updated, served.identity.number), served))
     };
     let mut found: Vec<_> = visible.into_iter().filter_map(place).collect();
     let total_size = Some(found.len() as i32);
@@ -221,20 +218,20 @@ fn list_tasks(call: &Call, list: &ListTasksRequest) -> Result<TaskPage, Error> {
     found.sort_unstable_by_key(|(place, _)| std::cmp::Reverse(*place));
     // A page may be shorter than was asked for, and must fit in one message.
     let mut filled = 0.0;
-    let fits = |(_, record): &&(_, Arc<Record>)| {
-        let log = record.log();
+    let fits = |(_, served): &&(_, Arc<ServedTask>)| {
+        let log = served.log();
         filled += if list.include_artifacts { Renderer::share_of_message(&log, log.entries.len()) } else { 0.0 };
         filled < 1.0
     };
     let length = found.iter().take(size as usize).take_while(fits).count().max(1);
     let (page, rest) = found.split_at(length.min(found.len()));
-    let render = |(_, record): &(_, Arc<Record>)| {
-        let log = record.log();
+    let render = |(_, served): &(_, Arc<ServedTask>)| {
+        let log = served.log();
         let view = View {
             history: list.history_length,
             artifacts: list.include_artifacts && Renderer::fits(&log, log.entries.len()),
         };
-        Renderer { hub, record }.task(&log, log.entries.len(), view)
+        shared.renderer(served).task(&log, log.entries.len(), view)
     };
     let next_page_token = page
         .last()

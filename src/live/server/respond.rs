@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A response, or none at all.
-pub type Answer = Result<Response<Body>, Cut>;
+pub type HttpResult = Result<Response<Body>, Cut>;
 
 /// Broken as JSON, as an event and as a gRPC frame.
 pub const GARBAGE: &str = "data: <html>Bad Gateway {\"\n\n";
@@ -42,7 +42,7 @@ pub fn staged_error() -> Error {
 }
 
 /// Breaks an exchange in which nothing has been sent yet.
-pub fn broken(responder: &Responder, how: Break) -> Answer {
+pub fn broken(responder: &Responder, how: Break) -> HttpResult {
     match how {
         Break::Error => Ok(encoded(responder.error(&staged_error()))),
         Break::Drop => Err(Cut),

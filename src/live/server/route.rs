@@ -16,8 +16,9 @@ use super::{
     cards, delay,
     guard::{ANYONE, Owner},
     idle::Activity,
+    metrics::{self, METRICS_PATH},
     operations::{self, Step},
-    respond::{self, Answer},
+    respond::{self, HttpResult},
     tap,
 };
 use crate::{
@@ -27,18 +28,15 @@ use crate::{
     base::limits,
     http::{Body, Cut, read_whole},
     live::{
-        client::HOOK_PATH,
-        hub::Hub,
-        parts::{self, FLEET_PATH},
+        cluster::{self, FLEET_PATH},
+        paths::{AGENTS_PATH, HEALTH_PATH, HOOK_PATH},
+        shared::Shared,
         worker::Worker,
     },
-    report::prometheus,
+    protocol::dialects,
     scenario::{Agent, AgentId, WireChoice},
 };
 
-pub const AGENTS_PATH: &str = "/agents/";
-pub const HEALTH_PATH: &str = "/healthz";
-const METRICS_PATH: &str = "/metrics";
 const KEYS_PATH: &str = "/.well-known/jwks.json";
 const CERTIFICATE_PATH: &str = "/.well-known/certificate.pem";
 
@@ -52,7 +50,7 @@ pub struct Address {
 }
 
 /// A request that has found its agent and may be made.
-pub struct Call {
+pub struct ServerCall {
     pub worker: Rc<Worker>,
     pub peer: Peer,
     pub head: Box<Parts>,
@@ -61,13 +59,13 @@ pub struct Call {
     pub responder: Responder,
 }
 
-impl Call {
-    pub fn hub(&self) -> &Hub {
-        &self.worker.hub
+impl ServerCall {
+    pub fn shared(&self) -> &Shared {
+        &self.worker.shared
     }
 
     pub fn agent(&self) -> &Agent {
-        self.hub().plan.agent(self.address.agent)
+        self.shared().plan.agent(self.address.agent)
     }
 }
 
@@ -76,21 +74,21 @@ fn no_agent(name: &str) -> Error {
 }
 
 /// A second copy of another process's mock would double its slots.
-fn served(hub: &Hub, agent: AgentId) -> Result<AgentId, Error> {
-    let name = &hub.plan.agent(agent).name;
+fn served(shared: &Shared, agent: AgentId) -> Result<AgentId, Error> {
+    let name = &shared.plan.agent(agent).name;
     let elsewhere = || ErrorKind::MethodNotFound.because(format_args!("`{name}` is in another part of the fleet"));
-    hub.parts.serves(agent).then_some(agent).ok_or_else(elsewhere)
+    shared.cluster.serves(agent).then_some(agent).ok_or_else(elsewhere)
 }
 
 /// Reads `NAME` or `NAME/I` off the front of a path or a tenant, and returns the rest.
-fn named<'a>(hub: &Hub, path: &'a str, is_escaped: bool) -> Result<(Address, &'a str), Error> {
+fn named<'a>(shared: &Shared, path: &'a str, is_escaped: bool) -> Result<(Address, &'a str), Error> {
     let segment = |path: &'a str| path.split_at(path.find('/').unwrap_or(path.len()));
     let (name, rest) = segment(path);
     let name = if is_escaped { percent_decode_str(name).decode_utf8_lossy() } else { name.into() };
-    let agent = served(hub, hub.site.agent_named(&name).ok_or_else(|| no_agent(&name))?)?;
+    let agent = served(shared, shared.server.agent_named(&name).ok_or_else(|| no_agent(&name))?)?;
     let (number, after) = segment(rest.get(1..).unwrap_or_default());
     match number.parse() {
-        Ok(replica) if replica < hub.plan.agent(agent).replicas => {
+        Ok(replica) if replica < shared.plan.agent(agent).replicas => {
             Ok((Address { agent, replica: Some(replica), is_root: false }, after))
         }
         Ok(_) => Err(no_agent(&format!("{name}/{number}"))),
@@ -99,22 +97,22 @@ fn named<'a>(hub: &Hub, path: &'a str, is_escaped: bool) -> Result<(Address, &'a
 }
 
 /// The agent that a path names, if any, and what follows it.
-fn locate<'a>(hub: &Hub, path: &'a str) -> Result<(Option<Address>, &'a str), Error> {
+fn locate<'a>(shared: &Shared, path: &'a str) -> Result<(Option<Address>, &'a str), Error> {
     match path.strip_prefix(AGENTS_PATH) {
-        Some(path) => named(hub, path, true).map(|(address, rest)| (Some(address), rest)),
+        Some(path) => named(shared, path, true).map(|(address, rest)| (Some(address), rest)),
         None => Ok((None, path)),
     }
 }
 
 /// At the root, the tenant picks the agent.
-fn at_root(hub: &Hub, tenant: &str) -> Result<Address, Error> {
+fn at_root(shared: &Shared, tenant: &str) -> Result<Address, Error> {
     if !tenant.is_empty() {
-        return named(hub, tenant, false).map(|(address, _)| address);
+        return named(shared, tenant, false).map(|(address, _)| address);
     }
-    let agent = hub.plan.root_agent().ok_or_else(|| {
+    let agent = shared.plan.root_agent().ok_or_else(|| {
         ErrorKind::MethodNotFound.because(format_args!("there are several agents here, each at {AGENTS_PATH}NAME"))
     })?;
-    Ok(Address { agent: served(hub, agent)?, replica: None, is_root: true })
+    Ok(Address { agent: served(shared, agent)?, replica: None, is_root: true })
 }
 
 pub fn handle(
@@ -122,7 +120,7 @@ pub fn handle(
     peer: Peer,
     activity: Rc<Activity>,
     request: hyper::Request<Incoming>,
-) -> impl Future<Output = Answer> {
+) -> impl Future<Output = HttpResult> {
     // What is large is boxed or gone before each wait, since the future is as large as all that it holds.
     let (head, mut body) = request.into_parts();
     let head = Box::new(head);
@@ -139,12 +137,15 @@ pub fn handle(
 }
 
 fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes>) -> Step {
+    if head.uri.path() == METRICS_PATH && matches!(head.method, Method::GET | Method::HEAD) {
+        return Step::Wait(Box::pin(metrics::scrape(worker.shared.clone())));
+    }
     let (call, mut request) = match admit(worker, peer, head, body.as_ref()) {
         Ok(admitted) => admitted,
         Err(response) => return Step::done(Ok(*response)),
     };
     if call.peer.is_own && !peer.is_own {
-        parts::adopt_deadline(call.hub(), &call.head.headers, &mut request);
+        cluster::adopt_deadline(call.shared(), &call.head.headers, &mut request);
     }
     if call.agent().remote.is_some() {
         Step::Wait(Box::pin(delay::around(call, async |call| {
@@ -163,24 +164,24 @@ fn admit(
     mut peer: Peer,
     head: Box<Parts>,
     body: Option<&Bytes>,
-) -> Result<(Call, Request), Box<Response<Body>>> {
-    let hub = &worker.hub;
+) -> Result<(ServerCall, Request), Box<Response<Body>>> {
+    let shared = &worker.shared;
     let path = head.uri.path();
     let refuse = |responder: &Responder, agent: Option<AgentId>, error: Error| {
         Box::new(refusal(&worker, &head, responder, agent, &error))
     };
     let (address, rest) =
-        locate(hub, path).map_err(|error| refuse(&Responder::for_request(&head, path), None, error))?;
+        locate(shared, path).map_err(|error| refuse(&Responder::for_request(&head, path), None, error))?;
     let Some(body) = body else {
         let error = ErrorKind::TooLarge
             .because(format_args!("a request may be at most {} MB", limits::MESSAGE_BYTES / limits::MEGABYTE));
         return Err(refuse(&Responder::for_request(&head, rest), None, error));
     };
     if let Some(number) = path.strip_prefix(HOOK_PATH).filter(|_| head.method == Method::POST) {
-        return Err(Box::new(respond::empty(hub.inbox.receive(&worker, number, &head.headers, body))));
+        return Err(Box::new(respond::empty(shared.inbox.receive(&worker, number, &head.headers, body))));
     }
-    if let Some(host) = hub.parts.host.as_ref().filter(|_| path == FLEET_PATH && head.method == Method::POST) {
-        let (status, answer) = host.receive(hub, &head.headers, body);
+    if let Some(host) = shared.cluster.node.as_ref().filter(|_| path == FLEET_PATH && head.method == Method::POST) {
+        let (status, answer) = host.receive(shared, &head.headers, body);
         let mut response = respond::typed("application/json", Body::of(answer));
         *response.status_mut() = status;
         return Err(Box::new(response));
@@ -192,54 +193,58 @@ fn admit(
     }
 
     let (mut responder, request) = decode_request(&head, rest, body);
-    let address = address.map_or_else(|| at_root(hub, request.as_ref().map_or("", Request::tenant)), Ok);
+    let address = address.map_or_else(|| at_root(shared, request.as_ref().map_or("", Request::tenant)), Ok);
     let address =
         address.map_err(|error| refuse(&responder, None, request.as_ref().err().cloned().unwrap_or(error)))?;
-    responder.original_errors = hub.plan.agent(address.agent).serving.original_errors;
-    if let Some(host) = hub.parts.host.as_ref().filter(|_| !peer.is_own) {
-        peer.is_own = host.admit(hub, &head.headers).map_err(|error| refuse(&responder, Some(address.agent), error))?;
+    responder.original_errors = shared.plan.agent(address.agent).serving.original_errors;
+    if let Some(host) = shared.cluster.node.as_ref().filter(|_| !peer.is_own) {
+        peer.is_own =
+            host.admit(shared, &head.headers).map_err(|error| refuse(&responder, Some(address.agent), error))?;
     }
-    let owner = if peer.is_own { Ok(ANYONE) } else { check_outsider(hub, peer, &head, address.agent, &responder) };
+    let owner =
+        if peer.is_own { Ok(ANYONE) } else { check_external_caller(shared, peer, &head, address.agent, &responder) };
     match owner.and_then(|owner| Ok((owner, request?))) {
-        Ok((owner, request)) => Ok((Call { worker, peer, head, address, owner, responder }, request)),
+        Ok((owner, request)) => Ok((ServerCall { worker, peer, head, address, owner, responder }, request)),
         Err(error) => Err(refuse(&responder, Some(address.agent), error)),
     }
 }
 
 /// What is served with no call to an agent.
 fn page(worker: &Worker, head: &Parts, address: Option<Address>, rest: &str) -> Option<Result<Response<Body>, Error>> {
-    let (hub, site) = (&*worker.hub, &worker.hub.site);
+    let (shared, server) = (&*worker.shared, &worker.shared.server);
     Some(Ok(match rest {
         _ if CARD_PATHS.contains(&rest) => {
             let serve = |address: Address| {
-                worker.observed.borrow_mut().cards_read.insert(hub.plan.agent(address.agent).name.clone());
-                cards::serve(hub, head, address)
+                worker.observed.borrow_mut().cards_read.insert(shared.plan.agent(address.agent).name.clone());
+                cards::serve(shared, head, address)
             };
-            return Some(address.map_or_else(|| at_root(hub, ""), Ok).map(serve));
+            return Some(address.map_or_else(|| at_root(shared, ""), Ok).map(serve));
         }
         HEALTH_PATH => respond::empty(StatusCode::OK),
-        METRICS_PATH if address.is_none() => {
-            let mut so_far = hub.engine.lock().snapshot(hub.now());
-            so_far.agents.retain(|name, _| hub.serves_named(name));
-            respond::typed(prometheus::CONTENT_TYPE, Body::of(prometheus::metrics(&so_far, hub.has_load)))
-        }
-        KEYS_PATH => respond::typed("application/json", Body::of(site.signer.as_ref()?.key_set().to_string())),
-        CERTIFICATE_PATH => respond::typed("application/x-pem-file", Body::of(site.tls.as_ref()?.generated.clone()?)),
+        KEYS_PATH => respond::typed("application/json", Body::of(server.signer.as_ref()?.key_set().to_string())),
+        CERTIFICATE_PATH => respond::typed("application/x-pem-file", Body::of(server.tls.as_ref()?.generated.clone()?)),
         _ => return None,
     }))
 }
 
 /// Holds a caller from outside to what the agent's card says, and finds out who it is.
-fn check_outsider(hub: &Hub, peer: Peer, head: &Parts, agent: AgentId, responder: &Responder) -> Result<Owner, Error> {
-    let (serving, dialect) = (&hub.plan.agent(agent).serving, responder.dialect);
+fn check_external_caller(
+    shared: &Shared,
+    peer: Peer,
+    head: &Parts,
+    agent: AgentId,
+    responder: &Responder,
+) -> Result<Owner, Error> {
+    let (serving, dialect) = (&shared.plan.agent(agent).serving, responder.dialect);
     if serving.tls && !peer.tls {
         return Err(ErrorKind::InvalidRequest.because("this agent is served over TLS only: use https"));
     }
-    let owner = hub.site.guards.get(&agent).map_or(Some(ANYONE), |guard| guard.admit(&head.headers, peer.certificate));
+    let owner =
+        shared.server.guards.get(&agent).map_or(Some(ANYONE), |guard| guard.admit(&head.headers, peer.certificate));
     let owner = owner.ok_or_else(|| {
         ErrorKind::Unauthenticated.because("credentials are missing or wrong; the agent's card says which it takes")
     })?;
-    if hub.real(agent).is_none() && !cards::dialects(serving).any(|served| served == dialect) {
+    if shared.real(agent).is_none() && !dialects(serving).any(|served| served == dialect) {
         let has_binding = WireChoice::only(dialect).binding.is_some_and(|binding| serving.bindings.contains(&binding));
         let kind = if has_binding { ErrorKind::VersionNotSupported } else { ErrorKind::MethodNotFound };
         return Err(kind.because(format_args!("this agent doesn't serve {dialect}; its card lists what it does")));
@@ -270,7 +275,7 @@ pub fn refusal(
     agent: Option<AgentId>,
     error: &Error,
 ) -> Response<Body> {
-    let name = agent.map_or("", |agent| &worker.hub.plan.agent(agent).name);
+    let name = agent.map_or("", |agent| &worker.shared.plan.agent(agent).name);
     let cause = if error.kind == ErrorKind::MethodNotFound {
         "unknown path or method".to_owned()
     } else {

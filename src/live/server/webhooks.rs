@@ -19,19 +19,12 @@ use rustc_hash::FxHashMap;
 use tokio::sync::Semaphore;
 use url::{Host, Position, Url};
 
-use super::{
-    record::{Entry, Log, Record},
-    render::{Renderer, View},
-    route::Call,
-    site::Site,
-};
+use super::{route::ServerCall, served_task::ServedTask, settings::ServerSettings};
 use crate::{
     a2a::{Dialect, Error, ErrorKind, Fault, PushConfig, TOKEN_HEADER, VERSION_HEADER, encode_webhook},
     http::{Dialer, Incoming, Pool, Route, tls},
-    live::{
-        client::{Failure, HOOK_PATH},
-        worker::Worker,
-    },
+    live::{client::Failure, paths::HOOK_PATH, worker::Worker},
+    protocol::server::{self, TaskLog},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -77,11 +70,12 @@ fn is_public(address: IpAddr) -> bool {
     }
 }
 
-fn may_post(site: &Site, url: &Url, address: IpAddr) -> bool {
+fn may_post(server: &ServerSettings, url: &Url, address: IpAddr) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_own_receiver = url.as_str().strip_prefix(&site.webhook_base).is_some_and(|path| path.starts_with(HOOK_PATH));
+    let is_own_receiver =
+        url.as_str().strip_prefix(&server.webhook_base).is_some_and(|path| path.starts_with(HOOK_PATH));
     let is_allowed = |allowed: &String| allowed == host || allowed.parse() == Ok(address);
-    is_public(address) || is_own_receiver || site.allow_webhooks.iter().any(is_allowed)
+    is_public(address) || is_own_receiver || server.allow_webhooks.iter().any(is_allowed)
 }
 
 fn not_allowed(url: &Url) -> String {
@@ -91,7 +85,7 @@ fn not_allowed(url: &Url) -> String {
     )
 }
 
-pub fn check_offered(call: &Call) -> Result<(), Error> {
+pub fn check_offered(call: &ServerCall) -> Result<(), Error> {
     if call.agent().serving.push || call.peer.is_own {
         Ok(())
     } else {
@@ -100,7 +94,7 @@ pub fn check_offered(call: &Call) -> Result<(), Error> {
 }
 
 /// Refuses what can be told at once. A name is checked when it has been resolved, before each new origin is posted to.
-pub fn check(call: &Call, config: PushConfig) -> Result<Webhook, Error> {
+pub fn check(call: &ServerCall, config: PushConfig) -> Result<Webhook, Error> {
     check_offered(call)?;
     let invalid = |why: &str| ErrorKind::InvalidParams.because(why);
     let url = Url::parse(&config.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -111,7 +105,7 @@ pub fn check(call: &Call, config: PushConfig) -> Result<Webhook, Error> {
         Some(Host::Domain("localhost")) => Some(std::net::Ipv4Addr::LOCALHOST.into()),
         _ => None,
     };
-    if !call.peer.is_own && literal.is_some_and(|address| !may_post(&call.hub().site, &url, address)) {
+    if !call.peer.is_own && literal.is_some_and(|address| !may_post(&call.shared().server, &url, address)) {
         return Err(invalid(&not_allowed(&url)));
     }
     let authorization = config
@@ -136,14 +130,19 @@ pub fn check(call: &Call, config: PushConfig) -> Result<Webhook, Error> {
 }
 
 /// Stores a configuration, and starts posting the task's entries from `from` on.
-pub fn register(call: &Call, record: &Arc<Record>, mut webhook: Webhook, from: usize) -> Result<PushConfig, Error> {
+pub fn register(
+    call: &ServerCall,
+    served: &Arc<ServedTask>,
+    mut webhook: Webhook,
+    from: usize,
+) -> Result<PushConfig, Error> {
     let (serial, config) = (call.worker.serial(), &mut webhook.config);
     config.tenant.clear();
-    config.task_id = Renderer { hub: call.hub(), record }.task_id();
+    config.task_id = call.shared().renderer(served).task_id();
     if config.id.is_empty() {
-        config.id = call.hub().stamp.id(&[serial, 1]);
+        config.id = call.shared().propagator.id(&[serial, 1]);
     }
-    let mut log = record.log();
+    let mut log = served.log();
     log.push_configs.retain(|(_, other)| other.id != config.id);
     if log.push_configs.len() >= CONFIGS_PER_TASK {
         return Err(ErrorKind::InvalidParams
@@ -153,7 +152,7 @@ pub fn register(call: &Call, record: &Arc<Record>, mut webhook: Webhook, from: u
     let config = config.clone();
     tokio::task::spawn_local(deliver(
         call.worker.clone(),
-        record.clone(),
+        served.clone(),
         webhook,
         serial,
         call.responder.dialect,
@@ -165,32 +164,23 @@ pub fn register(call: &Call, record: &Arc<Record>, mut webhook: Webhook, from: u
 /// Posts one event after another, so that they arrive in order, and gives up once one can't be delivered.
 async fn deliver(
     worker: Rc<Worker>,
-    record: Arc<Record>,
+    served: Arc<ServedTask>,
     webhook: Webhook,
     serial: u64,
     dialect: Dialect,
     from: usize,
 ) {
-    let renderer = Renderer { hub: &worker.hub, record: &record };
     for index in from.. {
-        let body_of = |log: &Log| match log.entries.get(index) {
-            _ if !is_registered(log, serial) => Some(None),
-            None => log.has_ended().then_some(None),
-            // A task that ends before it is shown is answered directly, and one that breaks tells nobody.
-            Some(entry) if index == 0 && entry.ends_turn() || matches!(entry, Entry::Broken { .. }) => Some(None),
-            Some(_) => {
-                let view =
-                    View { history: None, artifacts: dialect == Dialect::JsonRpc03 && Renderer::fits(log, index + 1) };
-                let is_whole = index == 0 || dialect == Dialect::JsonRpc03;
-                Some(Some(encode_webhook(
-                    dialect,
-                    &if is_whole { renderer.reply(log, index + 1, view) } else { renderer.event(log, index) },
-                )))
-            }
+        let next = |log: &TaskLog| match is_registered(log, serial) {
+            true => server::webhook(&worker.shared.renderer(&served), log, index, dialect),
+            false => Some(server::Webhook::End),
         };
-        let Some(body) = record.wait(body_of).await else { return };
-        if let Err(fault) = Box::pin(post_with_retries(&worker, &record, &webhook, serial, body.into())).await {
-            let agent = &worker.hub.plan.agent(record.agent).name;
+        let body = match served.wait(next).await {
+            server::Webhook::Post(event) => encode_webhook(dialect, &event),
+            server::Webhook::End => return,
+        };
+        if let Err(fault) = Box::pin(post_with_retries(&worker, &served, &webhook, serial, body.into())).await {
+            let agent = &worker.shared.plan.agent(served.agent).name;
             return worker
                 .observed
                 .borrow_mut()
@@ -200,20 +190,20 @@ async fn deliver(
     }
 }
 
-fn is_registered(log: &Log, serial: u64) -> bool {
+fn is_registered(log: &TaskLog, serial: u64) -> bool {
     log.push_configs.iter().any(|(other, _)| *other == serial)
 }
 
 async fn post_with_retries(
     worker: &Rc<Worker>,
-    record: &Record,
+    served: &ServedTask,
     webhook: &Webhook,
     serial: u64,
     body: Bytes,
 ) -> Result<(), Fault> {
     let mut waits = BACKOFF.into_iter();
-    while is_registered(&record.log(), serial) {
-        let attempt = tokio::time::timeout(TIMEOUT, post(worker, record, webhook, body.clone())).await;
+    while is_registered(&served.log(), serial) {
+        let attempt = tokio::time::timeout(TIMEOUT, post(worker, served, webhook, body.clone())).await;
         let (fault, may_mend) = match attempt {
             Ok(Ok(status)) if status.is_success() => return Ok(()),
             Ok(Ok(status)) => {
@@ -229,19 +219,19 @@ async fn post_with_retries(
 
 async fn post(
     worker: &Rc<Worker>,
-    record: &Record,
+    served: &ServedTask,
     webhook: &Webhook,
     body: Bytes,
 ) -> Result<hyper::StatusCode, Failure> {
     let whole = &webhook.url[Position::BeforePath..Position::AfterQuery];
-    let outside = if record.own_via.is_some() {
+    let outside = if served.identity.own_via.is_some() {
         None
     } else {
-        Some(worker.webhooks.receiver(&worker.hub.site, &webhook.url).await?)
+        Some(worker.webhooks.receiver(&worker.shared.server, &webhook.url).await?)
     };
     let (pool, path, _permit) = match &outside {
         Some(receiver) => (receiver.pool.clone(), whole, receiver.posts.acquire().await.ok()),
-        None => (worker.calls.own_pool(worker, false, true).1, &whole[whole.rfind(HOOK_PATH).unwrap_or(0)..], None),
+        None => (worker.client.own_pool(worker, false, true).1, &whole[whole.rfind(HOOK_PATH).unwrap_or(0)..], None),
     };
     let mut request = hyper::Request::new(Full::new(body));
     (*request.method_mut(), *request.headers_mut()) = (Method::POST, webhook.headers.clone());
@@ -254,7 +244,7 @@ async fn post(
 
 impl Webhooks {
     /// Connects only to the addresses that were checked, so that a name can't change its meaning in between.
-    async fn receiver(&self, site: &Site, url: &Url) -> Result<Rc<Receiver>, Failure> {
+    async fn receiver(&self, server: &ServerSettings, url: &Url) -> Result<Rc<Receiver>, Failure> {
         let origin = url.origin().ascii_serialization();
         let known = self.0.borrow().get(&origin).cloned();
         if let Some(receiver) = known {
@@ -265,7 +255,7 @@ impl Webhooks {
         let addresses: Vec<SocketAddr> = route.resolve().await.map_err(|error| Fault::new("unknown host", error))?;
         // The own receiver is allowed for its path alone, so it must not open the whole origin to later webhooks.
         let whole_origin = Url::parse(&origin).unwrap_or_else(|_| url.clone());
-        let allowed = |url: &Url| addresses.iter().all(|address| may_post(site, url, address.ip()));
+        let allowed = |url: &Url| addresses.iter().all(|address| may_post(server, url, address.ip()));
         if !allowed(url) {
             return Err(Fault::new("address not allowed", not_allowed(url)).into());
         }

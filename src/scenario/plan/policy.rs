@@ -1,6 +1,6 @@
 //! Language models, limits and faults.
 
-use super::{AgentId, Break, Dist, Price};
+use super::{Agent, AgentId, Break, Dist, Price};
 use crate::base::{
     random::{Key, Purpose},
     units::Nanos,
@@ -107,5 +107,12 @@ impl super::Agent {
             (left, at) = (left - possible, change);
         }
         at
+    }
+}
+
+impl Agent {
+    /// When a call to a real agent may go on, as a freeze holds it. `None` if an outage or an error stops it.
+    pub fn passage(&self, now: Nanos, task: Key) -> Option<Nanos> {
+        self.fault(0, now, task).is_none().then(|| self.finish(0, now, 0))
     }
 }

@@ -7,8 +7,8 @@ use crate::{
     a2a::{Dialect, add_current_shape, add_legacy_shape},
     live::{
         client::RealAgent,
-        hub::Hub,
         server::{cards, route::Address},
+        shared::Shared,
     },
 };
 
@@ -26,11 +26,11 @@ fn dialects(real: &RealAgent) -> Vec<Dialect> {
 }
 
 /// It has the shapes of both versions. Its signatures no longer hold, so they go.
-pub fn card(hub: &Hub, head: &Parts, address: Address, real: &RealAgent, original: &Value) -> Value {
+pub fn card(shared: &Shared, head: &Parts, address: Address, real: &RealAgent, original: &Value) -> Value {
     let mut members = original.as_object().cloned().unwrap_or_default();
     members.retain(|key, _| !["signatures", "additionalInterfaces", "supported_interfaces"].contains(&key.as_str()));
     let mut card = Value::from(members);
-    let interfaces = dialects(real).into_iter().map(|dialect| cards::interface(hub, head, address, dialect));
+    let interfaces = dialects(real).into_iter().map(|dialect| cards::interface(shared, head, address, dialect));
     card["supportedInterfaces"] = json!(interfaces.collect::<Vec<_>>());
     add_current_shape(&mut card);
     add_legacy_shape(&mut card);

@@ -16,24 +16,25 @@ use serde_json::json;
 
 use self::relay::Relay;
 use super::{
-    outsider::{Listening, Outsider, Recent},
-    respond::{self, Answer},
-    route::{Call, refusal},
+    external::{AwaitedTask, ExternalCaller, HangUpGuard, Recent},
+    respond::{self, HttpResult},
+    route::{ServerCall, refusal},
 };
 use crate::{
     a2a::{self, Dialect, Error, ErrorKind, Operation, Reply, Request, SendRequest},
     base::{random::Key, units::Nanos},
-    engine::Clue,
+    engine::InboundContext,
     http::{Body, Cut, Incoming, Secrets},
     live::{
-        client::{Endpoint, Failure, Link, ORPHAN_LIFE, RealAgent, Source, suffer_faults},
-        hub::Hub,
+        client::{Endpoint, Failure, ORPHAN_LIFE, RealAgent, TaskHandle, suffer_faults},
+        shared::Shared,
     },
+    protocol::client::EventSource,
     scenario::AgentId,
 };
 
 /// With when it was last heard of.
-type OpenTask = (Arc<Link>, Nanos);
+type OpenTask = (Arc<TaskHandle>, Nanos);
 
 #[derive(Default)]
 pub struct Taps {
@@ -47,14 +48,14 @@ impl Taps {
         self.open.lock().retain(|_, (_, heard)| now.saturating_sub(*heard) < keep_for);
     }
 
-    fn remember(&self, hub: &Hub, link: &Arc<Link>) {
-        let watch = link.watch();
-        let (id, has_ended) = (watch.task_id.clone(), watch.state.is_terminal());
-        drop(watch);
+    fn remember(&self, shared: &Shared, handle: &Arc<TaskHandle>) {
+        let task = handle.task();
+        let (id, has_ended) = (task.task_id.clone(), task.state().is_terminal());
+        drop(task);
         if has_ended {
-            self.open.lock().remove(&(link.agent, id));
+            self.open.lock().remove(&(handle.agent, id));
         } else if !id.is_empty() {
-            self.open.lock().insert((link.agent, id), (link.clone(), hub.now()));
+            self.open.lock().insert((handle.agent, id), (handle.clone(), shared.now()));
         }
     }
 }
@@ -71,59 +72,61 @@ fn endpoint_for(real: &RealAgent, dialect: Dialect, operation: Operation) -> Res
     }
 }
 
-pub async fn forward(call: Call, request: Request, body: Bytes) -> Answer {
-    let (hub, agent, operation) = (call.hub(), call.address.agent, request.operation());
+pub async fn forward(call: ServerCall, request: Request, body: Bytes) -> HttpResult {
+    let (shared, agent, operation) = (call.shared(), call.address.agent, request.operation());
     let refuse = |error: &Error| Ok(refusal(&call.worker, &call.head, &call.responder, Some(agent), error));
-    let Some(real) = hub.real(agent) else { return Err(Cut) };
+    let Some(real) = shared.real(agent) else { return Err(Cut) };
     let endpoint = match endpoint_for(real, call.responder.dialect, operation) {
         Ok(endpoint) => endpoint,
         Err(error) => return refuse(&error),
     };
-    if let Err(fault) = suffer_faults(&call.worker, agent, Key::seeded(hub.plan.seed).at(call.worker.serial())).await {
+    if let Err(fault) = suffer_faults(&call.worker, agent, Key::seeded(shared.plan.seed).at(call.worker.serial())).await
+    {
         return Ok(bad_gateway(&call, None, &fault.into()));
     }
-    let line = call.worker.calls.tap_line(hub.threads, agent, endpoint);
-    let lease = match line.pool.lease().await {
+    let transport = call.worker.client.tap_transport(shared.threads, agent, endpoint);
+    let lease = match transport.pool.lease().await {
         Ok(lease) => lease,
         Err(error) => return Ok(bad_gateway(&call, None, &error.into())),
     };
-    let (link, is_traced) = match link_for(&call, &request) {
+    let (handle, is_traced) = match handle_for(&call, &request) {
         Ok(found) => found,
         Err(error) => return refuse(&error),
     };
-    if let Some(link) = &link
-        && let Some(more) = &mut link.watch().more
-    {
-        request::keep_secrets(&call, &request, &mut more.secrets);
+    if let Some(mut session) = handle.as_ref().and_then(|handle| handle.session()) {
+        request::keep_secrets(&call, &request, &mut session.secrets);
     }
     let source = match &request {
         Request::Send(SendRequest { configuration: Some(settings), .. }) if settings.return_immediately => {
-            Source::Opening
+            EventSource::Opening
         }
-        _ => Source::Reply,
+        _ => EventSource::Reply,
     };
     let translates = endpoint.dialect != call.responder.dialect || call.responder.is_untagged;
-    let mut outgoing = request::readdress(&call, &line, request, (!translates).then_some(body));
+    let mut outgoing = request::readdress(&call, &transport, request, (!translates).then_some(body));
     // Our own trace goes on with this hop as the parent. Anyone else's passes as it came.
-    if let Some(link) = link.as_ref().filter(|_| is_traced) {
-        hub.stamp.write_trace_context(&mut outgoing.headers, &link.lineage);
+    if let Some(handle) = handle.as_ref().filter(|_| is_traced) {
+        shared.propagator.write_trace_context(&mut outgoing.headers, &handle.lineage);
     }
     let starts_turn = matches!(operation, Operation::Send | Operation::Stream);
-    let mut listening = Listening::new(&call, link.as_ref().and_then(|link| link.real_task()).filter(|_| starts_turn));
+    let mut hang_up_guard = HangUpGuard::new(
+        &call,
+        handle.as_ref().and_then(|handle| handle.real_task()).filter(|_| starts_turn).map(AwaitedTask::Real),
+    );
 
     // The exchange has a task of its own, so that it outlives a caller that hangs up.
     let (mut answer, answered) = tokio::sync::oneshot::channel();
     let translator = translates.then(|| call.responder.clone());
     let relay = Relay {
         worker: call.worker.clone(),
-        link: link.clone(),
+        handle: handle.clone(),
         dialect: endpoint.dialect,
         operation,
         source,
         translator,
     };
     tokio::task::spawn_local(async move {
-        let exchange = async { relay.pass(Incoming::receive(lease, line.address(outgoing)?).await?).await };
+        let exchange = async { relay.pass(Incoming::receive(lease, transport.address(outgoing)?).await?).await };
         let given_up = async {
             answer.closed().await;
             tokio::time::sleep(Duration::from_nanos(ORPHAN_LIFE)).await;
@@ -145,26 +148,26 @@ pub async fn forward(call: Call, request: Request, body: Bytes) -> Answer {
     let mut response = match answered.await.map_err(|_| Cut)? {
         Ok(response) => response,
         Err(failure) if failure.cut => return Err(Cut),
-        Err(failure) => return Ok(bad_gateway(&call, link.as_ref(), &failure)),
+        Err(failure) => return Ok(bad_gateway(&call, handle.as_ref(), &failure)),
     };
     match response.body_mut() {
         Body::Stream(frames) => {
             let inner = std::mem::replace(frames, futures_util::stream::empty().boxed_local());
             let note_end = move |_: &_| {
-                if link.as_ref().is_some_and(|link| link.watch().has_answered()) {
-                    listening.heard_the_end();
+                if handle.as_ref().is_some_and(|handle| handle.task().has_answered()) {
+                    hang_up_guard.disarm();
                 }
             };
             *frames = inner.inspect(note_end).boxed_local();
         }
         Body::Whole(bytes, trailers) => {
-            listening.heard_the_end();
+            hang_up_guard.disarm();
             let (head, ()) = Response::new(()).into_parts();
             if operation == Operation::ExtendedCard
                 && let Ok(Reply::Card(extended)) =
                     a2a::decode_reply(call.responder.dialect, operation, &head, bytes, trailers.as_deref())
             {
-                let card = a2a::read_card(&card(hub, &call.head, call.address, real, &json!(extended)));
+                let card = a2a::read_card(&card(shared, &call.head, call.address, real, &json!(extended)));
                 return Ok(respond::encoded(call.responder.reply(&Reply::Card(Box::new(card.unwrap_or_default())))));
             }
         }
@@ -172,8 +175,8 @@ pub async fn forward(call: Call, request: Request, body: Bytes) -> Answer {
     Ok(response)
 }
 
-fn bad_gateway(call: &Call, link: Option<&Arc<Link>>, failure: &Failure) -> Response<Body> {
-    if link.is_none() {
+fn bad_gateway(call: &ServerCall, handle: Option<&Arc<TaskHandle>>, failure: &Failure) -> Response<Body> {
+    if handle.is_none() {
         let example = || {
             let mut secrets = Secrets::default();
             secrets.add_request(&call.head.uri, &call.head.headers);
@@ -191,26 +194,26 @@ fn bad_gateway(call: &Call, link: Option<&Arc<Link>>, failure: &Failure) -> Resp
 }
 
 /// The task that a request starts or is about, if the tap follows it, and whether it is part of one of our traces.
-fn link_for(call: &Call, request: &Request) -> Result<(Option<Arc<Link>>, bool), Error> {
-    let (hub, agent) = (call.hub(), call.address.agent);
-    let known = |id: &String| hub.taps.open.lock().get(&(agent, id.clone())).map(|(link, _)| link.clone());
+fn handle_for(call: &ServerCall, request: &Request) -> Result<(Option<Arc<TaskHandle>>, bool), Error> {
+    let (shared, agent) = (call.shared(), call.address.agent);
+    let known = |id: &String| shared.taps.open.lock().get(&(agent, id.clone())).map(|(handle, _)| handle.clone());
     Ok(match request {
         Request::Send(send) | Request::Stream(send) if send.message.task_id.is_empty() => {
-            let outsider = Outsider::new(call, &send.message, send.metadata.as_ref());
-            let link = call.worker.engine(|engine, now| {
-                let (lineage, sponsor) = outsider.place(&call.worker, engine, now)?;
-                let link = Link::new(hub, agent, lineage, None);
-                link.adopt_real(hub, engine.begin_real(now, agent, lineage, sponsor, hub.has_load));
-                Ok(link)
+            let external = ExternalCaller::new(call, &send.message, send.metadata.as_ref());
+            let handle = call.worker.engine(|engine, now| {
+                let (lineage, parent) = external.place(&call.worker, engine, now)?;
+                let handle = TaskHandle::new(shared, agent, lineage, None);
+                handle.set_real_task(shared, engine.begin_real_task(now, agent, lineage, parent, shared.has_load));
+                Ok(handle)
             })?;
-            (Some(link), matches!(outsider.clue, Clue::Caller(_) | Clue::Trace { .. }))
+            (Some(handle), matches!(external.call.context, InboundContext::Caller(_) | InboundContext::Trace { .. }))
         }
         Request::Send(send) | Request::Stream(send) => {
-            let link = known(&send.message.task_id).inspect(|link| {
-                link.watch().start_turn();
-                link.start_real_turn(&call.worker);
+            let handle = known(&send.message.task_id).inspect(|handle| {
+                handle.task().start_turn();
+                handle.start_real_turn(&call.worker);
             });
-            (link, false)
+            (handle, false)
         }
         Request::GetTask(get) => (known(&get.id), false),
         Request::Cancel(task) | Request::Subscribe(task) => (known(&task.id), false),

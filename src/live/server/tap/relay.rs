@@ -12,19 +12,20 @@ use crate::{
     base::units::Nanos,
     http::{Body, Cut, Incoming},
     live::{
-        client::{Failure, Link, ORPHAN_LIFE, Source},
+        client::{Failure, ORPHAN_LIFE, TaskHandle},
         server::respond,
         worker::Worker,
     },
+    protocol::client::EventSource,
 };
 
 pub struct Relay {
     pub worker: Rc<Worker>,
-    pub link: Option<Arc<Link>>,
+    pub handle: Option<Arc<TaskHandle>>,
     /// The agent's.
     pub dialect: Dialect,
     pub operation: Operation,
-    pub source: Source,
+    pub source: EventSource,
     /// Writes the reply anew, for a caller of another dialect.
     pub translator: Option<Responder>,
 }
@@ -41,21 +42,21 @@ fn error_of(fault: &Fault) -> Error {
 }
 
 impl Relay {
-    fn see(&self, event: &Event, source: Source) -> bool {
-        self.link.as_ref().is_some_and(|link| link.see(&self.worker.hub, event, source))
+    fn see(&self, event: &Event, source: EventSource) -> bool {
+        self.handle.as_ref().is_some_and(|handle| handle.see(&self.worker.shared, event, source))
     }
 
     fn report(&self) {
-        if let Some(link) = &self.link {
-            self.worker.hub.taps.remember(&self.worker.hub, link);
-            link.report(&self.worker);
+        if let Some(handle) = &self.handle {
+            self.worker.shared.taps.remember(&self.worker.shared, handle);
+            handle.report(&self.worker);
         }
     }
 
     /// An error ends the task only if it is the answer to a send: a failed poll says nothing of it.
     pub fn fail(&self, failure: &Failure) {
-        if let (Some(link), Operation::Send | Operation::Stream) = (&self.link, self.operation) {
-            link.fail(&self.worker, failure);
+        if let (Some(handle), Operation::Send | Operation::Stream) = (&self.handle, self.operation) {
+            handle.fail(&self.worker, failure);
         }
     }
 
@@ -92,23 +93,22 @@ impl Relay {
     }
 
     pub async fn pump(&self, stream: Stream) {
-        let Some(link) = &self.link else { return self.pass_frames(stream, &mut 0).await };
-        link.watch().awaits_more_messages = true;
+        let Some(handle) = &self.handle else { return self.pass_frames(stream, &mut 0).await };
+        handle.task().awaits_more_messages = true;
         let mut last_heard = 0;
         self.pass_frames(stream, &mut last_heard).await;
-        if link.watch().is_only_messages() {
-            // The answer was whole at its last message.
-            link.watch().resolve_doubt();
-            self.worker.engine(|engine, now| engine.discount(None, link.real_task(), now - last_heard));
+        if handle.task().is_only_messages() {
+            handle.task().resolve_doubt();
+            handle.end_messages(&self.worker, last_heard);
             self.report();
         }
     }
 
     async fn pass_frames(&self, Stream { mut incoming, reader, to_caller }: Stream, last_heard: &mut Nanos) {
-        let (mut reader, mut source, mut is_over) = (Some(reader), Source::Opening, self.link.is_none());
+        let (mut reader, mut source, mut is_over) = (Some(reader), EventSource::Opening, self.handle.is_none());
         let mut error = None;
         loop {
-            let has_answered = is_over || self.link.as_ref().is_some_and(|link| link.watch().is_only_messages());
+            let has_answered = is_over || self.handle.as_ref().is_some_and(|handle| handle.task().is_only_messages());
             let patience = if has_answered { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
             let frame = match tokio::time::timeout(patience, incoming.next_frame()).await {
                 Ok(Ok(frame)) => frame,
@@ -124,15 +124,17 @@ impl Relay {
                 Err(_) => continue,
             };
             let mut written = Vec::new();
-            let mut take = |event: Event| {
-                *last_heard = self.worker.hub.now();
-                is_over = self.see(&event, std::mem::replace(&mut source, Source::Stream)) || self.link.is_none();
+            let take = |event: Event| {
+                *last_heard = self.worker.shared.now();
+                is_over =
+                    self.see(&event, std::mem::replace(&mut source, EventSource::Stream)) || self.handle.is_none();
                 if let Some(responder) = &self.translator {
                     let is_last = event.status().is_some_and(|status| status.state().ends_turn());
                     responder.write_event(&mut written, &event, is_last);
                 }
+                true
             };
-            let read = reader.as_mut().map_or(Ok(()), |reader| read_frame(reader, frame.as_ref(), &mut take));
+            let read = reader.as_mut().map_or(Ok(false), |reader| reader.read_frame(frame.as_ref(), take));
             self.report();
             if let Err(fault) = read {
                 if let Some(responder) = &self.translator {
@@ -162,26 +164,10 @@ impl Relay {
 
     /// The caller may pick the task up again, but what came in between is lost.
     fn note_cut(&self, is_over: bool) {
-        if let Some(link) = self.link.as_ref().filter(|link| !is_over && !link.watch().is_only_messages())
-            && let Some(more) = &mut link.watch().more
-        {
-            more.meter.miss_events();
+        if let Some(handle) = self.handle.as_ref().filter(|handle| !is_over && !handle.task().is_only_messages()) {
+            handle.task().miss_events();
         }
     }
-}
-
-/// `None` is the end of the body.
-fn read_frame(
-    reader: &mut EventReader,
-    frame: Option<&Frame<Bytes>>,
-    take: &mut impl FnMut(Event),
-) -> Result<(), Fault> {
-    let Some(frame) = frame else { return reader.finish().map(|last| last.map_or((), take)) };
-    let mut input = frame.data_ref().map_or(&[][..], |data| data);
-    while let Some(event) = reader.next(&mut input)? {
-        take(event);
-    }
-    frame.trailers_ref().map_or(Ok(()), EventReader::check_trailers)
 }
 
 /// Cookies, challenges and Retry-After mean the same in every dialect.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     a2a::{self, Dialect, EXTENSIONS_HEADER, LEGACY_EXTENSIONS_HEADER, Outgoing, Request, VERSION_HEADER},
     http::Secrets,
-    live::{client::Line, server::route::Call},
+    live::{client::Transport, server::route::ServerCall},
 };
 
 /// These describe one connection, and compression would only have to be undone.
@@ -48,7 +48,7 @@ pub fn translated(headers: &HeaderMap) -> HeaderMap {
 }
 
 /// The agent may echo any of these in an error.
-pub fn keep_secrets(call: &Call, request: &Request, secrets: &mut Secrets) {
+pub fn keep_secrets(call: &ServerCall, request: &Request, secrets: &mut Secrets) {
     secrets.add_request(&call.head.uri, &call.head.headers);
     if let Request::Send(send) | Request::Stream(send) = request
         && let Some(webhook) = send.configuration.as_ref().and_then(|all| all.task_push_notification_config.as_ref())
@@ -59,16 +59,16 @@ pub fn keep_secrets(call: &Call, request: &Request, secrets: &mut Secrets) {
 }
 
 /// `body` is the request as it came, if the agent can read that. Only a tenant then has to be rewritten.
-pub fn readdress(call: &Call, line: &Line, mut request: Request, body: Option<Bytes>) -> Outgoing {
-    let has_same_tenant = request.tenant() == line.endpoint.tenant;
-    request.tenant_mut().clone_from(&line.endpoint.tenant);
-    let mut outgoing = a2a::encode_request(line.endpoint.dialect, &request);
+pub fn readdress(call: &ServerCall, transport: &Transport, mut request: Request, body: Option<Bytes>) -> Outgoing {
+    let has_same_tenant = request.tenant() == transport.endpoint.tenant;
+    request.tenant_mut().clone_from(&transport.endpoint.tenant);
+    let mut outgoing = a2a::encode_request(transport.endpoint.dialect, &request);
     let Some(body) = body else {
         let ours = std::mem::replace(&mut outgoing.headers, translated(&call.head.headers));
         outgoing.headers.extend(ours);
         // The query of a JSON-RPC call holds no parameter of A2A's, and may hold a key.
         if matches!(call.responder.dialect, Dialect::JsonRpc | Dialect::JsonRpc03) && outgoing.path.is_empty() {
-            keep_query(call, line, &mut outgoing);
+            keep_query(call, transport, &mut outgoing);
         }
         return outgoing;
     };
@@ -87,14 +87,14 @@ pub fn readdress(call: &Call, line: &Line, mut request: Request, body: Option<By
     if let Some(version) = ours.get(VERSION_HEADER).filter(|_| call.head.uri.query().is_some()) {
         outgoing.headers.insert(VERSION_HEADER, version.clone());
     }
-    keep_query(call, line, &mut outgoing);
+    keep_query(call, transport, &mut outgoing);
     outgoing
 }
 
-fn keep_query(call: &Call, line: &Line, outgoing: &mut Outgoing) {
-    let Some(query) = call.head.uri.query().filter(|_| line.endpoint.dialect != Dialect::Grpc) else { return };
+fn keep_query(call: &ServerCall, transport: &Transport, outgoing: &mut Outgoing) {
+    let Some(query) = call.head.uri.query().filter(|_| transport.endpoint.dialect != Dialect::Grpc) else { return };
     let path = match outgoing.path.split('?').next() {
-        Some("") if line.endpoint.url.path().ends_with('/') => "/",
+        Some("") if transport.endpoint.url.path().ends_with('/') => "/",
         path => path.unwrap_or_default(),
     };
     outgoing.path = format!("{path}?{query}");

@@ -1,0 +1,94 @@
+//! The way of commands to the driver and of events back from it, through the network's delay where there is one.
+
+use super::{
+    Caller,
+    network::{Message, network_delay},
+};
+use crate::{
+    base::units::Nanos,
+    engine::{
+        ClientCommand, ClientEvent, CommandKind, Sink, State,
+        arena::{AttemptIndex, MessageIndex},
+        context::Context,
+        timer::Target,
+    },
+    record::Outcome,
+};
+
+impl<H: Clone> Caller<H> {
+    #[inline(always)]
+    pub(super) fn send<S: Sink<ClientHandle = H>>(&mut self, cx: &mut Context<S>, command: ClientCommand<H>) {
+        let envelope = &command.envelope;
+        if let Some(channel) = cx.recorder.channel(&envelope.lineage) {
+            channel.requests += 1;
+            match command.kind {
+                CommandKind::Send(..) => channel.tasks += 1,
+                CommandKind::Cancel(_) => cx.recorder.count(&envelope.lineage, |attempts| attempts.cancels += 1),
+                CommandKind::Answer(..) | CommandKind::Poll(_) => {}
+            }
+        }
+        let agent = cx.plan.agent(envelope.agent);
+        if agent.network.is_zero() {
+            return cx.sink.send(command);
+        }
+        let number = match command.kind {
+            // Its attempt is gone, and there is only ever one.
+            CommandKind::Cancel(_) => u32::MAX,
+            _ => self.network.next_number(envelope.attempt.index()),
+        };
+        let delay = network_delay(agent, envelope.lineage.key, number);
+        self.delay(cx, Message::Command(command), None, delay);
+    }
+
+    /// Whether an event from the driver has a network delay to wait out first.
+    #[inline(always)]
+    pub fn must_delay<S: Sink>(&self, cx: &Context<S>, event: &ClientEvent<H>) -> bool {
+        let agent = match self.call_of(event.attempt) {
+            Some(call) => Some(self.calls[call].target),
+            None => self.owed_cancels.get(&event.attempt).map(|envelope| envelope.agent),
+        };
+        // What the driver couldn't send never left.
+        agent.is_some_and(|agent| !cx.plan.agent(agent).network.is_zero())
+            && event.status.state != State::Ended(Outcome::Dropped)
+    }
+
+    #[inline(never)]
+    pub fn delay_event<S: Sink>(&mut self, cx: &mut Context<S>, event: ClientEvent<H>) {
+        let index = event.attempt.index();
+        let (agent, task, number, behind) = match self.attempts.get(event.attempt) {
+            Some(attempt) => {
+                let call = &self.calls[attempt.call];
+                (call.target, call.key.at(attempt.number.into()), self.network.next_number(index), Some(index))
+            }
+            None => {
+                let envelope = self.owed_cancels[&event.attempt];
+                (envelope.agent, envelope.lineage.key, 1, None)
+            }
+        };
+        let delay = network_delay(cx.plan.agent(agent), task, number);
+        self.delay(cx, Message::Event(event), behind, delay);
+    }
+
+    fn delay<S: Sink>(&mut self, cx: &mut Context<S>, message: Message<H>, behind: Option<AttemptIndex>, delay: Nanos) {
+        let index = self.network.hold(message, behind);
+        self.poll_cycle = self.poll_cycle.max(4 * delay);
+        cx.start_timer(Target::Message(index), cx.now.saturating_add(delay));
+        cx.count_move();
+    }
+
+    /// One of a message's waits is over. If it is an event that has now arrived, returns it, with the next message
+    /// for which to call this.
+    pub fn release_message<S: Sink<ClientHandle = H>>(
+        &mut self,
+        cx: &mut Context<S>,
+        index: MessageIndex,
+    ) -> Option<(ClientEvent<H>, Option<MessageIndex>)> {
+        match self.network.release(index)? {
+            (Message::Event(event), next) => Some((event, next)),
+            (Message::Command(command), _) => {
+                cx.sink.send(command);
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What a real task has cost, and whether that is the whole.
+//!
+//! A task whose cost or tokens aren't fully known adds one to `unpriced` or `uncounted`, and takes it off once they are.
+
+use super::{ExternalTasks, RealTask};
+use crate::{
+    base::{
+        units::Picos,
+        usage::{Shortfall, Usage},
+    },
+    engine::{
+        BudgetStop, RealTaskId, Sink, StopReason,
+        context::{Context, Deferred},
+        recorder::TaskRef,
+    },
+    record::{Outcome, Spend},
+    scenario::{AgentId, Plan},
+};
+
+/// A budget can't be measured once an agent has shown no usage on three completed tasks, or on twelve others.
+const MOST_SILENCE: u32 = 12;
+const SILENCE_OF_A_COMPLETED_TASK: u32 = 4;
+/// Minus one, for the counts in a [`Spend`], which wrap.
+const ONE_LESS: u64 = u64::MAX;
+
+fn budget_counts_tokens_of(plan: &Plan, agent: AgentId) -> bool {
+    let Some(budget) = plan.load.as_ref().map(|load| load.budget) else { return false };
+    budget.tokens.is_some()
+        || budget.picos.is_some() && plan.agent(agent).price.is_some_and(|price| price.counts_tokens())
+}
+
+impl ExternalTasks {
+    /// The task was seen to start work, or its request to be turned away. Only the first such news counts.
+    pub fn note_start<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, has_started: bool) {
+        let Some(task) = self.tasks.get_mut(id).filter(|task| task.has_started.is_none()) else { return };
+        task.has_started = Some(has_started);
+        task.has_reported |= !has_started;
+        let price = cx.plan.agent(task.agent).price;
+        let is_now_known = price.map_or(!has_started, |price| price.task > 0);
+        let picos = price.filter(|_| has_started).map_or(0, |price| price.task.into());
+        self.charge(cx, id, Spend { picos, unpriced: if is_now_known { ONE_LESS } else { 0 }, ..Spend::default() });
+        if !has_started {
+            self.set_running(cx, id, false);
+        }
+    }
+
+    /// Tokens that the task has newly reported.
+    pub fn add_usage<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, usage: Usage) {
+        let Some(task) = self.tasks.get_mut(id) else { return };
+        let (agent, lineage, had_reported) =
+            (task.agent, task.lineage, std::mem::replace(&mut task.has_reported, true));
+        self.silence.insert(agent, None);
+        let price = cx.plan.agent(agent).price.unwrap_or_default();
+        let gaps: Vec<_> = price.gaps(&usage).collect();
+        if lineage.is_measured() {
+            if !had_reported {
+                cx.recorder.real_task_reported(agent);
+            }
+            self.shortfalls.extend(gaps.iter().map(|&gap| (agent, gap)));
+        }
+        let (picos, unpriced) = (price.at_least(&usage), gaps.len() as u64);
+        self.charge(
+            cx,
+            id,
+            Spend { picos: picos.into(), tokens_in: usage.input, tokens_out: usage.output, unpriced, uncounted: 0 },
+        );
+        cx.recorder.cache_read(TaskRef::Real(id.index()), &lineage, usage.cached);
+        if let Some(reached) = cx.budget.reserve(lineage.known_request(), price.at_most(&usage) - picos) {
+            cx.deferred.push(Deferred::StopLoad(StopReason::Budget(reached)));
+        }
+    }
+
+    /// The task's reports may not be the whole of what it spent.
+    pub fn add_shortfall<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, why: Shortfall) {
+        let Some(task) = self.tasks.get_mut(id).filter(|task| !task.is_short) else { return };
+        // The agent behind the tool has called in, and is billed by itself.
+        if why == Shortfall::AgentTool && self.inbound_calls > task.inbound_calls_before {
+            return;
+        }
+        if task.lineage.is_measured() {
+            self.shortfalls.insert((task.agent, why));
+        }
+        // A bare total is whole, and falls short only of a limit on the output.
+        if why == Shortfall::TotalOnly && !cx.plan.thresholds.iter().any(|limit| limit.key().ends_with("tokens_out")) {
+            return;
+        }
+        task.is_short = true;
+        let is_unbounded = matches!(why, Shortfall::LastCallOnly | Shortfall::BetweenPolls | Shortfall::OneSided);
+        if is_unbounded && budget_counts_tokens_of(&cx.plan, task.agent) {
+            cx.deferred.push(Deferred::StopArrivals(StopReason::Budget(BudgetStop::PartialUsage(task.agent, why))));
+        }
+        self.set_running(cx, id, true);
+    }
+
+    /// A task's spending is known only between its turns, and only if it has reported all of it.
+    pub fn set_running<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, is_running: bool) {
+        let Some(task) = self.tasks.get_mut(id) else { return };
+        let is_settled = task.has_reported && !task.is_short && !is_running;
+        if std::mem::replace(&mut task.is_settled, is_settled) == is_settled {
+            return;
+        }
+        let change = if is_settled { ONE_LESS } else { 1 };
+        let by_tokens = cx.plan.agent(task.agent).price.is_some_and(|price| price.counts_tokens());
+        self.charge(
+            cx,
+            id,
+            Spend { uncounted: change, unpriced: if by_tokens { change } else { 0 }, ..Spend::default() },
+        );
+    }
+
+    /// `None` if the task is no longer open.
+    pub(super) fn close_bill<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, outcome: Outcome) -> Option<()> {
+        let &RealTask { has_reported, is_settled, .. } = self.tasks.get(id)?;
+        // The model call that was under way is paid for, and never reported.
+        if outcome == Outcome::Canceled && has_reported && !is_settled {
+            self.add_shortfall(cx, id, Shortfall::Canceled);
+        }
+        if !matches!(outcome, Outcome::Unfinished | Outcome::Errored) {
+            self.set_running(cx, id, false);
+        }
+        Some(())
+    }
+
+    /// A task has ended with no usage. A budget that depends on usage which never comes would never be reached.
+    pub(super) fn note_silence<S: Sink>(&mut self, cx: &mut Context<S>, agent: AgentId, outcome: Outcome) {
+        if !budget_counts_tokens_of(&cx.plan, agent) {
+            return;
+        }
+        let Some(silence) = self.silence.entry(agent).or_insert(Some(0)) else { return };
+        *silence += if outcome == Outcome::Completed { SILENCE_OF_A_COMPLETED_TASK } else { 1 };
+        if *silence >= MOST_SILENCE {
+            cx.deferred.push(Deferred::StopArrivals(StopReason::Budget(BudgetStop::NoUsage(agent))));
+        }
+    }
+
+    pub(super) fn charge<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, spend: Spend) {
+        let task = &mut self.tasks[id.index()];
+        task.spent = task.spent.saturating_add(spend.picos as Picos);
+        cx.spend(task.agent, &task.lineage, spend);
+        if let Some(tracer) = cx.recorder.tracer() {
+            tracer.spend(TaskRef::Real(id.index()), spend);
+        }
+    }
+}

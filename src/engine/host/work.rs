@@ -1,0 +1,136 @@
+//! A step that takes time and spends tokens: thinking, a tool or a model.
+
+use super::{Host, task::Phase};
+use crate::{
+    base::{
+        limits,
+        random::{Key, Purpose},
+        units::Nanos,
+    },
+    engine::{Sink, arena::TaskIndex, context::Context, timer::Target},
+    import::TraceRow,
+    scenario::{Dist, Plan, Tokens, Work},
+};
+
+impl<T> Host<T> {
+    /// `column` picks the count out of a row of the load's trace.
+    #[inline(always)]
+    fn tokens(
+        &self,
+        plan: &Plan,
+        index: TaskIndex,
+        tokens: &Tokens,
+        key: impl FnOnce() -> Key,
+        column: fn(TraceRow) -> u32,
+    ) -> u64 {
+        match (tokens, &plan.load) {
+            (Tokens::Drawn(Dist::Constant(count)), _) => *count,
+            (Tokens::Drawn(dist), _) => dist.count(key(), limits::TOKENS),
+            (Tokens::Traced, Some(load)) => column(load.trace_row(self.tasks[index].lineage.request)).into(),
+            (Tokens::Traced, None) => 0,
+        }
+    }
+
+    #[inline(always)]
+    fn tokens_in(&self, plan: &Plan, index: TaskIndex, work: &Work, key: Key) -> u64 {
+        self.tokens(plan, index, &work.tokens_in, || key.to(Purpose::TokensIn), |row| row.tokens_in)
+    }
+
+    #[inline(always)]
+    fn tokens_out(&self, plan: &Plan, index: TaskIndex, work: &Work, key: Key) -> u64 {
+        self.tokens(plan, index, &work.tokens_out, || key.to(Purpose::TokensOut), |row| row.tokens_out)
+    }
+
+    /// The time before any output, and the time over which the output is written.
+    #[inline(always)]
+    pub(super) fn work_times<S: Sink>(
+        &self,
+        cx: &Context<S>,
+        index: TaskIndex,
+        work: &Work,
+        key: Key,
+    ) -> (Nanos, Nanos) {
+        let own = work.time.time(key.to(Purpose::Work));
+        let Some(used) = &work.model else { return (0, own) };
+        let (before, writing) =
+            cx.plan.models[used.model as usize].times(key, self.tokens_out(&cx.plan, index, work, key));
+        (before, writing.saturating_add(own))
+    }
+
+    /// If not, the task waits for its model's provider, or has been rejected.
+    #[inline(always)]
+    pub(super) fn may_start_work<S: Sink<ServerHandle = T>>(
+        &mut self,
+        cx: &mut Context<S>,
+        index: TaskIndex,
+        work: &Work,
+        key: Key,
+    ) -> bool {
+        let Some(used) = &work.model else { return true };
+        let tokens = self.tokens_in(&cx.plan, index, work, key) + self.tokens_out(&cx.plan, index, work, key);
+        self.reserve_provider(cx, index, used, tokens)
+    }
+
+    /// Input is billed at the start, and output at the end. Returns whether the work is already over.
+    #[inline(always)]
+    pub(super) fn start_work<S: Sink<ServerHandle = T>>(
+        &mut self,
+        cx: &mut Context<S>,
+        index: TaskIndex,
+        work: &Work,
+        key: Key,
+    ) -> bool {
+        let (tokens_in, picos) = match (self.tokens_in(&cx.plan, index, work, key), &work.model) {
+            (tokens, Some(used)) => self.read_prompt(cx, index, used, tokens),
+            (0, None) => (0, 0),
+            (tokens, None) => (tokens, self.price(&cx.plan, index, None).of_tokens(tokens, 0)),
+        };
+        let picos = picos.saturating_add(work.tool.as_ref().map_or(0, |tool| tool.price));
+        self.bill(cx, index, picos, tokens_in, 0);
+        if let Some(counters) =
+            work.tool.as_ref().and_then(|tool| cx.recorder.tool(tool.tool, &self.tasks[index].lineage))
+        {
+            counters.calls += 1;
+            counters.picos += u128::from(picos);
+        }
+        let (before, writing) = self.work_times(cx, index, work, key);
+        let task = &mut self.tasks[index];
+        let end = cx.plan.agent(task.agent).finish(task.replica, cx.now, before.saturating_add(writing));
+        if end == cx.now {
+            self.end_work(cx, index, work, key, cx.now, 1.0);
+            return true;
+        }
+        task.phase = Phase::Working { since: cx.now };
+        cx.set_timer(&mut task.timer, Target::Step(index), end);
+        false
+    }
+
+    /// `done` is the share of the output that was written.
+    #[inline(always)]
+    pub(super) fn end_work<S: Sink<ServerHandle = T>>(
+        &mut self,
+        cx: &mut Context<S>,
+        index: TaskIndex,
+        work: &Work,
+        key: Key,
+        since: Nanos,
+        done: f64,
+    ) {
+        let all = self.tokens_out(&cx.plan, index, work, key);
+        let tokens = if done < 1.0 { (all as f64 * done).round() as u64 } else { all };
+        let picos = if tokens == 0 { 0 } else { self.price(&cx.plan, index, work.model.as_ref()).of_tokens(0, tokens) };
+        self.bill(cx, index, picos, 0, tokens);
+        if let Some(used) = &work.model {
+            self.keep_output(index, used, tokens);
+        }
+        let (task, worked) = (&mut self.tasks[index], cx.now - since);
+        if let Some(counters) = work.tool.as_ref().and_then(|tool| cx.recorder.tool(tool.tool, &task.lineage)) {
+            counters.picos += u128::from(picos);
+            if done == 1.0 {
+                counters.latency.record(worked);
+            }
+        }
+        task.own_time = task.own_time.wrapping_add(worked);
+        task.phase = Phase::Ready;
+    }
+}

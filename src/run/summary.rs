@@ -1,0 +1,112 @@
+//! Makes a result of the engine's totals.
+
+use super::{TraceCollector, notes::notes, stop::describe};
+use crate::{
+    base::{
+        text::{counted, percent},
+        units::{Nanos, seconds},
+    },
+    engine::{Engine, Sink, Totals},
+    record::Counters,
+    result::{AgentLabel, FaultRow, Generator, Heading, Mode, RawTotals, RunResult, UNSTABLE},
+    scenario::{Agent, Fault, FaultEffect, Plan},
+};
+
+/// The result as of `now`, with whatever is still open counted as unfinished. Thresholds aren't judged.
+pub fn finish<S: Sink>(
+    engine: &mut Engine<S>,
+    mode: Mode,
+    now: Nanos,
+    traces: Option<TraceCollector>,
+    with_histograms: bool,
+) -> RunResult {
+    let (totals, plan) = (engine.totals(now, false), engine.plan());
+    let heading = Heading { with_histograms, ..heading(plan, mode, &totals) };
+    let generator = (mode == Mode::Live && totals.arrivals.first.is_some()).then(|| Generator::paced(&totals.ledger));
+    let mut result = RunResult { generator, ..totals.ledger.summarize(&heading, totals.queues) };
+    result.stopped = engine.final_stop_reason().map(|reason| describe(engine, &reason));
+    result.scenario = plan.source.clone();
+    for agent in &plan.agents {
+        result.faults.extend(agent.faults.iter().map(|fault| fault_row(agent, fault)));
+    }
+    result.notes.extend(notes(engine, &result));
+    result.explanation = traces.map(|traces| traces.finish(engine.close_traces((result.elapsed_s * 1e9) as Nanos)));
+    result
+}
+
+/// A live process's totals in the form that adds up with others'. `notes` are those of its result.
+pub fn raw_totals(plan: &Plan, totals: Totals, notes: &[String]) -> RawTotals {
+    let heading = Heading { with_histograms: true, ..heading(plan, Mode::Live, &totals) };
+    // Whether queues grow is judged anew on the sum.
+    let notes = notes.iter().filter(|note| *note != UNSTABLE).cloned().collect();
+    let Totals { ledger, arrivals, queues, .. } = totals;
+    RawTotals { ledger, heading, arrivals, queues, notes, ..RawTotals::default() }
+}
+
+/// The figures of a run that goes on, copied an agent at a time. A live driver lets the engine go in between, so that
+/// no request waits for the whole copy. The agents' figures may therefore be of slightly different moments.
+#[derive(Default)]
+pub struct Snapshot {
+    agents: Vec<Counters>,
+    rest: Option<Totals>,
+}
+
+impl Snapshot {
+    /// Returns whether there is more to copy.
+    pub fn copy_next<S: Sink>(&mut self, engine: &Engine<S>, now: Nanos) -> bool {
+        let next = self.agents.len();
+        if next < engine.plan().agents.len() {
+            self.agents.push(engine.agent_counters(next as u32, now));
+        } else {
+            self.rest = Some(engine.totals_without_agents(now, true));
+        }
+        self.rest.is_none()
+    }
+
+    /// It has no histograms. `None` if the copy isn't whole.
+    pub fn into_result(self, plan: &Plan, mode: Mode) -> Option<RunResult> {
+        let mut totals = self.rest?;
+        totals.add_agents(self.agents);
+        totals.ledger.count_rest_as_unfinished();
+        let heading = heading(plan, mode, &totals);
+        Some(totals.ledger.summarize(&heading, totals.queues))
+    }
+}
+
+fn heading(plan: &Plan, mode: Mode, totals: &Totals) -> Heading {
+    let is_real = |agent: &Agent| mode == Mode::Live && agent.remote.is_some();
+    let label = |agent: &Agent| AgentLabel {
+        name: agent.name.clone(),
+        real: is_real(agent),
+        replicas: agent.replicas,
+        slots: agent.slots.filter(|_| !is_real(agent)).map(|slots| u64::from(slots) * u64::from(agent.replicas)),
+    };
+    let real_target = match plan.load.as_ref().filter(|_| totals.arrivals.from_load) {
+        Some(load) => load.targets.items().iter().any(|&target| is_real(plan.agent(target))),
+        None => {
+            plan.agents.iter().zip(&totals.ledger.agents).any(|(agent, counters)| is_real(agent) && counters.tasks > 0)
+        }
+    };
+    let (agents, tools) = (plan.agents.iter().map(label).collect(), plan.tools.clone());
+    Heading { mode, seed: plan.seed, elapsed: totals.elapsed, agents, tools, real_target, with_histograms: false }
+}
+
+fn fault_row(agent: &Agent, fault: &Fault) -> FaultRow {
+    let effect = match fault.effect {
+        FaultEffect::Errors(1.0) => "outage".to_owned(),
+        FaultEffect::Errors(share) => format!("{} errors", percent(share)),
+        FaultEffect::Slowdown(f64::INFINITY) => "frozen".to_owned(),
+        FaultEffect::Slowdown(factor) => format!("{factor}× slower"),
+    };
+    let what = if fault.replicas < agent.replicas {
+        format!("{effect} on {}", counted(fault.replicas.into(), "replica"))
+    } else {
+        effect
+    };
+    FaultRow {
+        agent: agent.name.clone(),
+        what,
+        from_s: seconds(fault.from),
+        to_s: (fault.to < Nanos::MAX).then(|| seconds(fault.to)),
+    }
+}
