@@ -158,6 +158,11 @@ impl Fault {
             || self.kind.is_some_and(|kind| !matches!(kind, ErrorKind::Internal | ErrorKind::InvalidAgentResponse))
     }
 
+    /// Whether the agent, or a balancer before it, says that it is full.
+    pub fn is_overload(&self) -> bool {
+        ["HTTP 429", "HTTP 503", "gRPC RESOURCE_EXHAUSTED", "gRPC UNAVAILABLE"].contains(&&*self.cause)
+    }
+
     pub fn malformed(detail: impl fmt::Display) -> Self {
         Self::new(MALFORMED, detail)
     }

@@ -52,7 +52,9 @@ fn strip_defaults(value: &mut Value, parent: &str, keeps_required: bool) {
         // An extension's parameters are data, in which nothing is a default.
         _ if keeps_required && ["params", "scopes"].contains(&parent) => {}
         Value::Array(items) => {
-            items.iter_mut().for_each(|item| strip_defaults(item, parent, keeps_required));
+            for item in items.iter_mut() {
+                strip_defaults(item, parent, keeps_required);
+            }
             items.retain(|item| keeps_required || !(is_empty(item) || is_bare(item)));
         }
         Value::Object(members) => members.retain(|key, member| {

@@ -15,7 +15,7 @@ pub struct Key(pub u64);
 pub enum Purpose {
     Arrival = 1,
     Request,
-    Outsider,
+    ExternalCall,
     Context,
     Think,
     Target,

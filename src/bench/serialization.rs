@@ -18,7 +18,9 @@ fn mean_ns<T>(time: Duration, work: impl Fn() -> T) -> f64 {
     loop {
         // In growing batches, so that reading the clock is no part of a small message's time.
         let batch = done / 4 + 1;
-        (0..batch).for_each(|_| drop(black_box(work())));
+        for _ in 0..batch {
+            drop(black_box(work()));
+        }
         done += batch;
         let elapsed = started.elapsed();
         if elapsed >= time {
@@ -47,7 +49,9 @@ pub fn time_codecs(
         }
     }
     // Memory is slow the first time that it is touched, which would fall on whichever binding came first.
-    cases.iter().take(1).for_each(|(_, codec, ..)| drop(codec.decode(&codec.encode())));
+    if let Some((_, codec, ..)) = cases.first() {
+        drop(codec.decode(&codec.encode()));
+    }
     for _ in 0..repeats {
         for (_, codec, body, samples) in &mut cases {
             samples

@@ -66,9 +66,9 @@ fn line(out: &mut String, label: &str, text: impl AsRef<str>) {
 }
 
 fn warnings(out: &mut String, label: &str, all: &[String]) {
-    all.iter()
-        .take(MOST_LINES)
-        .for_each(|text| _ = writeln!(out, "{} {}", style(label).yellow().bold(), shorten(&printable(text), 400)));
+    for text in all.iter().take(MOST_LINES) {
+        _ = writeln!(out, "{} {}", style(label).yellow().bold(), shorten(&printable(text), 400));
+    }
 }
 
 fn describe_agent(found: &Inspection) -> String {
@@ -194,7 +194,9 @@ fn graph(plan: &Plan, analysis: &Analysis) -> String {
             );
         }
     }
-    lines.get_mut(MOST_LINES).into_iter().for_each(|extra| "…\n".clone_into(extra));
+    if let Some(extra) = lines.get_mut(MOST_LINES) {
+        "…\n".clone_into(extra);
+    }
     lines.concat()
 }
 

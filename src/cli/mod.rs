@@ -20,7 +20,7 @@ mod sim;
 mod split;
 mod study;
 mod target;
-mod tracing;
+mod trace_flags;
 
 use std::process::ExitCode;
 
@@ -29,6 +29,8 @@ use clap::{
     error::{ContextKind, ContextValue, ErrorKind},
 };
 use console::style;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::{
     RunResult,
@@ -46,6 +48,9 @@ use crate::{
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show each HTTP request and reply on standard error. -vv adds headers and bodies, with secrets hidden
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -124,8 +129,19 @@ fn without_secrets(mut error: clap::Error) -> clap::Error {
     error
 }
 
+/// Only our own log is shown, since that of a library would not hide secrets.
+fn show_the_wire(level: Level) {
+    let lines =
+        fmt::layer().with_writer(std::io::stderr).with_timer(fmt::time::uptime()).with_target(false).with_level(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("hopmeter", level)).init();
+}
+
 pub fn main() -> ExitCode {
-    let ended = match Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit()).command {
+    let cli = Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
+    if cli.verbose > 0 {
+        show_the_wire(if cli.verbose == 1 { Level::DEBUG } else { Level::TRACE });
+    }
+    let ended = match cli.command {
         Command::Sim(args) => sim::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),
@@ -150,6 +166,8 @@ fn complain(error: &anyhow::Error) -> Exit {
         output::note(format_args!("{label} {}", printable(&format!("{error:#}"))));
         return if error.is::<crate::base::diagnostic::Diagnostic>() { Exit::BadInput } else { Exit::CouldNotRun };
     };
-    problems.iter().for_each(|problem| output::note(format_args!("{label} {problem}")));
+    for problem in problems {
+        output::note(format_args!("{label} {problem}"));
+    }
     Exit::BadInput
 }

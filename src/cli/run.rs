@@ -10,7 +10,7 @@ use super::{
     output::{Output, note},
     progress::Watcher,
     split::{HEADING, Sharding, part_address},
-    tracing::TraceFlags,
+    trace_flags::TraceFlags,
 };
 use crate::{
     Fleet, Options, Source, Split,
@@ -62,7 +62,9 @@ pub fn run_live(source: &Source, serving: &Serving, split: Split, output: &Outpu
     // Until the load starts there is nothing to save, so a signal may end the process.
     let watcher = Watcher::new(true)?;
     let exporting = exports.start(Origin::of_fleet(&fleet));
-    fleet.notices().iter().for_each(|notice| note(printable(notice)));
+    for notice in &fleet.notices() {
+        note(printable(notice));
+    }
     if serving.port.is_some() {
         note(format_args!("Agents are served at {}/agents/NAME, and metrics at /metrics", fleet.url()));
     }

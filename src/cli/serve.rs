@@ -46,7 +46,9 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let watcher = Watcher::new(false)?;
     let split = Split { part: args.part.clone(), fleet: args.fleet.clone(), ..Split::default() };
     let fleet = Fleet::serve(plan, &Options { split, ..args.serving.options() })?;
-    fleet.notices().iter().for_each(|notice| note(printable(notice)));
+    for notice in &fleet.notices() {
+        note(printable(notice));
+    }
     let addresses = addresses(&fleet);
     if args.output.is_piped() {
         note(addresses.trim_end())

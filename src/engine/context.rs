@@ -5,7 +5,7 @@ use super::{
     budget::BudgetTracker,
     guard::{Footprint, ResourceGuard},
     recorder::Recorder,
-    timer::{Target, TimerHandle, TimerRegistry},
+    timer::{TimerHandle, TimerRegistry, TimerTarget},
 };
 use crate::{
     base::{
@@ -54,6 +54,8 @@ pub(super) enum Deferred {
     /// The same, unless arrivals have ended anyway.
     StopArrivals(StopReason),
     ReviewResources,
+    /// A request's cost has become final after its end.
+    ReviewBudget,
     ForgetConversation(u64),
     /// A task that was called from outside has ended.
     Return {
@@ -95,12 +97,12 @@ impl<S: Sink> Context<S> {
     }
 
     #[inline(always)]
-    pub fn set_timer(&mut self, handle: &mut TimerHandle, target: Target, at: Nanos) {
+    pub fn set_timer(&mut self, handle: &mut TimerHandle, target: TimerTarget, at: Nanos) {
         self.sink.set_timer(self.timers.replace(handle, target, at));
     }
 
     /// Sets a timer that can't be canceled.
-    pub fn start_timer(&mut self, target: Target, at: Nanos) {
+    pub fn start_timer(&mut self, target: TimerTarget, at: Nanos) {
         self.sink.set_timer(self.timers.create(target, at));
     }
 
@@ -125,6 +127,16 @@ impl<S: Sink> Context<S> {
         if let Some(reached) = self.budget.spend(request, spend) {
             self.deferred.push(Deferred::StopLoad(StopReason::Budget(reached)));
         }
+        if self.budget.is_spent() {
+            self.halt_if_overspent();
+        }
+    }
+
+    #[cold]
+    fn halt_if_overspent(&mut self) {
+        if self.other_nodes == OtherNodes::None && self.budget.is_overspent() {
+            self.halt(StopReason::Budget(self.budget.stop_reason()));
+        }
     }
 
     /// A task starts or stops keeping its request's cost open.
@@ -133,7 +145,11 @@ impl<S: Sink> Context<S> {
         if holds {
             self.budget.hold(request);
         } else {
+            let open = self.budget.open_requests();
             self.budget.release(request, false, self.now);
+            if self.budget.open_requests() < open {
+                self.deferred.push(Deferred::ReviewBudget);
+            }
         }
     }
 

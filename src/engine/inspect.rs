@@ -119,7 +119,7 @@ impl<S: Sink> Engine<S> {
 
     /// Whether the load is over and every request and mock task has ended.
     pub fn is_done(&self) -> bool {
-        self.load.status().is_over() && self.host.len() == 0 && self.caller.delayed_messages() == 0
+        self.load.is_done() && self.host.len() == 0 && self.caller.delayed_messages() == 0
     }
 
     pub fn open_tasks(&self) -> usize {

@@ -172,6 +172,8 @@ pub struct Status {
     pub chunks: u32,
     /// The first words have come. A real agent's may come in a status, and its chunks may hold none.
     pub has_spoken: bool,
+    /// It errored because the agent had no room for it, as HTTP 429 says.
+    pub found_it_full: bool,
     /// What was spent on the result, by the task and by those whose results it used.
     pub spent: Picos,
     /// When the task came to this state, if that is known on our clock.
@@ -188,7 +190,15 @@ pub enum State {
 
 impl Status {
     pub fn of(state: State, chunks: u32) -> Self {
-        Self { state, chunks, has_spoken: chunks > 0, spent: 0, since: None, metadata: ResponseMetadata::default() }
+        Self {
+            state,
+            chunks,
+            has_spoken: chunks > 0,
+            found_it_full: false,
+            spent: 0,
+            since: None,
+            metadata: ResponseMetadata::default(),
+        }
     }
 }
 

@@ -52,12 +52,12 @@ pub use self::{
     totals::Totals,
 };
 use self::{
-    caller::{Caller, Notice, Origin, Owner},
+    caller::{CallOrigin, Caller, Notice, Owner},
     context::{Context, Deferred},
     external::ExternalTasks,
     host::Host,
     load::LoadGenerator,
-    timer::Target,
+    timer::TimerTarget,
 };
 use crate::{
     base::{shard::Shard, units::Nanos},
@@ -154,15 +154,15 @@ impl<S: Sink> Engine<S> {
     #[inline(always)]
     pub fn is_current(&self, timer: Timer) -> bool {
         let handle = match timer.target() {
-            Target::Step(task) => self.host.step_timer(task),
-            Target::Deadline(task) => self.host.deadline_timer(task),
-            Target::Attempt(attempt) => self.caller.attempt_timer(attempt),
-            Target::Poll(attempt) => self.caller.poll_timer(attempt),
-            Target::Call(call) => self.caller.call_timer(call),
-            Target::Message(_) => return true,
-            Target::Arrival(pacer) => Some(self.load.pacer_timer(pacer)),
-            Target::Think(request) => self.load.think_timer(request),
-            Target::ArrivalsEnd => Some(self.load.end_timer()),
+            TimerTarget::Step(task) => self.host.step_timer(task),
+            TimerTarget::Deadline(task) => self.host.deadline_timer(task),
+            TimerTarget::Attempt(attempt) => self.caller.attempt_timer(attempt),
+            TimerTarget::Poll(attempt) => self.caller.poll_timer(attempt),
+            TimerTarget::Call(call) => self.caller.call_timer(call),
+            TimerTarget::Message(_) => return true,
+            TimerTarget::Arrival(pacer) => Some(self.load.pacer_timer(pacer)),
+            TimerTarget::Think(request) => self.load.think_timer(request),
+            TimerTarget::ArrivalsEnd => Some(self.load.end_timer()),
         };
         handle.is_some_and(|handle| handle.is_for(timer))
     }
@@ -176,11 +176,11 @@ impl<S: Sink> Engine<S> {
         self.cx.advance_to(now);
         let Self { cx, load, caller, host, .. } = self;
         match timer.target() {
-            Target::Step(task) => host.on_step_timer(cx, caller, task, timer.at()),
-            Target::Deadline(task) => host.expire(cx, caller, task),
-            Target::Arrival(pacer) => load.on_arrival_timer(cx, caller, pacer, timer.at()),
-            Target::Think(request) => load.on_think_timer(cx, caller, request, timer.at()),
-            Target::ArrivalsEnd => load.on_end_timer(cx, timer.at()),
+            TimerTarget::Step(task) => host.on_step_timer(cx, caller, task, timer.at()),
+            TimerTarget::Deadline(task) => host.expire(cx, caller, task),
+            TimerTarget::Arrival(pacer) => load.on_arrival_timer(cx, caller, pacer, timer.at()),
+            TimerTarget::Think(request) => load.on_think_timer(cx, caller, request, timer.at()),
+            TimerTarget::ArrivalsEnd => load.on_end_timer(cx, timer.at()),
             target => self.on_callers_timer(target),
         }
         self.drain();
@@ -188,19 +188,22 @@ impl<S: Sink> Engine<S> {
     }
 
     #[inline(never)]
-    fn on_callers_timer(&mut self, target: Target) {
+    fn on_callers_timer(&mut self, target: TimerTarget) {
         match target {
-            Target::Attempt(attempt) => self.run_caller(self.caller.owner_of_attempt(attempt), |caller, cx, origin| {
-                caller.on_attempt_timer(cx, origin, attempt)
-            }),
-            Target::Poll(attempt) => self.run_caller(self.caller.owner_of_attempt(attempt), |caller, cx, origin| {
-                caller.on_poll_timer(cx, origin, attempt);
-                None
-            }),
-            Target::Call(call) => {
+            TimerTarget::Attempt(attempt) => self
+                .run_caller(self.caller.owner_of_attempt(attempt), |caller, cx, origin| {
+                    caller.on_attempt_timer(cx, origin, attempt)
+                }),
+            TimerTarget::Poll(attempt) => {
+                self.run_caller(self.caller.owner_of_attempt(attempt), |caller, cx, origin| {
+                    caller.on_poll_timer(cx, origin, attempt);
+                    None
+                })
+            }
+            TimerTarget::Call(call) => {
                 self.run_caller(self.caller.owner(call), |caller, cx, origin| caller.on_call_timer(cx, origin, call));
             }
-            Target::Message(first) => {
+            TimerTarget::Message(first) => {
                 let mut next = Some(first);
                 while let Some((event, after)) =
                     next.and_then(|message| self.caller.release_message(&mut self.cx, message))
@@ -243,7 +246,7 @@ impl<S: Sink> Engine<S> {
         input: impl FnOnce(
             &mut Caller<S::ClientHandle>,
             &mut Context<S>,
-            &Origin<'_, S::ClientHandle>,
+            &CallOrigin<'_, S::ClientHandle>,
         ) -> Option<Notice<S::ClientHandle>>,
     ) {
         let Self { cx, load, caller, host, .. } = self;
@@ -304,6 +307,7 @@ impl<S: Sink> Engine<S> {
                     cx.guard.load = load.size();
                     host.review(cx, caller);
                 }
+                Deferred::ReviewBudget => load.review_pause(cx),
                 Deferred::ForgetConversation(conversation) => host.forget_conversation(conversation),
                 Deferred::Return { parent, outcome, spent, arrived } => match parent {
                     Parent::Request => load.end_external_request(cx, outcome, arrived, spent),
@@ -340,7 +344,7 @@ impl<S: Sink> Engine<S> {
     /// Brings what some timers will need into the processor's cache, and changes nothing. With a million tasks in flight,
     /// each step up a chain of callers waits for memory. Reading many chains a level at a time lets those waits overlap.
     pub fn prefetch(&self, timers: &[Timer], attempt_of: impl Fn(&S::ServerHandle) -> AttemptId) {
-        let task_of = |timer: &Timer| if let Target::Step(task) = timer.target() { Some(task) } else { None };
+        let task_of = |timer: &Timer| if let TimerTarget::Step(task) = timer.target() { Some(task) } else { None };
         let mut tasks: Vec<_> = timers.iter().filter_map(task_of).collect();
         while !tasks.is_empty() {
             black_box(tasks.iter().fold(0, |sum, &task| sum ^ self.host.touch(task)));

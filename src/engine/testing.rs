@@ -38,8 +38,11 @@ pub fn plan(scenario: &str) -> Plan {
     Source::parse("test.toml", scenario).unwrap().compile().unwrap()
 }
 
-pub(super) fn context(scenario: &str) -> Context<Effects> {
+pub fn settings() -> Settings {
     let limits = Limits { in_flight: usize::MAX, bytes: usize::MAX, bytes_per_exchange: 0, requests: None };
-    let settings = Settings { uses_stand_ins: false, drain: 0, reserved_entries: 0, traced_share: 0.0, limits };
-    Context::new(Rc::new(plan(scenario)), settings, Effects::default())
+    Settings { uses_stand_ins: false, drain: 0, reserved_entries: 0, traced_share: 0.0, limits }
+}
+
+pub(super) fn context(scenario: &str) -> Context<Effects> {
+    Context::new(Rc::new(plan(scenario)), settings(), Effects::default())
 }

@@ -5,7 +5,7 @@ use crate::base::units::Nanos;
 
 /// What a timer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Target {
+pub(super) enum TimerTarget {
     /// The end of a task's work or wait, or its next chunk.
     Step(TaskIndex),
     Deadline(TaskIndex),
@@ -25,7 +25,7 @@ pub(super) enum Target {
 
 const INDEX_BITS: u32 = 28;
 
-impl Target {
+impl TimerTarget {
     #[inline(always)]
     fn pack(self) -> u32 {
         let (kind, place) = match self {
@@ -78,12 +78,12 @@ impl Timer {
 
     /// Whether it starts a request of the load.
     pub fn is_arrival(self) -> bool {
-        matches!(self.target(), Target::Arrival(_) | Target::Think(_))
+        matches!(self.target(), TimerTarget::Arrival(_) | TimerTarget::Think(_))
     }
 
     #[inline(always)]
-    pub(super) fn target(self) -> Target {
-        Target::unpack(self.0 as u32)
+    pub(super) fn target(self) -> TimerTarget {
+        TimerTarget::unpack(self.0 as u32)
     }
 }
 
@@ -113,14 +113,14 @@ pub(super) struct TimerRegistry {
 impl TimerRegistry {
     /// A timer with no handle, which can't be canceled.
     #[inline(always)]
-    pub fn create(&mut self, target: Target, at: Nanos) -> Timer {
+    pub fn create(&mut self, target: TimerTarget, at: Nanos) -> Timer {
         self.sequence = self.sequence.checked_add(1).unwrap_or(1);
         Timer(Timer::blank(at, self.sequence).0 | u128::from(target.pack()))
     }
 
     /// Cancels whatever timer `handle` had.
     #[inline(always)]
-    pub fn replace(&mut self, handle: &mut TimerHandle, target: Target, at: Nanos) -> Timer {
+    pub fn replace(&mut self, handle: &mut TimerHandle, target: TimerTarget, at: Nanos) -> Timer {
         self.set += usize::from(!handle.is_set());
         let timer = self.create(target, at);
         *handle = TimerHandle(self.sequence);

@@ -11,6 +11,7 @@ use url::{Position, Url};
 
 use super::{
     Error, Incoming, Pool, Proxy, Route,
+    log::Confidential,
     tls::{self, Identity},
 };
 
@@ -69,6 +70,10 @@ impl Fetcher {
     ) -> anyhow::Result<Response<Bytes>> {
         let pool = Pool::new(self.route(url, http2)?);
         let mut request = Request::new(Full::new(body));
+        if method != Method::GET {
+            // What is posted this way asks for a token, or is no part of A2A.
+            request.extensions_mut().insert(Confidential);
+        }
         (*request.method_mut(), *request.headers_mut()) = (method, headers.clone());
         pool.route.address(&mut request, url[Position::BeforePath..Position::AfterQuery].parse()?);
         let exchange = async {

@@ -7,12 +7,13 @@ use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
 use hyper::{HeaderMap, Request, Response, body::Frame, http::response::Parts};
 
-use super::{Error, Lease, encoding::Decoder, read_whole};
+use super::{Error, ExchangeLog, Lease, Side, encoding::Decoder, log::Confidential, read_whole};
 
 pub struct Incoming {
     pub head: Parts,
     body: hyper::body::Incoming,
     decoder: Option<Box<Decoder>>,
+    log: Option<Box<ExchangeLog>>,
     /// Keeps the connection from other use until the body has been read.
     _lease: Lease,
 }
@@ -20,8 +21,15 @@ pub struct Incoming {
 impl Incoming {
     /// Sends a request, and waits for the head of its reply.
     pub async fn receive(mut lease: Lease, request: Request<Full<Bytes>>) -> Result<Self, Error> {
-        let (mut head, body) = lease.send(request).await.map(Response::into_parts)?;
-        Ok(Self { decoder: Decoder::take(&mut head.headers), head, body, _lease: lease })
+        let log = ExchangeLog::is_on().then(|| open_log(&request));
+        let reply = lease.send(request).await;
+        match (&log, &reply) {
+            (Some(log), Ok(reply)) => log.reply(reply.status(), reply.headers()),
+            (Some(log), Err(error)) => log.failure(&error.to_string()),
+            (None, _) => {}
+        }
+        let (mut head, body) = reply.map(Response::into_parts)?;
+        Ok(Self { decoder: Decoder::take(&mut head.headers), head, body, log, _lease: lease })
     }
 
     /// Whether it is a redirect that keeps the request's method.
@@ -40,16 +48,24 @@ impl Incoming {
     /// The body and its trailers.
     pub async fn read_whole(&mut self) -> Result<(Bytes, Option<Box<HeaderMap>>), Error> {
         let (body, trailers) = read_whole(&mut self.body).await?.ok_or(Error::TooLarge)?;
-        Ok((self.decode(body)?, trailers))
+        let body = self.decode(body)?;
+        if let Some(log) = &self.log {
+            log.frame(&body, trailers.as_deref());
+        }
+        Ok((body, trailers))
     }
 
     /// `None` at the end of the body.
     pub async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Error> {
         let Some(frame) = self.body.frame().await.transpose()? else { return Ok(None) };
-        Ok(Some(match frame.into_data() {
+        let frame = match frame.into_data() {
             Ok(data) => Frame::data(self.decode(data)?),
             Err(trailers) => trailers,
-        }))
+        };
+        if let Some(log) = &self.log {
+            log.frame_of_stream(&frame);
+        }
+        Ok(Some(frame))
     }
 
     /// Gives a body a moment to end, so that its connection can be used again. Some servers never end one.
@@ -60,4 +76,11 @@ impl Incoming {
             let _ = Box::pin(tokio::time::timeout(MOMENT, to_end())).await;
         }
     }
+}
+
+#[cold]
+fn open_log(request: &Request<Full<Bytes>>) -> Box<ExchangeLog> {
+    let body = request.body().clone().collect().now_or_never().and_then(Result::ok).unwrap_or_default().to_bytes();
+    let is_confidential = request.extensions().get::<Confidential>().is_some();
+    ExchangeLog::open(Side::Client, request.method(), request.uri(), request.headers(), &body, is_confidential)
 }

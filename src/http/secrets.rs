@@ -13,7 +13,7 @@ const MOST_VALUES: usize = 1000;
 /// No output shows more of a remote text.
 const LONGEST_TEXT: usize = 4096;
 /// A caller's other headers may all be credentials.
-const PUBLIC_HEADERS: [&str; 13] = [
+pub(super) const PUBLIC_HEADERS: [&str; 13] = [
     "host",
     "accept",
     "accept-encoding",

@@ -73,8 +73,9 @@ fn cross_midnights(stamps: &mut [i128]) {
     let longest = steps().map(i128::abs).filter(|&gap| gap <= day / 2).fold(hour, i128::max);
     let fits = |way: i128| steps().all(|step| (-jitter..=longest).contains(&(way * shortest(step))));
     if fits(1) || fits(-1) {
-        (1..stamps.len())
-            .for_each(|index| stamps[index] = stamps[index - 1] + shortest(stamps[index] - stamps[index - 1]));
+        for index in 1..stamps.len() {
+            stamps[index] = stamps[index - 1] + shortest(stamps[index] - stamps[index - 1]);
+        }
     }
 }
 

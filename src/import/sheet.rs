@@ -40,7 +40,9 @@ impl Column {
     fn remove(&mut self, places: impl Iterator<Item = usize>) {
         let (mut kept, mut places) = (Self::default(), places.peekable());
         let cells = self.cells().enumerate().filter(|(place, _)| places.next_if_eq(place).is_none());
-        cells.for_each(|(_, (cell, line))| kept.push(cell, line));
+        for (_, (cell, line)) in cells {
+            kept.push(cell, line);
+        }
         (self.text, self.ends) = (kept.text, kept.ends);
     }
 
@@ -217,15 +219,16 @@ fn csv_columns(
             labelled.extend(first.and_then(Label::of).map(|label| (taken, label)));
         }
         taken += 1;
-        picked
-            .iter_mut()
-            .flatten()
-            .for_each(|(index, column)| column.push(record.get(*index).unwrap_or_default(), line));
+        for (index, column) in picked.iter_mut().flatten() {
+            column.push(record.get(*index).unwrap_or_default(), line);
+        }
     }
     if let Some((_, first)) = &picked[0]
         && are_summaries(path, first, &labelled)?
     {
-        picked.iter_mut().flatten().for_each(|(_, column)| column.remove(labelled.iter().map(|(place, _)| *place)));
+        for (_, column) in picked.iter_mut().flatten() {
+            column.remove(labelled.iter().map(|(place, _)| *place));
+        }
     }
     Ok(Some(picked.into_iter().map(|found| found.map(|(_, column)| column)).collect()))
 }

@@ -70,7 +70,9 @@ fn check_placement(plan: &Plan, settings: &Settings) -> anyhow::Result<()> {
     for names in &settings.parts {
         let hosted = plan.mocks_named(names)?;
         plan.check_part(&hosted)?;
-        hosted.into_iter().for_each(|agent| homes[agent as usize] += 1);
+        for agent in hosted {
+            homes[agent as usize] += 1;
+        }
     }
     let misplaced = |agent: AgentId| {
         let what = format!("`{}` is in {} parts", plan.agent(agent).name, homes[agent as usize]);

@@ -160,7 +160,7 @@ impl Worker {
         spawn_local(async move {
             loop {
                 worker.wake_up.fired().await;
-                // The alarm is set once, after all that is due.
+                // The wake-up is set once, after all that is due.
                 worker.wake_up_at.set(0);
                 let woke = worker.shared.now();
                 while worker.fire_timers() {

@@ -1,4 +1,4 @@
-//! Checks that shards and parts are those of one run, and adds up their books.
+//! Checks that shards and parts are those of one run, and adds up their raw totals.
 
 use std::collections::BTreeSet;
 
@@ -21,13 +21,13 @@ const NOTICEABLE_SPREAD: Nanos = 100 * MILLISECOND;
 const NOTICEABLE_SHARE: f64 = 0.01;
 
 /// One process of the run.
-struct Member<'a> {
+struct Process<'a> {
     name: &'a str,
     result: &'a RunResult,
     piece: &'a PartialResult,
 }
 
-impl<'a> Member<'a> {
+impl<'a> Process<'a> {
     fn as_shard(&self) -> Option<(Shard, &'a [PartLabel])> {
         if let Role::Load { shard, fleet, .. } = &self.piece.role { Some((*shard, fleet)) } else { None }
     }
@@ -60,7 +60,7 @@ fn damaged(name: &str, why: &str) -> Diagnostic {
 /// There must be one at least. `thresholds` are judged beside the scenario's own.
 pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<RunResult, Diagnostic> {
     let members = all.iter().map(|Named { name, result }| match &result.piece {
-        Some(piece) => Ok(Member { name, result, piece }),
+        Some(piece) => Ok(Process { name, result, piece }),
         None => Err(not_a_piece(name)),
     });
     let mut members = members.collect::<Result<Vec<_>, _>>()?;
@@ -72,7 +72,7 @@ pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<Run
         members.iter().map(|member| (member.name, &*member.piece.fingerprint, &member.result.scenario)),
     )?;
 
-    let zero = members.iter().filter_map(Member::start).min().unwrap_or(0);
+    let zero = members.iter().filter_map(Process::start).min().unwrap_or(0);
     let placed = members.iter().map(|member| Ok((member.totals()?, member.start().map_or(0, |start| start - zero))));
     let totals = placed.collect::<Result<Vec<_>, Diagnostic>>()?;
     let heading = &totals[0].0.heading;
@@ -115,14 +115,14 @@ pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<Run
 }
 
 /// Finds who is missing, and refuses whoever is there twice or is of another run.
-fn call_roll(members: &[Member<'_>], mocks: &[&str]) -> Result<Merged, Diagnostic> {
+fn call_roll(members: &[Process<'_>], mocks: &[&str]) -> Result<Merged, Diagnostic> {
     let shards: Vec<_> = members.iter().filter_map(|member| Some((member, member.as_shard()?))).collect();
     let parts: Vec<_> = members.iter().filter_map(|member| Some((member, member.as_part()?))).collect();
     let served = || parts.iter().flat_map(|(_, (_, served))| *served).map(|label| label.shard);
     let count = shards.iter().map(|(_, (shard, _))| *shard).chain(served()).next().map_or(0, Shard::count);
     let missing = missing_shards(shards.iter().map(|(member, (shard, _))| (member.name, *shard)), count)?;
 
-    let apart = |a: &Member<'_>, b: &Member<'_>, why: &str| {
+    let apart = |a: &Process<'_>, b: &Process<'_>, why: &str| {
         Diagnostic::new(
             format!("{} and {} are from different runs: {why}", a.name, b.name),
             "merge the results of one run",
@@ -160,11 +160,13 @@ fn call_roll(members: &[Member<'_>], mocks: &[&str]) -> Result<Merged, Diagnosti
 }
 
 /// Each under the processes that made it, since its counts are theirs.
-fn notes(members: &[Member<'_>], totals: &[(RawTotals, Nanos)]) -> Vec<String> {
+fn notes(members: &[Process<'_>], totals: &[(RawTotals, Nanos)]) -> Vec<String> {
     const MOST: usize = 50;
     let mut makers = IndexMap::<_, Vec<_>>::new();
     for (member, (totals, _)) in members.iter().zip(totals) {
-        totals.notes.iter().for_each(|note| makers.entry(note).or_default().push(member.title()));
+        for note in &totals.notes {
+            makers.entry(note).or_default().push(member.title());
+        }
     }
     let more = (makers.len() > MOST).then(|| "The shards' own results have more notes.".to_owned());
     let traced = members.iter().any(|member| member.result.explanation.is_some()).then(|| {

@@ -7,6 +7,8 @@ pub mod client;
 pub mod metadata;
 mod propagator;
 pub mod server;
+#[cfg(test)]
+mod tests;
 
 pub use self::propagator::{Propagator, TraceIds};
 use crate::{

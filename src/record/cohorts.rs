@@ -27,7 +27,7 @@ pub struct Cohorts {
 struct Cohort {
     ended: u64,
     timed_out: u64,
-    /// Rejected or met with an error, as by an agent that is full.
+    /// Turned away, as by an agent that is full.
     refused: u64,
     completed: u64,
     /// These sums are over the completed requests.
@@ -90,9 +90,12 @@ impl Cohorts {
                 row.log_squares += u128::from(log * log);
             }
             Outcome::TimedOut => row.timed_out += 1,
-            Outcome::Rejected | Outcome::Errored => row.refused += 1,
             _ => {}
         }
+    }
+
+    pub fn record_refusal(&mut self, number: u64) {
+        self.row(number).refused += 1;
     }
 
     #[inline]

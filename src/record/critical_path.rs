@@ -96,11 +96,9 @@ impl Explainer {
         let mut sums: BTreeMap<u32, [f64; 5]> = BTreeMap::new();
         for (band, share) in self.between(from, to) {
             for (agent, segments) in &band.time {
-                sums.entry(*agent)
-                    .or_default()
-                    .iter_mut()
-                    .zip(segments)
-                    .for_each(|(sum, time)| *sum += *time as f64 * share / requests / MILLISECOND as f64);
+                for (sum, time) in sums.entry(*agent).or_default().iter_mut().zip(segments) {
+                    *sum += *time as f64 * share / requests / MILLISECOND as f64;
+                }
             }
         }
         let split = |(agent, [queue_ms, work_ms, network_ms, backoff_ms, answer_ms]): (u32, [f64; 5])| {
@@ -163,7 +161,9 @@ fn walk(tree: &Tree, mut charge: impl FnMut(u32, Segment, Nanos)) {
     let hops = &tree.hops;
     // The load's attempts are last.
     let mut children = vec![Vec::new(); hops.len() + 1];
-    hops.iter().enumerate().for_each(|(index, hop)| children[hop.parent.unwrap_or(hops.len())].push(index));
+    for (index, hop) in hops.iter().enumerate() {
+        children[hop.parent.unwrap_or(hops.len())].push(index);
+    }
     // Stretches in which the load, or a task, was waiting for its calls.
     let mut segments = vec![(hops.len(), tree.due, tree.end)];
     while let Some((caller, from, mut cursor)) = segments.pop() {
@@ -186,7 +186,11 @@ fn walk(tree: &Tree, mut charge: impl FnMut(u32, Segment, Nanos)) {
                 (Some(retry), _) => charge(retry.agent, Segment::Backoff, gap),
                 (None, Some(caller)) => charge(caller.agent, Segment::Work, gap),
                 // The load sent late.
-                (None, None) => hops.first().iter().for_each(|first| charge(first.agent, Segment::Network, gap)),
+                (None, None) => {
+                    if let Some(first) = hops.first() {
+                        charge(first.agent, Segment::Network, gap);
+                    }
+                }
             }
             let Some((index, hop)) = found else { break };
             let (sent, until) = (hop.sent.max(from), heard(hop));

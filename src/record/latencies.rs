@@ -83,7 +83,9 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
     #[inline(never)]
     fn absorb(&mut self) -> &mut Histogram<u64> {
         let histogram = self.histogram.get_or_insert_with(|| Box::new(Self::empty()));
-        self.listed.drain(..).for_each(|micros| add(histogram, micros, 1));
+        for micros in self.listed.drain(..) {
+            add(histogram, micros, 1);
+        }
         self.listed.shrink_to(BATCH);
         histogram
     }
@@ -94,7 +96,9 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
 
     fn whole(&self) -> Histogram<u64> {
         let mut histogram = self.histogram.as_deref().cloned().unwrap_or_else(Self::empty);
-        self.listed.iter().for_each(|&micros| add(&mut histogram, micros, 1));
+        for &micros in &self.listed {
+            add(&mut histogram, micros, 1);
+        }
         if self.zeros > 0 {
             add(&mut histogram, 0, self.zeros);
         }
@@ -110,7 +114,9 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
         if let Some(histogram) = &other.histogram {
             self.absorb().add(&**histogram).expect("the histogram resizes itself");
         }
-        other.listed.iter().for_each(|&micros| self.list(micros));
+        for &micros in &other.listed {
+            self.list(micros);
+        }
     }
 
     pub fn count(&self) -> u64 {
@@ -207,7 +213,9 @@ mod tests {
 
     fn of_millis(values: impl Iterator<Item = u64>) -> Latencies {
         let mut latencies = Latencies::default();
-        values.for_each(|ms| latencies.record(ms * MILLISECOND));
+        for ms in values {
+            latencies.record(ms * MILLISECOND);
+        }
         latencies
     }
 

@@ -208,7 +208,11 @@ impl Ledger {
         if outcome == Outcome::Completed {
             match agent.home.get_or_insert_with(|| (depth, Latencies::default())) {
                 (home, latencies) if *home == depth => latencies.record(latency),
-                _ => [agent, at_depth].into_iter().for_each(|counters| counters.latency.record(latency)),
+                _ => {
+                    for counters in [agent, at_depth] {
+                        counters.latency.record(latency);
+                    }
+                }
             }
         }
     }
@@ -293,8 +297,12 @@ impl Ledger {
         self.pace.merge(pace, offset);
         self.cohorts.merge(cohorts, offset);
         self.stalls += *stalls;
-        self.agents.iter_mut().zip(agents).for_each(|(ours, theirs)| ours.merge(theirs));
-        depths.iter().enumerate().for_each(|(depth, theirs)| self.depth(depth).merge(theirs));
+        for (ours, theirs) in self.agents.iter_mut().zip(agents) {
+            ours.merge(theirs);
+        }
+        for (depth, theirs) in depths.iter().enumerate() {
+            self.depth(depth).merge(theirs);
+        }
         for (ours, ToolCounters { calls, latency, picos }) in self.tools.iter_mut().zip(tools) {
             ours.calls += calls;
             ours.latency.merge(latency);

@@ -78,7 +78,9 @@ impl Causes {
     }
 
     fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|found| self.add(&found.agent, &found.cause, found.count, || found.example.clone()));
+        for found in &other.0 {
+            self.add(&found.agent, &found.cause, found.count, || found.example.clone());
+        }
         self.0.sort_by(|a, b| b.count.cmp(&a.count).then_with(|| a.cause.cmp(&b.cause)));
     }
 }

@@ -87,7 +87,9 @@ impl IndexMut<Outcome> for Outcomes {
 
 impl AddAssign for Outcomes {
     fn add_assign(&mut self, other: Self) {
-        other.iter().for_each(|(outcome, count)| self[outcome] += count);
+        for (outcome, count) in other.iter() {
+            self[outcome] += count;
+        }
     }
 }
 

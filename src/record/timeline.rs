@@ -87,7 +87,9 @@ impl Timeline {
     fn double(&mut self) {
         let mut halves = std::mem::take(&mut self.intervals).into_iter();
         while let Some(mut first) = halves.next() {
-            halves.next().inspect(|second| first.merge(second));
+            if let Some(second) = halves.next() {
+                first.merge(&second);
+            }
             self.intervals.push(first);
         }
         self.width *= 2;
@@ -101,7 +103,9 @@ mod tests {
 
     fn of(times: impl Iterator<Item = Nanos>) -> Timeline {
         let mut timeline = Timeline::default();
-        times.for_each(|time| timeline.end(time, Outcome::Completed, time % SECOND));
+        for time in times {
+            timeline.end(time, Outcome::Completed, time % SECOND);
+        }
         timeline
     }
 

@@ -34,7 +34,9 @@ pub fn grouped<'a, T, K: std::hash::Hash + Eq>(
     key: impl Fn(&'a T) -> K,
 ) -> IndexMap<K, Vec<&'a T>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
-    rows.into_iter().for_each(|row| groups.entry(key(row)).or_default().push(row));
+    for row in rows {
+        groups.entry(key(row)).or_default().push(row);
+    }
     groups
 }
 

@@ -22,7 +22,9 @@ pub(super) fn document(header: Vec<String>, rows: impl Iterator<Item = Vec<Strin
     let marked =
         |row: Vec<String>, mark: &str| row.into_iter().chain(partial.then(|| mark.to_owned())).collect::<Vec<_>>();
     let (header, rows) = (marked(header, "partial"), rows.map(|row| marked(row, "true")));
-    [header].into_iter().chain(rows).for_each(|row| writer.write_record(row).expect("all rows are as long"));
+    for row in [header].into_iter().chain(rows) {
+        writer.write_record(row).expect("all rows are as long");
+    }
     String::from_utf8_lossy(&writer.into_inner().expect("writing to memory can't fail")).into_owned()
 }
 

@@ -41,7 +41,9 @@ impl Delegation {
         let mut places = vec![(0, 0); result.agents.len()];
         for (column, nodes) in columns.iter().enumerate() {
             for (row, node) in nodes.iter().enumerate() {
-                node.iter().for_each(|&agent| places[agent] = (column, row));
+                for &agent in node {
+                    places[agent] = (column, row);
+                }
             }
         }
         let edges = calls.into_iter().map(|(from, to)| (from.map(|from| places[from]), places[to])).collect();

@@ -122,7 +122,9 @@ pub fn metrics(so_far: &RunResult, has_load: bool) -> String {
         let name = ("call_events_total", "What callers did about slow and failed tasks.");
         families.counter(name, &[("event", event)], Some(count as f64));
     }
-    so_far.agents.iter().for_each(|(name, agent)| families.agent(name, agent));
+    for (name, agent) in &so_far.agents {
+        families.agent(name, agent);
+    }
     let families: Vec<_> = families.0.into_values().collect();
     TextEncoder::new().encode_to_string(&families).expect("every family has a name and a sample")
 }

@@ -90,7 +90,9 @@ impl RunResult {
     /// Says that more was spent than it counts.
     pub fn make_totals_lower_bounds(&mut self) {
         self.cost.bill.make_lower_bound();
-        self.depths.iter_mut().for_each(|depth| depth.row.bill.make_lower_bound());
+        for depth in &mut self.depths {
+            depth.row.bill.make_lower_bound();
+        }
     }
 
     /// For a result that doesn't count both the requests and all the tasks that they caused: what compares the

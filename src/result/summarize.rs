@@ -90,7 +90,9 @@ impl Ledger {
             },
         );
         let mut spend = Spend::default();
-        self.agents.iter().for_each(|agent| spend += agent.spend);
+        for agent in &self.agents {
+            spend += agent.spend;
+        }
         let tasks = self.agents.iter().map(|agent| agent.tasks).sum();
         let window = self.window.length();
         let mut multipliers = self.multipliers(heading, tasks, &spend);

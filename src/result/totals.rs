@@ -1,4 +1,4 @@
-//! All that one process measured, before any ratio or percentile is taken. Books add up, and the sum is
+//! All that one process measured, before any ratio or percentile is taken. Raw totals add up, and the sum is
 //! summarized as a single run's ledger is.
 
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub struct Arrivals {
 impl RawTotals {
     pub fn save(mut self) -> Value {
         self.ledger.settle();
-        serde_json::to_value(self).expect("books have only string keys")
+        serde_json::to_value(self).expect("raw totals have only string keys")
     }
 
     pub fn restore(saved: &Value) -> Result<Self, String> {

@@ -29,7 +29,8 @@ fn budget<S: Sink>(engine: &Engine<S>, why: BudgetStop) -> String {
             } else {
                 format!("The budget of {limit}")
             };
-            format!("{budget} was reached. Requests in flight were left to end.")
+            let fate = if engine.is_halted() { "cut off" } else { "left to end" };
+            format!("{budget} was reached. Requests in flight were {fate}.")
         }
         BudgetStop::NoSample => {
             "The budget can't be measured: no request has shown what it costs. Mend the errors, or raise `timeout`."

@@ -62,7 +62,11 @@ impl Bundle {
 
     fn gather(&mut self, node: &mut Node, path: &mut Vec<String>, source: &Source, secrets: &str) {
         match &mut node.value {
-            Value::List(items) => items.iter_mut().for_each(|item| self.gather(item, path, source, secrets)),
+            Value::List(items) => {
+                for item in items.iter_mut() {
+                    self.gather(item, path, source, secrets);
+                }
+            }
             Value::Table(entries) => {
                 for (key, entry) in entries {
                     path.push(key.to_lowercase());

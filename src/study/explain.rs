@@ -34,7 +34,9 @@ pub fn explain(source: &Source, options: RunOptions<'_>) -> Result<Explained, Pr
     // The first plan is the scenario as it is.
     let halved = |index: usize| {
         let mut plan = source.compile()?;
-        index.checked_sub(1).inspect(|&index| plan.agents[agents[index]].time_scale = 0.5);
+        if let Some(index) = index.checked_sub(1) {
+            plan.agents[agents[index]].time_scale = 0.5;
+        }
         Ok(plan)
     };
     let runs = options.run(1 + agents.len(), &[], halved)?;

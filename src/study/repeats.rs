@@ -129,7 +129,9 @@ impl RunOptions<'_> {
             let mut plan = make(job / repeats)?;
             (plan.seed, plan.stop_early) = (plan.seed.wrapping_add((job % repeats) as u64), false);
             // Simulated money is no limit, and a run that it cut short would look healthy.
-            plan.load.iter_mut().for_each(|load| load.budget = Budget::default());
+            if let Some(load) = &mut plan.load {
+                load.budget = Budget::default();
+            }
             let result = Simulation::new(&plan)
                 .figures_only()
                 .run(|_| if self.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });

@@ -201,8 +201,7 @@ pub fn mark_cheapest(variants: &mut [Variant], sizes: &[u64]) {
         cost(variant).is_some_and(|cost| cost.mean <= least.high.unwrap_or(least.mean) * (1.0 + 1e-9))
     };
     let smallest = variants.iter().zip(sizes).filter(|(variant, _)| is_cheap(variant)).map(|(_, size)| *size).min();
-    variants
-        .iter_mut()
-        .zip(sizes)
-        .for_each(|(variant, size)| variant.cheapest = is_cheap(variant) && Some(*size) == smallest);
+    for (variant, size) in variants.iter_mut().zip(sizes) {
+        variant.cheapest = is_cheap(variant) && Some(*size) == smallest;
+    }
 }

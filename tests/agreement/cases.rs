@@ -69,7 +69,7 @@ cases! {
         "agents.a.canceled" = 1, "agents.b.completed" = 1, "agents.c.completed" = 1, "cost.wasted_usd" = 3,
     }
     cancel_cascades_and_frees_a_queue {
-        "timeout = '100ms'\nvia = 'stream'",
+        "timeout = '80ms'\nvia = 'stream'",
         "a = { steps = [{ call = 'b', via = 'push', cancel = true }] }
          b = { steps = [{ call = 'c', via = 'poll', cancel = true }] }
          c = { steps = [{ fail = 'hang' }] }",

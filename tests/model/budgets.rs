@@ -19,7 +19,7 @@ fn a_simulated_budget_is_met_on_a_grid_of_slow_agents() {
     let loads = [
         "rate = 50",
         "rate = 1",
-        "users = 2000",
+        "users = 2000\nthink = '1s'",
         "rate = 50\nturns = 3",
         "rate = 50\nretries = 3\nbackoff = '20s'",
         "rate = 50\ntimeout = '3s'",
@@ -56,4 +56,18 @@ fn an_ample_budget_changes_nothing() {
         result
     };
     assert_eq!(run(", budget = '1000000 tokens'"), run(""));
+}
+
+#[test]
+fn work_that_timeouts_multiply_stays_within_the_budget() {
+    for policy in ["timeout = '2s', retries = 5", "hedge = '1s'", "timeout = '2s', retries = 2, turns = 3"] {
+        for seed in 1..=3 {
+            let result = sim(&format!(
+                "seed = {seed}
+                 load = {{ target = 'a', rate = 50, duration = '1h', budget = '300000 tokens', {policy} }}
+                 agents.a.steps = [{{ work = {{ uniform = ['20s', '40s'] }}, tokens_out = 1000 }}]"
+            ));
+            crate::support::assert_near(result.cost.bill.tokens_out.map(|tokens| tokens as f64), 300_000.0, 30_000.0);
+        }
+    }
 }

@@ -8,4 +8,5 @@ mod kube;
 mod loads;
 mod merging;
 mod processes;
+mod stored;
 mod sweeps;

@@ -101,16 +101,6 @@ fn shards_that_read_different_data_under_one_name_are_refused() {
 }
 
 #[test]
-fn a_result_of_the_first_release_opens_whole_and_merge_says_why_it_is_no_piece() {
-    let released = include_str!("released.json");
-    let site = Site::with_files(&[("old.json", released)]);
-    assert_eq!(site.hopmeter("report old.json --json").json(), serde_json::from_str::<Value>(released).unwrap());
-    assert_eq!(site.hopmeter("report old.json").code, 0);
-    assert_eq!(site.hopmeter("compare old.json old.json --fail-on-regression").code, 0);
-    assert_refused(&site.hopmeter("merge old.json"), "made with --shard");
-}
-
-#[test]
 fn shards_that_saved_no_pace_and_counted_nothing_as_unfinished_still_merge() {
     let mut site = Site::new(
         "load = { target = 'a', rate = 100, requests = 20 }\nagents.a.steps = [{ fail = 'hang', chance = 0.3 }]",

@@ -218,7 +218,11 @@ fn a_conversation_keeps_the_context_that_the_agent_gave() {
 fn timed_out_attempts_still_cost_and_all_of_it_is_waste() {
     let stub = Stub::agent(|call| {
         pause(400);
-        call.result(&with(task("COMPLETED"), "task.metadata.usage", json!({ "input_tokens": 1_000_000 })));
+        call.result(&with(
+            task("COMPLETED"),
+            "task.metadata.usage",
+            json!({ "input_tokens": 1_000_000, "output_tokens": 0 }),
+        ));
     });
     let result = run(&aimed_at(&stub.url, "timeout = '150ms'\nretries = 2\nbackoff = 0", "price = { input = 1 }"));
     assert_eq!((result.requests.offered, result.requests.outcomes.timed_out, result.tasks), (1, 1, 3));

@@ -18,3 +18,4 @@ mod security;
 mod server;
 mod taps;
 mod usage;
+mod verbose;

@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 fn billed(call: &mut Exchange<'_>, state: &str) {
-    call.result(&with(task(state), "task.metadata.usage.input_tokens", json!(100)));
+    call.result(&with(task(state), "task.metadata.usage", json!({ "input_tokens": 100, "output_tokens": 0 })));
 }
 
 /// Calls an agent on hopmeter's port, passing on the named headers.

@@ -15,7 +15,7 @@ use super::{
 use crate::a2a::{Error, ErrorKind, Fault, Operation, Reply, Request, SendRequest};
 
 #[derive(Default)]
-pub struct Call<'a> {
+pub struct RpcCall<'a> {
     jsonrpc: Cow<'a, str>,
     pub id: Option<&'a RawValue>,
     method: Cow<'a, str>,
@@ -63,7 +63,7 @@ impl<'a> Visitor<'a> for SendReader<'_> {
 }
 
 struct CallReader<'r, 'a> {
-    call: &'r mut Call<'a>,
+    call: &'r mut RpcCall<'a>,
     reads_send: bool,
 }
 
@@ -95,7 +95,7 @@ impl<'a> Visitor<'a> for CallReader<'_, 'a> {
     }
 }
 
-impl<'a> Call<'a> {
+impl<'a> RpcCall<'a> {
     pub fn read(&mut self, body: &'a [u8]) -> Result<(), Error> {
         let text = json::text(body).map_err(|error| ErrorKind::Parse.because(error))?;
         let mut pass = |reads_send| {

@@ -72,7 +72,7 @@ impl Responder {
                 rest::read_request(&head.method, path, head.uri.query().unwrap_or_default(), body)?
             }
             Dialect::JsonRpc | Dialect::JsonRpc03 => {
-                let mut call = jsonrpc::Call::default();
+                let mut call = jsonrpc::RpcCall::default();
                 call.read(body)?;
                 self.id = call.id.map(|id| id.get().to_owned()).unwrap_or_default();
                 let (operation, is_legacy) = call.operation()?;

@@ -151,7 +151,9 @@ impl<'de> Visitor<'de> for PartReader<'_> {
                 Member::Filename | Member::MediaType => {
                     let field =
                         if matches!(member, Member::Filename) { &mut part.filename } else { &mut part.media_type };
-                    members.next_value::<Option<_>>()?.into_iter().for_each(|text| *field = text);
+                    if let Some(text) = members.next_value()? {
+                        *field = text;
+                    }
                     None
                 }
                 Member::Other => members.next_value::<IgnoredAny>().map(|_| None)?,

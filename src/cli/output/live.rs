@@ -8,7 +8,7 @@ use super::{
 use crate::{
     Fleet, RunResult,
     base::text::printable,
-    cli::{Exit, progress::Watcher, signals::has_hung_up, tracing::Exporting},
+    cli::{Exit, progress::Watcher, signals::has_hung_up, trace_flags::Exporting},
     result::{StopCause, StudyResult},
 };
 

@@ -12,7 +12,7 @@ use self::document::{Document, Format};
 pub use self::{paths::*, streams::*};
 use super::{
     Exit,
-    tracing::{Exporting, Exports, TraceFlags},
+    trace_flags::{Exporting, Exports, TraceFlags},
 };
 pub use crate::export::write_file;
 use crate::{
@@ -171,7 +171,9 @@ impl Output {
         let kept = self.keep(study);
         let printed = if self.is_piped() { Ok(()) } else { print_result(text) };
         if self.is_piped() && study.partial {
-            study.notes.iter().for_each(|line| note(format_args!("Note: {}", printable(line))));
+            for line in &study.notes {
+                note(format_args!("Note: {}", printable(line)));
+            }
         }
         all_of([kept, self.write_rest(Document::Study(study), &study.keys.join(" × "))]).and(printed)
     }
@@ -192,7 +194,11 @@ impl Output {
         let warnings = if self.is_piped() { terminal::warnings(result) } else { String::new() };
         // A pod's log has both streams in one, and a later line could land in the middle of the result.
         let (before, after) = if result.piece.is_some() { (&*warnings, "") } else { ("", &*warnings) };
-        let warn = |text: &str| text.lines().for_each(|line| note(console::strip_ansi_codes(line)));
+        let warn = |text: &str| {
+            for line in text.lines() {
+                note(console::strip_ansi_codes(line));
+            }
+        };
         warn(before);
         let written = self.write_rest(Document::Run(result), title);
         warn(after);

@@ -76,7 +76,9 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
         args.calls.apply_to(Source::open(Path::new(&args.subject))?)?
     };
     if let Some(rate) = &args.rate {
-        ["users", "stages", "trace"].iter().for_each(|key| source.remove(&["load"], key));
+        for key in &["users", "stages", "trace"] {
+            source.remove(&["load"], key);
+        }
         source.set("--rate", "load.rate", rate)?;
         source.set("--step", "load.duration", "1min")?;
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::base::units::Nanos;
 
 /// The margin of doubt may reach this far past the limit.
-const TOLERANCE: f64 = 1.08;
+pub const TOLERANCE: f64 = 1.08;
 /// A request that has taken twice as long as any before it may be of a dearer kind, by up to this much.
-const STRAGGLER_COST: f64 = 30.0;
+const STRAGGLER_COST: f64 = 100.0;
 const MOST_STRAGGLERS: usize = 1000;
 
 #[derive(Default)]

@@ -5,7 +5,7 @@
 
 mod forecast;
 
-use self::forecast::Forecast;
+use self::forecast::{Forecast, TOLERANCE};
 use crate::{
     base::{
         units::{Nanos, Picos, SECOND},
@@ -56,6 +56,8 @@ pub(super) struct BudgetTracker {
     /// What that may come to beyond, where a price is missing.
     reserved: u128,
     is_spent: bool,
+    /// Every agent is a mock, so ending the run also ends the spending.
+    can_cut_off: bool,
     blind_waits: u32,
 }
 
@@ -84,7 +86,7 @@ impl BudgetTracker {
                 limits.push(Limit { unit, amount, forecast });
             }
         }
-        Self { limits, ..Self::default() }
+        Self { limits, can_cut_off: is_known, ..Self::default() }
     }
 
     #[inline]
@@ -154,6 +156,12 @@ impl BudgetTracker {
         }
         self.is_spent = true;
         Some(self.stop_reason())
+    }
+
+    /// Whether to end the run where it stands. Timeouts can multiply work that was admitted at its usual cost.
+    pub fn is_overspent(&self) -> bool {
+        let is_past = |limit: &Limit| limit.unit.of(&self.spent) as f64 >= TOLERANCE * limit.amount as f64;
+        self.is_spent && self.can_cut_off && self.open_requests() > 1 && self.limits.iter().any(is_past)
     }
 
     /// Names the limit that is nearest.

@@ -1,6 +1,6 @@
 //! One attempt: a task at the other end, followed through its turns.
 
-use super::{Caller, Notice, Origin, Owner, futile_polling_time};
+use super::{CallOrigin, Caller, Notice, Owner, futile_polling_time};
 use crate::{
     base::{
         random::Purpose,
@@ -10,7 +10,7 @@ use crate::{
         Attribution, ClientCommand, ClientEvent, CommandKind, Envelope, Lineage, Sink, State, Status,
         arena::{AttemptIndex, CallIndex},
         context::{Context, OtherNodes},
-        timer::{Target, TimerHandle},
+        timer::{TimerHandle, TimerTarget},
     },
     record::{Outcome, Reason},
     scenario::{OnInterrupt, Question, Via},
@@ -34,7 +34,7 @@ pub struct Attempt<H> {
 
 impl<H: Clone> Caller<H> {
     #[inline(always)]
-    fn envelope<S: Sink>(&self, cx: &Context<S>, origin: &Origin<'_, H>, index: AttemptIndex) -> Envelope {
+    fn envelope<S: Sink>(&self, cx: &Context<S>, origin: &CallOrigin<'_, H>, index: AttemptIndex) -> Envelope {
         let attempt = &self.attempts[index];
         let (call, above) = (&self.calls[attempt.call], &origin.lineage);
         let from_load = matches!(origin.owner, Owner::Request(_));
@@ -53,7 +53,7 @@ impl<H: Clone> Caller<H> {
     pub(super) fn start_attempt<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         call_index: CallIndex,
         reason: Reason,
     ) {
@@ -102,7 +102,7 @@ impl<H: Clone> Caller<H> {
         let deadline = self.deadline(self.attempts[index].call);
         if delay.is_some() || deadline.is_some() {
             let at = cx.now.saturating_add(delay.unwrap_or(Nanos::MAX)).min(deadline.unwrap_or(Nanos::MAX));
-            cx.set_timer(&mut self.attempts[index].timer, Target::Attempt(index), at);
+            cx.set_timer(&mut self.attempts[index].timer, TimerTarget::Attempt(index), at);
         }
     }
 
@@ -110,7 +110,7 @@ impl<H: Clone> Caller<H> {
     pub fn answer<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: AttemptIndex,
     ) -> Option<Notice<H>> {
         let attempt = &mut self.attempts[index];
@@ -126,7 +126,7 @@ impl<H: Clone> Caller<H> {
     pub fn on_attempt_timer<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: AttemptIndex,
     ) -> Option<Notice<H>> {
         let attempt = &mut self.attempts[index];
@@ -146,7 +146,7 @@ impl<H: Clone> Caller<H> {
     pub fn on_poll_timer<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: AttemptIndex,
     ) {
         self.cancel_poll(cx, index);
@@ -174,17 +174,17 @@ impl<H: Clone> Caller<H> {
     pub fn on_event<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         event: ClientEvent<H>,
     ) -> Option<Notice<H>> {
         let ClientEvent { attempt: id, handle, status } = event;
         let (index, call) = (id.index(), self.attempts[id.index()].call);
+        if handle.is_some() {
+            self.attempts[index].handle = handle;
+        }
         // A task that stops at the deadline may be heard of just before the caller's own timer fires.
         if self.deadline(call).is_some_and(|deadline| cx.now >= deadline) {
             return self.on_attempt_timer(cx, origin, index);
-        }
-        if handle.is_some() {
-            self.attempts[index].handle = handle;
         }
         let spec = cx.plan.call(self.calls[call].spec);
         let (via, poll_every) = (spec.via, spec.poll_every);
@@ -208,7 +208,7 @@ impl<H: Clone> Caller<H> {
                 if via == Via::Poll && !attempt.poll_timer.is_set() {
                     self.poll_cycle = self.poll_cycle.max(poll_every);
                     self.polls += 1;
-                    cx.set_timer(&mut attempt.poll_timer, Target::Poll(index), cx.now.saturating_add(poll_every));
+                    cx.set_timer(&mut attempt.poll_timer, TimerTarget::Poll(index), cx.now.saturating_add(poll_every));
                 }
                 None
             }
@@ -228,7 +228,7 @@ impl<H: Clone> Caller<H> {
     fn record_answer<S: Sink>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: AttemptIndex,
         status: &Status,
     ) {
@@ -247,7 +247,7 @@ impl<H: Clone> Caller<H> {
     fn on_question<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: AttemptIndex,
         question: Question,
     ) -> Option<Notice<H>> {
@@ -286,7 +286,7 @@ impl<H: Clone> Caller<H> {
     fn give_up<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: AttemptIndex,
         outcome: Outcome,
     ) -> Option<Notice<H>> {
@@ -301,7 +301,7 @@ impl<H: Clone> Caller<H> {
     pub(super) fn abandon<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: AttemptIndex,
         outcome: Option<Outcome>,
     ) {

@@ -1,6 +1,6 @@
 //! One call: tries in sequence, each of which may be hedged, until one succeeds or none is left.
 
-use super::{CallResult, Caller, Notice, Origin, Owner, policy::PolicyState};
+use super::{CallOrigin, CallResult, Caller, Notice, Owner, policy::PolicyState};
 use crate::{
     base::{
         random::{Key, Purpose},
@@ -10,7 +10,7 @@ use crate::{
         RequestMetadata, ResponseMetadata, Sink, State, Status,
         arena::{AttemptIndex, CallIndex},
         context::Context,
-        timer::{Target, TimerHandle},
+        timer::{TimerHandle, TimerTarget},
     },
     record::{Outcome, Reason},
     scenario::{AgentId, CallId},
@@ -54,7 +54,7 @@ impl<H: Clone> Caller<H> {
     pub fn start_call<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         spec: CallId,
         target: AgentId,
         key: Key,
@@ -99,7 +99,7 @@ impl<H: Clone> Caller<H> {
     pub fn remove_call<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: CallIndex,
     ) -> Option<CallIndex> {
         self.close_call(cx, origin, index);
@@ -113,7 +113,7 @@ impl<H: Clone> Caller<H> {
     pub fn on_call_timer<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: CallIndex,
     ) -> Option<Notice<H>> {
         let outcome = match self.cancel_call_timer(cx, index) {
@@ -151,7 +151,7 @@ impl<H: Clone> Caller<H> {
     pub(super) fn request_metadata<S: Sink>(
         &self,
         cx: &Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: CallIndex,
     ) -> Option<Box<RequestMetadata>> {
         let call = &self.calls[index];
@@ -168,7 +168,7 @@ impl<H: Clone> Caller<H> {
     fn start_try<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: CallIndex,
         reason: Reason,
     ) {
@@ -191,7 +191,7 @@ impl<H: Clone> Caller<H> {
     fn await_timer<S: Sink>(&mut self, cx: &mut Context<S>, index: CallIndex, awaits: Awaits, at: Nanos) {
         let call = &mut self.calls[index];
         call.awaits = awaits;
-        cx.set_timer(&mut call.timer, Target::Call(index), at);
+        cx.set_timer(&mut call.timer, TimerTarget::Call(index), at);
     }
 
     /// Returns what it was for.
@@ -207,7 +207,7 @@ impl<H: Clone> Caller<H> {
     pub(super) fn on_attempt_end<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: CallIndex,
         outcome: Outcome,
         status: Status,
@@ -230,7 +230,7 @@ impl<H: Clone> Caller<H> {
     fn end_try<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: CallIndex,
         outcome: Outcome,
         status: Status,
@@ -240,7 +240,8 @@ impl<H: Clone> Caller<H> {
         if outcome != Outcome::Completed && self.try_again(cx, origin, index, outcome, status.metadata) {
             return None;
         }
-        let mut result = CallResult { outcome, spent: status.spent, answer_tokens: 0, waited: 0, handle };
+        let was_refused = status.found_it_full || outcome == Outcome::Rejected;
+        let mut result = CallResult { outcome, was_refused, spent: status.spent, answer_tokens: 0, waited: 0, handle };
         if let Owner::Request(_) = origin.owner {
             result.waited = self.waits.take(index);
             self.remove_call(cx, origin, index);
@@ -258,7 +259,7 @@ impl<H: Clone> Caller<H> {
     fn try_again<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,
-        origin: &Origin<'_, H>,
+        origin: &CallOrigin<'_, H>,
         index: CallIndex,
         outcome: Outcome,
         metadata: ResponseMetadata,
@@ -291,7 +292,12 @@ impl<H: Clone> Caller<H> {
     }
 
     #[inline(always)]
-    fn close_call<S: Sink<ClientHandle = H>>(&mut self, cx: &mut Context<S>, origin: &Origin<'_, H>, index: CallIndex) {
+    fn close_call<S: Sink<ClientHandle = H>>(
+        &mut self,
+        cx: &mut Context<S>,
+        origin: &CallOrigin<'_, H>,
+        index: CallIndex,
+    ) {
         let call = &self.calls[index];
         if call.attempts != [None; 2] || call.awaits != Awaits::Nothing || call.is_paused {
             self.abort_call(cx, origin, index);
@@ -299,7 +305,12 @@ impl<H: Clone> Caller<H> {
     }
 
     #[inline(never)]
-    fn abort_call<S: Sink<ClientHandle = H>>(&mut self, cx: &mut Context<S>, origin: &Origin<'_, H>, index: CallIndex) {
+    fn abort_call<S: Sink<ClientHandle = H>>(
+        &mut self,
+        cx: &mut Context<S>,
+        origin: &CallOrigin<'_, H>,
+        index: CallIndex,
+    ) {
         self.cancel_call_timer(cx, index);
         for attempt in self.calls[index].attempts.into_iter().flatten() {
             self.abandon(cx, origin, attempt, None);

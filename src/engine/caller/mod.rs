@@ -34,7 +34,7 @@ pub(super) enum Owner {
 }
 
 /// What a call needs to know of its owner. It is passed in with each input, so that calls stay small.
-pub(super) struct Origin<'a, H> {
+pub(super) struct CallOrigin<'a, H> {
     pub owner: Owner,
     pub lineage: Lineage,
     /// A task's own deadline, which its calls inherit.
@@ -58,6 +58,8 @@ pub(super) enum Notice<H> {
 
 pub(super) struct CallResult<H> {
     pub outcome: Outcome,
+    /// The callee turned it away, as one that is full does.
+    pub was_refused: bool,
     pub spent: Picos,
     /// The tokens of the answer that join the owner's context.
     pub answer_tokens: u32,
@@ -186,19 +188,25 @@ impl<H: Clone> Caller<H> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::{ClientEvent, State, Status, arena::Index, testing::context, timer::Target};
+    use crate::engine::{ClientEvent, State, Status, arena::Index, testing::context, timer::TimerTarget};
 
     #[test]
     fn a_call_retries_after_a_failure_and_ends_with_its_last_attempt() {
         let mut cx = context("load = { target = 'a', users = 1, requests = 1, retries = 1 }\n[agents.a]");
         let (mut caller, owner) = (Caller::new(0), Owner::Request(Index::new(0)));
-        let origin =
-            Origin { owner, lineage: Lineage::default(), deadline: None, context_tokens: 0, due: 0, previous: None };
+        let origin = CallOrigin {
+            owner,
+            lineage: Lineage::default(),
+            deadline: None,
+            context_tokens: 0,
+            due: 0,
+            previous: None,
+        };
         let (spec, key) = (cx.plan.load.as_ref().unwrap().call, cx.root);
         let call = caller.start_call(&mut cx, &origin, spec, 0, key);
         let mut end = |caller: &mut Caller<()>, outcome| {
             if let Some(timer) = cx.sink.timers.pop() {
-                assert_eq!(timer.target(), Target::Call(call));
+                assert_eq!(timer.target(), TimerTarget::Call(call));
                 caller.on_call_timer(&mut cx, &origin, call);
             }
             let attempt = cx.sink.commands.pop().unwrap().envelope.attempt;

@@ -10,7 +10,7 @@ use crate::{
         ClientCommand, ClientEvent, CommandKind, Sink, State,
         arena::{AttemptIndex, MessageIndex},
         context::Context,
-        timer::Target,
+        timer::TimerTarget,
     },
     record::Outcome,
 };
@@ -72,7 +72,7 @@ impl<H: Clone> Caller<H> {
     fn delay<S: Sink>(&mut self, cx: &mut Context<S>, message: Message<H>, behind: Option<AttemptIndex>, delay: Nanos) {
         let index = self.network.hold(message, behind);
         self.poll_cycle = self.poll_cycle.max(4 * delay);
-        cx.start_timer(Target::Message(index), cx.now.saturating_add(delay));
+        cx.start_timer(TimerTarget::Message(index), cx.now.saturating_add(delay));
         cx.count_move();
     }
 

@@ -37,7 +37,7 @@ impl ExternalTasks {
     pub fn place<S: Sink>(&mut self, cx: &mut Context<S>, load: &LoadStatus, call: InboundCall) -> (Lineage, Parent) {
         let number = self.inbound_calls;
         self.inbound_calls += 1;
-        let key = cx.root.to(Purpose::Outsider).at(number);
+        let key = cx.root.to(Purpose::ExternalCall).at(number);
         let context = call.conversation.unwrap_or(key.0 as u32);
         let fresh =
             Lineage { key, request: number, context, depth: 1, attribution: Attribution::First, via: Via::Blocking };
@@ -91,7 +91,7 @@ impl ExternalTasks {
     fn below_task(&mut self, id: RealTaskId) -> (Lineage, Parent) {
         let parent = &mut self.tasks[id.index()];
         parent.children += 1;
-        (below(parent.lineage, parent.lineage.key.to(Purpose::Outsider).at(parent.children)), Parent::RealTask(id))
+        (below(parent.lineage, parent.lineage.key.to(Purpose::ExternalCall).at(parent.children)), Parent::RealTask(id))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     base::units::Nanos,
     engine::{
         Ending, RequestMetadata, ResponseMetadata, Sink, arena::TaskIndex, caller::Caller, context::Context,
-        shared::TokenBucket, timer::Target,
+        shared::TokenBucket, timer::TimerTarget,
     },
     record::Spend,
     scenario::{Agent, AgentId, Plan, Work},
@@ -98,7 +98,7 @@ impl<T> Host<T> {
             }
             let extra = self.extra(index);
             extra.deadline = Some(deadline);
-            cx.set_timer(&mut extra.deadline_timer, Target::Deadline(index), deadline);
+            cx.set_timer(&mut extra.deadline_timer, TimerTarget::Deadline(index), deadline);
         }
         match metadata.message.filter(|_| agent.dedupe.is_some()) {
             Some(message) => self.is_first_with(cx, index, message),

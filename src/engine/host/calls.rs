@@ -2,7 +2,7 @@
 
 use super::{
     Host,
-    task::{Phase, Turn},
+    task::{Phase, TurnState},
 };
 use crate::{
     base::{
@@ -146,7 +146,7 @@ impl<T> Host<T> {
         }
         let task = &mut self.tasks[index];
         task.phase = Phase::Called { succeeded };
-        if task.turn == Turn::Paused {
+        if task.turn == TurnState::Paused {
             cx.recorder.activity(cx.now, index, Activity::Answer);
         }
     }
@@ -159,7 +159,7 @@ impl<T> Host<T> {
         caller: &mut Caller<S::ClientHandle>,
         index: TaskIndex,
     ) {
-        let is_answered = std::mem::replace(&mut self.tasks[index].turn, Turn::Open) == Turn::Answered;
+        let is_answered = std::mem::replace(&mut self.tasks[index].turn, TurnState::Open) == TurnState::Answered;
         let Some(mut questions) = self.questions.remove(&index) else { return };
         if is_answered
             && let Some((asker, _)) = questions.pop_front().filter(|(asker, _)| caller.is_wanted(*asker))

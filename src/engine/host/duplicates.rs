@@ -2,7 +2,7 @@
 
 use super::{
     Host,
-    task::{Phase, Turn},
+    task::{Phase, TurnState},
 };
 use crate::{
     base::{random::Key, units::Picos},
@@ -47,7 +47,7 @@ impl<T> Host<T> {
             Original::Running(_, original, question) => {
                 self.extra(index).sharing = Some(Sharing::Duplicate(original));
                 self.announce(cx, index);
-                if let Some(question) = question.filter(|_| self.tasks[original.index()].turn == Turn::Paused) {
+                if let Some(question) = question.filter(|_| self.tasks[original.index()].turn == TurnState::Paused) {
                     self.pause(cx, index, question);
                 }
             }
@@ -67,7 +67,7 @@ impl<T> Host<T> {
         question: Question,
     ) {
         for duplicate in self.dedupe.ask((self.tasks[index].agent, message), question) {
-            if self.tasks.get(duplicate).is_some_and(|task| task.turn != Turn::Paused) {
+            if self.tasks.get(duplicate).is_some_and(|task| task.turn != TurnState::Paused) {
                 self.pause(cx, duplicate.index(), question);
             }
         }

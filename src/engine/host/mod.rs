@@ -21,12 +21,12 @@ use self::{
     duplicates::Sharing,
     loops::Loops,
     model::ModelContext,
-    task::{Phase, Task, Turn},
+    task::{Phase, Task, TurnState},
 };
 use super::{
     AttemptId, Lineage, Parent, ResponseMetadata, TaskId,
     arena::{Arena, SecondaryMap, TaskIndex, tag},
-    caller::{Origin, Owner},
+    caller::{CallOrigin, Owner},
     guard::{Footprint, table_bytes},
     shared::{ColdStarts, Dedupe, Provider, Slots},
     timer::TimerHandle,
@@ -114,10 +114,10 @@ impl<T> Host<T> {
     }
 
     #[inline(always)]
-    pub fn origin<'a, H>(&self, task: TaskIndex) -> Origin<'a, H> {
+    pub fn origin<'a, H>(&self, task: TaskIndex) -> CallOrigin<'a, H> {
         let (deadline, context_tokens) =
             self.find_extra(task).map_or((None, 0), |extra| (extra.deadline, extra.context.tokens));
-        Origin {
+        CallOrigin {
             owner: Owner::Task(task),
             lineage: self.tasks[task].lineage,
             deadline,
@@ -191,7 +191,7 @@ impl<T> Host<T> {
     pub fn stuck_tasks(&self) -> StuckTasks {
         StuckTasks {
             hung: self.tasks.values().filter(|task| matches!(task.phase, Phase::Hung)).count() as u64,
-            unanswered: self.tasks.values().filter(|task| task.turn == Turn::Paused).count() as u64,
+            unanswered: self.tasks.values().filter(|task| task.turn == TurnState::Paused).count() as u64,
             queue: self.tasks.values().find(|task| task.waiter.is_some()).map(|task| task.agent),
         }
     }
@@ -253,7 +253,7 @@ mod tests {
     use super::*;
     use crate::{
         base::units::SECOND,
-        engine::{Ending, NewTask, caller::Caller, testing::context, timer::Target},
+        engine::{Ending, NewTask, caller::Caller, testing::context, timer::TimerTarget},
     };
 
     #[test]
@@ -266,7 +266,7 @@ mod tests {
             host.admit(&mut cx, &mut caller, task, handle, Parent::Nobody);
         }
         while let Some(timer) = cx.sink.timers.pop() {
-            let Target::Step(task) = timer.target() else { panic!("{timer:?}") };
+            let TimerTarget::Step(task) = timer.target() else { panic!("{timer:?}") };
             cx.advance_to(timer.at());
             host.on_step_timer(&mut cx, &mut caller, task, timer.at());
             host.run_ready(&mut cx, &mut caller);

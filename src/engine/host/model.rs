@@ -7,7 +7,9 @@ use crate::{
         random::{Key, Purpose},
         units::{Nanos, Picos},
     },
-    engine::{Sink, Update, arena::TaskIndex, context::Context, recorder::TaskRef, shared::Reservation, timer::Target},
+    engine::{
+        Sink, Update, arena::TaskIndex, context::Context, recorder::TaskRef, shared::Reservation, timer::TimerTarget,
+    },
     scenario::{Model, ModelUse, Plan, Price, Work},
 };
 
@@ -74,7 +76,7 @@ impl<T> Host<T> {
     /// Only the first task in a provider's queue has a timer.
     fn time_next_turn<S: Sink>(&mut self, cx: &mut Context<S>, model: usize, from: Nanos) {
         if let Some((task, turn)) = self.providers[model].next_turn(&cx.plan.models[model], from) {
-            cx.set_timer(&mut self.tasks[task].timer, Target::Step(task), turn);
+            cx.set_timer(&mut self.tasks[task].timer, TimerTarget::Step(task), turn);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     Host,
-    task::{Phase, Task, Turn},
+    task::{Phase, Task, TurnState},
 };
 use crate::{
     base::{
@@ -10,7 +10,7 @@ use crate::{
         random::{Key, Purpose},
         units::Nanos,
     },
-    engine::{Ending, Sink, Update, arena::TaskIndex, caller::Caller, context::Context, timer::Target},
+    engine::{Ending, Sink, Update, arena::TaskIndex, caller::Caller, context::Context, timer::TimerTarget},
     record::Activity,
     scenario::{Action, Agent, Emit, Failure, Op, Reply},
 };
@@ -67,7 +67,7 @@ impl<T> Host<T> {
         while cx.may_step() {
             self.review_if_due(cx, caller);
             let task = &mut self.tasks[index];
-            if task.turn == Turn::Paused || task.waiter.is_some() {
+            if task.turn == TurnState::Paused || task.waiter.is_some() {
                 return;
             }
             let op = plan.op(task.pc);
@@ -78,7 +78,7 @@ impl<T> Host<T> {
                     return self.relay_questions(cx, caller, index);
                 }
                 Phase::Called { succeeded } => {
-                    (task.phase, task.turn, task.pc) = (Phase::Ready, Turn::Open, op.next);
+                    (task.phase, task.turn, task.pc) = (Phase::Ready, TurnState::Open, op.next);
                     if succeeded {
                         continue;
                     }
@@ -276,7 +276,7 @@ impl<T> Host<T> {
                 let task = &mut self.tasks[index];
                 task.phase = Phase::Emitting { sent, total };
                 let at = cx.plan.agent(task.agent).finish(task.replica, from, gap);
-                cx.set_timer(&mut task.timer, Target::Step(index), at);
+                cx.set_timer(&mut task.timer, TimerTarget::Step(index), at);
                 return false;
             }
             let bytes = emit.bytes.count(chunk.to(Purpose::Bytes), limits::PAYLOAD_BYTES as u64) as u32;

@@ -10,7 +10,7 @@ use crate::{
         context::{Context, Deferred},
         recorder::TaskRef,
         shared::WaiterIndex,
-        timer::{Target, TimerHandle},
+        timer::{TimerHandle, TimerTarget},
     },
     record::{Activity, Spend},
     scenario::{AgentId, Pc, Program, Question, Via},
@@ -38,7 +38,7 @@ pub struct Task<T> {
     is_announced: bool,
     /// Its request's cost is still open because of it.
     holds_budget: bool,
-    pub turn: Turn,
+    pub turn: TurnState,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
+pub enum TurnState {
     Open,
     /// Waiting for its caller's answer.
     Paused,
@@ -76,7 +76,7 @@ pub enum Turn {
 
 impl<T> Task<T> {
     pub fn waits_for_good(&self) -> bool {
-        matches!(self.phase, Phase::Hung) || self.turn == Turn::Paused
+        matches!(self.phase, Phase::Hung) || self.turn == TurnState::Paused
     }
 
     #[inline]
@@ -115,7 +115,7 @@ impl<T> Host<T> {
             has_started: false,
             is_announced: false,
             holds_budget: false,
-            turn: Turn::Open,
+            turn: TurnState::Open,
         });
         let index = id.index();
         if !matches!(parent, Parent::Nobody) {
@@ -151,13 +151,13 @@ impl<T> Host<T> {
         id: TaskId,
         restart: Option<Program>,
     ) -> bool {
-        if !self.tasks.get(id).is_some_and(|task| task.turn == Turn::Paused) {
+        if !self.tasks.get(id).is_some_and(|task| task.turn == TurnState::Paused) {
             return false;
         }
         let index = id.index();
         self.emit(cx, index, Update::Resumed);
         if let Some(Sharing::Duplicate(original)) = self.sharing(index) {
-            self.tasks[index].turn = Turn::Open;
+            self.tasks[index].turn = TurnState::Open;
             self.resume(cx, caller, original, restart);
             return true;
         }
@@ -169,7 +169,7 @@ impl<T> Host<T> {
             self.tasks[index].pc = program.start;
         }
         let task = &mut self.tasks[index];
-        task.turn = if asked_itself { Turn::Open } else { Turn::Answered };
+        task.turn = if asked_itself { TurnState::Open } else { TurnState::Answered };
         let needs_slot = asked_itself || cx.plan.agent(task.agent).hold_slot;
         if !needs_slot || self.take_slot(cx, index) {
             self.advance(cx, caller, index);
@@ -216,7 +216,7 @@ impl<T> Host<T> {
         index: TaskIndex,
         question: Question,
     ) {
-        self.tasks[index].turn = Turn::Paused;
+        self.tasks[index].turn = TurnState::Paused;
         self.set_budget_hold(cx, index, false);
         if !matches!(self.tasks[index].phase, Phase::Calling(_)) {
             cx.recorder.activity(cx.now, index, Activity::Answer);
@@ -324,7 +324,7 @@ impl<T> Host<T> {
         if warm_at > cx.now {
             cx.recorder.activity(cx.now, index, Activity::Queue);
             task.phase = Phase::Starting;
-            cx.set_timer(&mut task.timer, Target::Step(index), warm_at);
+            cx.set_timer(&mut task.timer, TimerTarget::Step(index), warm_at);
         }
     }
 

@@ -7,7 +7,7 @@ use crate::{
         random::{Key, Purpose},
         units::Nanos,
     },
-    engine::{Sink, arena::TaskIndex, context::Context, timer::Target},
+    engine::{Sink, arena::TaskIndex, context::Context, timer::TimerTarget},
     import::TraceRow,
     scenario::{Dist, Plan, Tokens, Work},
 };
@@ -101,7 +101,7 @@ impl<T> Host<T> {
             return true;
         }
         task.phase = Phase::Working { since: cx.now };
-        cx.set_timer(&mut task.timer, Target::Step(index), end);
+        cx.set_timer(&mut task.timer, TimerTarget::Step(index), end);
         false
     }
 

@@ -3,7 +3,7 @@
 use super::{ArrivalsEnd, LoadGenerator};
 use crate::{
     base::units::Nanos,
-    engine::{Sink, StopReason, arena::RequestIndex, caller::Caller, context::Context, timer::Target},
+    engine::{Sink, StopReason, arena::RequestIndex, caller::Caller, context::Context, timer::TimerTarget},
     record::Queues,
     scenario::{Load, Shape},
 };
@@ -29,11 +29,20 @@ impl<H: Clone> LoadGenerator<H> {
         pacer: usize,
     ) {
         let plan = cx.plan.clone();
-        let Some(load) = plan.load.as_ref().filter(|_| self.status.is_local && self.status.ended.is_none()) else {
+        let Some(load) = plan.load.as_ref().filter(|_| self.status.is_local) else { return };
+        self.pacers[pacer].is_started = true;
+        // What was due within the duration counts, however late its thread starts.
+        let is_open_loop = !matches!(load.shape, Shape::Users(_));
+        if self.status.ended.is_some_and(|ended| !(ended.by_time && is_open_loop && cx.stop_reason().is_none())) {
             return;
-        };
-        if pacer == 0 && load.duration.is_some() && !self.end_timer.is_set() && !self.is_paused() {
-            cx.set_timer(&mut self.end_timer, Target::ArrivalsEnd, cx.recorder.measured_until());
+        }
+        if pacer == 0
+            && load.duration.is_some()
+            && self.status.ended.is_none()
+            && !self.end_timer.is_set()
+            && !self.is_paused()
+        {
+            cx.set_timer(&mut self.end_timer, TimerTarget::ArrivalsEnd, cx.recorder.measured_until());
         }
         if let Shape::Users(_) = load.shape {
             for _ in (pacer as u64..self.segment.per_round).step_by(self.pacers.len()) {
@@ -54,7 +63,7 @@ impl<H: Clone> LoadGenerator<H> {
         if let Some((conversation, due)) = self.dealer.next(load, cx.root, index as usize) {
             let pacer = &mut self.pacers[index as usize];
             (pacer.conversation, pacer.due) = (conversation, due + self.status.delay);
-            cx.set_timer(&mut pacer.timer, Target::Arrival(index), pacer.due);
+            cx.set_timer(&mut pacer.timer, TimerTarget::Arrival(index), pacer.due);
         }
     }
 
@@ -92,7 +101,9 @@ impl<H: Clone> LoadGenerator<H> {
     pub(super) fn on_last_request<S: Sink>(&mut self, cx: &mut Context<S>, load: &Load) {
         let is_scheduled = self.status.is_sharded && load.turns.is_single() && !matches!(load.shape, Shape::Users(_));
         match self.dealer.last_due().map(|due| due + self.status.delay) {
-            Some(due) if is_scheduled && due > cx.now => cx.set_timer(&mut self.end_timer, Target::ArrivalsEnd, due),
+            Some(due) if is_scheduled && due > cx.now => {
+                cx.set_timer(&mut self.end_timer, TimerTarget::ArrivalsEnd, due)
+            }
             // The duration ends the schedule before the count does.
             None if is_scheduled && load.duration.is_some() => {}
             _ => self.end_arrivals(cx, cx.now, false),
@@ -161,21 +172,31 @@ impl<H: Clone> LoadGenerator<H> {
         false
     }
 
-    /// A request has ended, so a paused load may go on, or have nothing left to wait for.
+    /// A request has ended after this long.
     #[inline(never)]
     pub(super) fn review_budget<S: Sink>(&mut self, cx: &mut Context<S>, latency: Nanos) {
         if cx.budget.is_unmeasurable_after(latency) {
             self.stop(cx, StopReason::Budget(cx.budget.stop_reason()));
-        } else if self.is_paused() && cx.budget.is_worth_resuming() && cx.budget.has_room(self.status.in_flight, cx.now)
-        {
+        } else {
+            self.review_pause(cx);
+        }
+    }
+
+    /// More is known of the cost, so a paused load may go on, or have nothing left to wait for.
+    pub fn review_pause<S: Sink>(&mut self, cx: &mut Context<S>) {
+        if !self.is_paused() {
+            return;
+        }
+        if cx.budget.is_worth_resuming() && cx.budget.has_room(self.status.in_flight, cx.now) {
             self.resume(cx);
-        } else if self.is_paused() {
+        } else {
             self.stop_if_nothing_to_learn(cx);
         }
     }
 
+    /// A task whose caller has given it up may still turn out cheaper than foretold.
     fn stop_if_nothing_to_learn<S: Sink>(&mut self, cx: &mut Context<S>) {
-        if self.status.in_flight == 0 {
+        if cx.budget.open_requests() == 0 {
             self.stop(cx, StopReason::Budget(cx.budget.stop_reason()));
         }
     }
@@ -190,16 +211,16 @@ impl<H: Clone> LoadGenerator<H> {
         }
         cx.recorder.postpone(delay);
         if cx.plan.load.as_ref().is_some_and(|load| load.duration.is_some()) && self.status.ended.is_none() {
-            cx.set_timer(&mut self.end_timer, Target::ArrivalsEnd, cx.recorder.measured_until());
+            cx.set_timer(&mut self.end_timer, TimerTarget::ArrivalsEnd, cx.recorder.measured_until());
         }
         for (index, pacer) in (0..).zip(&mut self.pacers) {
             if pacer.timer.is_set() || pause.pacers.contains(&index) {
                 pacer.due += delay;
-                cx.set_timer(&mut pacer.timer, Target::Arrival(index), pacer.due);
+                cx.set_timer(&mut pacer.timer, TimerTarget::Arrival(index), pacer.due);
             }
         }
         for index in pause.requests {
-            cx.set_timer(&mut self.requests[index].timer, Target::Think(index), cx.now);
+            cx.set_timer(&mut self.requests[index].timer, TimerTarget::Think(index), cx.now);
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{
     Lineage, Sink,
     arena::{Arena, RequestIndex, tag},
     budget::BudgetTracker,
-    caller::{Origin, Owner},
+    caller::{CallOrigin, Owner},
     context::Context,
     guard::LoadSize,
     timer::TimerHandle,
@@ -85,6 +85,7 @@ pub struct ArrivalsEnd {
 /// Times one share of an open loop's arrivals, so that each of a driver's threads can keep its own.
 #[derive(Clone, Default)]
 struct Pacer {
+    is_started: bool,
     /// The next arrival.
     conversation: u64,
     due: Nanos,
@@ -145,6 +146,11 @@ impl<H: Clone> LoadGenerator<H> {
         &self.status
     }
 
+    /// A pacer whose thread is behind still has arrivals to make after the duration has ended.
+    pub fn is_done(&self) -> bool {
+        self.status.is_over() && self.pacers.iter().all(|pacer| pacer.is_started && !pacer.timer.is_set())
+    }
+
     pub fn size(&self) -> Option<LoadSize> {
         let LoadStatus { issued, total, is_local, .. } = self.status;
         is_local.then(|| LoadSize { issued, total, bytes: self.requests.bytes() })
@@ -166,10 +172,10 @@ impl<H: Clone> LoadGenerator<H> {
     }
 
     #[inline(always)]
-    pub fn origin(&self, index: RequestIndex) -> Origin<'_, H> {
+    pub fn origin(&self, index: RequestIndex) -> CallOrigin<'_, H> {
         let Request { lineage, due, previous, .. } = &self.requests[index];
         let (owner, previous) = (Owner::Request(index), previous.as_ref());
-        Origin { owner, lineage: *lineage, deadline: None, context_tokens: 0, due: *due, previous }
+        CallOrigin { owner, lineage: *lineage, deadline: None, context_tokens: 0, due: *due, previous }
     }
 
     /// Each open request's lineage and due time.

@@ -11,7 +11,7 @@ use crate::{
         arena::RequestIndex,
         caller::{CallResult, Caller},
         context::{Context, Deferred},
-        timer::{Target, TimerHandle},
+        timer::{TimerHandle, TimerTarget},
     },
     record::Outcome,
     scenario::{Load, Shape},
@@ -81,7 +81,14 @@ impl<H: Clone> LoadGenerator<H> {
             cx.recorder.pace().overdue += 1;
         }
         if is_overdue || self.max_in_flight.is_some_and(|limit| self.status.in_flight > limit) {
-            let dropped = CallResult { outcome: Outcome::Dropped, spent: 0, answer_tokens: 0, waited: 0, handle: None };
+            let dropped = CallResult {
+                outcome: Outcome::Dropped,
+                was_refused: false,
+                spent: 0,
+                answer_tokens: 0,
+                waited: 0,
+                handle: None,
+            };
             self.end_request(cx, caller, index, dropped);
         } else if cx.may_step() {
             cx.recorder.pace().last_sent = cx.now;
@@ -142,7 +149,7 @@ impl<H: Clone> LoadGenerator<H> {
         self.status.last_end = now;
         if lineage.is_measured() {
             recorder.request_ended(now, outcome, due, result.waited, result.spent);
-            recorder.cohort(now, lineage.request, due, outcome);
+            recorder.cohort(now, lineage.request, due, outcome, result.was_refused);
             if let Some(tracer) = recorder.tracer() {
                 tracer.request_ended(lineage.request, outcome, now);
             }
@@ -198,7 +205,7 @@ impl<H: Clone> LoadGenerator<H> {
         if due == cx.now && result.outcome != Outcome::Dropped {
             self.start_request(cx, caller, load, index, due);
         } else {
-            cx.set_timer(&mut request.timer, Target::Think(index), due);
+            cx.set_timer(&mut request.timer, TimerTarget::Think(index), due);
         }
     }
 

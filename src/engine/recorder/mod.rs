@@ -104,8 +104,11 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn cohort(&mut self, now: Nanos, number: u64, due: Nanos, outcome: Outcome) {
+    pub fn cohort(&mut self, now: Nanos, number: u64, due: Nanos, outcome: Outcome, was_refused: bool) {
         self.ledger.cohorts.record(number, due, outcome, now.saturating_sub(due));
+        if was_refused {
+            self.ledger.cohorts.record_refusal(number);
+        }
     }
 
     #[inline]

@@ -120,7 +120,7 @@ impl TaskHandle {
         if let Some(real) = worker.shared.real(self.agent) {
             real.health.prove();
         }
-        if !self.emit(worker, state, false) || !self.lineage.is_measured() {
+        if !self.emit(worker, state, None) || !self.lineage.is_measured() {
             return;
         }
         match state {
@@ -135,7 +135,7 @@ impl TaskHandle {
 
     pub fn fail(self: &Arc<Self>, worker: &Rc<Worker>, failure: &Failure) {
         let outcome = if failure.own_limit { Outcome::Dropped } else { Outcome::Errored };
-        if self.emit(worker, State::Ended(outcome), failure.fault.is_refusal()) {
+        if self.emit(worker, State::Ended(outcome), Some(&failure.fault)) {
             self.note_error(worker, &failure.fault);
         }
         if let Some(real) = worker.shared.real(self.agent).filter(|_| self.envelope.is_some()) {
@@ -147,7 +147,7 @@ impl TaskHandle {
     }
 
     /// Returns whether anyone was still waiting.
-    fn emit(self: &Arc<Self>, worker: &Rc<Worker>, state: State, was_refused: bool) -> bool {
+    fn emit(self: &Arc<Self>, worker: &Rc<Worker>, state: State, fault: Option<&Fault>) -> bool {
         let (shared, mut task) = (&worker.shared, self.task());
         let has_ended = matches!(state, State::Ended(_));
         let handle = (task.is_named() || has_ended).then(|| self.clone());
@@ -155,7 +155,7 @@ impl TaskHandle {
         let (mut status, bill) = match self.real_task() {
             Some(id) => {
                 let (status, update) = task.take_real_status(state);
-                (status, Some((id, RealUpdate { was_refused, ..update })))
+                (status, Some((id, RealUpdate { was_refused: fault.is_some_and(Fault::is_refusal), ..update })))
             }
             None => (task.take_status(state, |time| shared.read_receipt_time(self.agent, time)), None),
         };
@@ -165,6 +165,7 @@ impl TaskHandle {
             stopwatch.on_receipt(number, status.chunks as usize, has_ended, shared.now());
         }
         drop(task);
+        status.found_it_full = fault.is_some_and(Fault::is_overload);
         let attempt = self.envelope.map(|envelope| envelope.attempt);
         worker.engine(|engine, now| {
             if let Some((id, update)) = bill {

@@ -18,7 +18,7 @@ const NEXT_MESSAGE_WAIT: Nanos = 30 * SECOND;
 /// The same once it has been seen to keep one open.
 const SHORT_MESSAGE_WAIT: Nanos = SECOND;
 
-enum Ending {
+enum StreamOutcome {
     TurnOver,
     /// The agent didn't stream, and answered once with a task that is still running.
     PlainReply,
@@ -86,8 +86,8 @@ pub async fn follow(call: &ClientCall, incoming: Incoming, reader: EventReader, 
     // A mock that cuts its stream has lost the task, so there is nothing to pick up.
     let can_resume = || call.is_real() && handle.task().check_followable().is_ok() && handle.is_wanted(&worker.shared);
     match result {
-        Ok(Ending::PlainReply) => Box::pin(call.follow_early_reply(sent)).await,
-        Ok(Ending::TurnOver) => Ok(()),
+        Ok(StreamOutcome::PlainReply) => Box::pin(call.follow_early_reply(sent)).await,
+        Ok(StreamOutcome::TurnOver) => Ok(()),
         Err(failure) if failure.cut && can_resume() => {
             worker.observed.borrow_mut().counts.broken += 1;
             handle.task().miss_events();
@@ -113,7 +113,7 @@ async fn read(
     mut incoming: Incoming,
     mut reader: EventReader,
     mut timing: Option<&mut Timing>,
-) -> Result<Ending, Failure> {
+) -> Result<StreamOutcome, Failure> {
     let (worker, handle, shared) = (&call.worker, &call.handle, &call.worker.shared);
     // Each event has its own network delay. With none, one report stands for all that came together.
     let reports_each = !shared.plan.agent(handle.agent).network.is_zero();
@@ -160,7 +160,7 @@ async fn read(
         if looks_up_usage {
             Box::pin(call.look_up_usage()).await;
         }
-        return Ok(Ending::TurnOver);
+        return Ok(StreamOutcome::TurnOver);
     } else if events == 0 {
         let content_type = incoming.head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let detail = format!(
@@ -177,9 +177,9 @@ async fn read(
     handle.task().check_followable()?;
     if handle.task().state().ends_turn() {
         handle.report(worker);
-        Ok(Ending::TurnOver)
+        Ok(StreamOutcome::TurnOver)
     } else if events == 1 && reader.is_json() {
-        Ok(Ending::PlainReply)
+        Ok(StreamOutcome::PlainReply)
     } else {
         Err(Failure { cut: true, ..Fault::new("broken stream", "the stream ended while the task was running").into() })
     }
@@ -221,7 +221,7 @@ async fn resume(call: &ClientCall, sent: Nanos) -> Result<(), Failure> {
     if let Ok(incoming) = call.send(false, subscribe).await
         && let Some(reader) =
             EventReader::for_reply(call.transport.endpoint.dialect, Operation::Subscribe, &incoming.head)
-        && matches!(read(call, incoming, reader, None).await, Ok(Ending::TurnOver))
+        && matches!(read(call, incoming, reader, None).await, Ok(StreamOutcome::TurnOver))
     {
         return Ok(());
     }

@@ -53,7 +53,7 @@ struct Exchange {
     task: Option<JoinHandle<()>>,
 }
 
-/// Takes an exchange off the books however its task ends.
+/// Stops counting an exchange as open, however its task ends.
 struct Registered(Rc<Worker>, usize);
 
 impl Drop for Registered {

@@ -59,7 +59,7 @@ pub fn lock_engine(shared: &Shared) -> MutexGuard<'_, Engine<LiveSink>> {
     }
 }
 
-/// The last touches of any result. A piece of a larger run needs its `books`.
+/// The last touches of any result. One process of a larger run also stores its raw totals.
 pub fn conclude(shared: &Shared, split: &Split, result: &mut RunResult, totals: Option<RawTotals>) {
     if let Some(totals) = totals {
         split.label(shared, result, totals);
@@ -101,7 +101,7 @@ impl Checkpoint {
     pub fn into_result(self) -> Result<RunResult, String> {
         let Monitor { shared, split, reports } = self.of;
         let (observed, cpu) = reports.total(self.totals.heading.elapsed);
-        // Only books that have been saved are ready to be summarized.
+        // Only raw totals that have been saved are ready to be summarized.
         let all = [(RawTotals::restore(&RawTotals { observed, cpu, ..self.totals }.save())?, 0)];
         let mut result = RawTotals::summarize(&all);
         result.scenario = shared.plan.source.clone();

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     guard::Owner,
-    idle::{Activity, FIRST_REQUEST_TIMEOUT},
+    idle::{ConnectionActivity, FIRST_REQUEST_TIMEOUT},
     route,
 };
 use crate::{
@@ -123,7 +123,7 @@ fn speak_http(worker: &Rc<Worker>, stream: impl AsyncRead + AsyncWrite + Unpin +
         .initial_stream_window_size(STREAM_WINDOW)
         .max_frame_size(MAX_FRAME)
         .auto_date_header(!peer.is_own);
-    let (worker, activity) = (worker.clone(), Rc::new(Activity::default()));
+    let (worker, activity) = (worker.clone(), Rc::new(ConnectionActivity::default()));
     let of_requests = activity.clone();
     // Boxed, because hyper moves the future several times and an open stream would keep its room.
     let service =

@@ -158,7 +158,9 @@ pub fn serve(shared: &Shared, head: &Parts, address: Address) -> Response<Body> 
     // Signatures may differ from one request to the next while the card stays the same.
     let signatures = card.as_object_mut().and_then(|card| card.remove("signatures"));
     let tag = format!("W/\"{:x}\"", digest(card.to_string().as_bytes()));
-    signatures.into_iter().for_each(|signatures| card["signatures"] = signatures);
+    if let Some(signatures) = signatures {
+        card["signatures"] = signatures;
+    }
 
     let modified = httpdate::HttpDate::from(shared.server.started);
     let asked = |name| head.headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());

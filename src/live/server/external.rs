@@ -63,7 +63,7 @@ impl ExternalCaller {
         if shared.store.lock().is_overfull() {
             super::store::evict(&call.worker);
         }
-        Self { call: InboundCall { agent, context: context, conversation, keeps_key }, repeats }
+        Self { call: InboundCall { agent, context, conversation, keeps_key }, repeats }
     }
 
     pub fn place(

@@ -15,15 +15,15 @@ const IDLE_CHECKS: u32 = 10;
 
 /// What one connection has been doing.
 #[derive(Default)]
-pub struct Activity {
+pub struct ConnectionActivity {
     requests: Cell<u64>,
     in_progress: Cell<u32>,
 }
 
 /// Marks its connection as busy for as long as it lives.
-pub struct Busy(Rc<Activity>);
+pub struct Busy(Rc<ConnectionActivity>);
 
-impl Activity {
+impl ConnectionActivity {
     pub fn count_request(&self) {
         self.requests.update(|count| count + 1);
     }

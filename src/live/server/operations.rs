@@ -9,7 +9,7 @@ use super::{
     respond::{self, HttpResult},
     route::{ServerCall, refusal},
     served_task::ServedTask,
-    turns::{self, Reader},
+    turns::{self, TaskReader},
     webhooks,
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
 pub enum Step {
     Done(Box<HttpResult>),
     /// The commonest wait, which needs no box.
-    Reply(ServerCall, Reader),
+    Reply(ServerCall, TaskReader),
     Wait(LocalBoxFuture<'static, HttpResult>),
 }
 
@@ -44,7 +44,7 @@ impl Step {
 
 enum Begun {
     Done(HttpResult),
-    Reader(Reader),
+    Reader(TaskReader),
 }
 
 pub fn perform(call: ServerCall, request: Request) -> Step {
@@ -66,7 +66,7 @@ fn begin(call: &ServerCall, request: Request) -> Result<Begun, Error> {
     }
     let reply = match request {
         Request::Send(send) | Request::Stream(send) => return turns::open(call, send).map(Begun::Reader),
-        Request::Subscribe(task) => return Reader::subscription(call, &task.id).map(Begun::Reader),
+        Request::Subscribe(task) => return TaskReader::subscription(call, &task.id).map(Begun::Reader),
         Request::GetTask(get) => {
             check_history_length(get.history_length)?;
             return Ok(Begun::Done(show(call, &*find(call, &get.id)?, get.history_length)));

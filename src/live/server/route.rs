@@ -15,7 +15,7 @@ use super::{
     accept::Peer,
     cards, delay,
     guard::{ANYONE, Owner},
-    idle::Activity,
+    idle::ConnectionActivity,
     metrics::{self, METRICS_PATH},
     operations::{self, Step},
     respond::{self, HttpResult},
@@ -26,7 +26,7 @@ use crate::{
         CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, LEGACY_EXTENSIONS_HEADER, Request, Responder, decode_request,
     },
     base::limits,
-    http::{Body, Cut, read_whole},
+    http::{Body, Cut, ExchangeLog, Side, read_whole},
     live::{
         cluster::{self, FLEET_PATH},
         paths::{AGENTS_PATH, HEALTH_PATH, HOOK_PATH},
@@ -118,7 +118,7 @@ fn at_root(shared: &Shared, tenant: &str) -> Result<Address, Error> {
 pub fn handle(
     worker: Rc<Worker>,
     peer: Peer,
-    activity: Rc<Activity>,
+    activity: Rc<ConnectionActivity>,
     request: hyper::Request<Incoming>,
 ) -> impl Future<Output = HttpResult> {
     // What is large is boxed or gone before each wait, since the future is as large as all that it holds.
@@ -128,12 +128,23 @@ pub fn handle(
     async move {
         let body = read_whole(&mut body).await.map_err(|_| Cut)?.map(|(body, _)| body);
         let busy = activity.busy();
+        // This process's own calls are in the log already, from their client's side.
+        let log = (!peer.is_own && ExchangeLog::is_on()).then(|| open_log(&head, body.as_ref()));
         let mut response = dispatch(worker, peer, head, body).answer().await?;
+        if let Some(log) = log {
+            response = log.follow(response);
+        }
         if !peer.is_own {
             busy.last_through(&mut response);
         }
         Ok(response)
     }
+}
+
+#[cold]
+fn open_log(head: &Parts, body: Option<&Bytes>) -> Box<ExchangeLog> {
+    let (body, is_confidential) = (body.map_or(&[][..], |body| body), head.uri.path() == FLEET_PATH);
+    ExchangeLog::open(Side::Server, &head.method, &head.uri, &head.headers, body, is_confidential)
 }
 
 fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes>) -> Step {

@@ -34,13 +34,13 @@ use crate::{
 const FRAME_BYTES: usize = 16 << 10;
 
 /// A caller that waits for a task.
-pub struct Reader {
+pub struct TaskReader {
     served: Arc<ServedTask>,
     turn: Turn,
 }
 
 /// Starts a task or answers one.
-pub fn open(call: &ServerCall, send: SendRequest) -> Result<Reader, Error> {
+pub fn open(call: &ServerCall, send: SendRequest) -> Result<TaskReader, Error> {
     let SendRequest { message, configuration, metadata, .. } = send;
     let mut configuration = configuration.map(|boxed| *boxed).unwrap_or_default();
     validate(&message)?;
@@ -59,7 +59,7 @@ pub fn open(call: &ServerCall, send: SendRequest) -> Result<Reader, Error> {
     if let Some(webhook) = webhook {
         webhooks::register(call, &served, webhook, start)?;
     }
-    Ok(Reader { served, turn: Turn::of_send(start, makes_an_entry, &configuration) })
+    Ok(TaskReader { served, turn: Turn::of_send(start, makes_an_entry, &configuration) })
 }
 
 fn start(
@@ -115,7 +115,7 @@ fn answer(
     Ok((served, start, resumed))
 }
 
-impl Reader {
+impl TaskReader {
     pub fn subscription(call: &ServerCall, id: &str) -> Result<Self, Error> {
         let served = find(call, id)?;
         let turn = Turn::of_subscription(&served.log())?;

@@ -173,11 +173,11 @@ async fn deliver(
     for index in from.. {
         let next = |log: &TaskLog| match is_registered(log, serial) {
             true => server::webhook(&worker.shared.renderer(&served), log, index, dialect),
-            false => Some(server::Webhook::End),
+            false => Some(server::NextWebhook::End),
         };
         let body = match served.wait(next).await {
-            server::Webhook::Post(event) => encode_webhook(dialect, &event),
-            server::Webhook::End => return,
+            server::NextWebhook::Post(event) => encode_webhook(dialect, &event),
+            server::NextWebhook::End => return,
         };
         if let Err(fault) = Box::pin(post_with_retries(&worker, &served, &webhook, serial, body.into())).await {
             let agent = &worker.shared.plan.agent(served.agent).name;
@@ -294,9 +294,11 @@ mod tests {
             "64:ff9b::a00:1",
             "2002:a00:1::",
         ];
-        inner.iter().for_each(|address| assert!(!is_public(address.parse().unwrap()), "{address}"));
-        ["203.0.113.7", "2001:db8::1"]
-            .iter()
-            .for_each(|address| assert!(is_public(address.parse().unwrap()), "{address}"));
+        for address in inner.iter() {
+            assert!(!is_public(address.parse().unwrap()), "{address}");
+        }
+        for address in ["203.0.113.7", "2001:db8::1"].iter() {
+            assert!(is_public(address.parse().unwrap()), "{address}");
+        }
     }
 }

@@ -222,7 +222,7 @@ impl ObservedTask {
         self.failed_polls = 0;
     }
 
-    /// Returns whether to poll again. An agent that asks for patience gets it, until the attempt's timeout.
+    /// Returns whether to poll again. A poll that the agent has put off, as with HTTP 429, counts as no failure.
     pub fn on_poll_failure(&mut self, fault: &Fault, is_put_off: bool) -> bool {
         if !is_put_off {
             self.failed_polls += 1;

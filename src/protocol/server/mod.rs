@@ -6,4 +6,4 @@ mod turn;
 
 pub use log::{Entry, TaskIdentity, TaskLog};
 pub use render::{Renderer, View};
-pub use turn::{EventCursor, StreamItem, Turn, Webhook, check_history_length, validate, webhook};
+pub use turn::{EventCursor, NextWebhook, StreamItem, Turn, check_history_length, validate, webhook};

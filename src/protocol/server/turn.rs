@@ -100,26 +100,26 @@ impl EventCursor {
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is only ever returned, and nearly always an event")]
-pub enum Webhook {
+pub enum NextWebhook {
     Post(Event),
     /// There will be no more.
     End,
 }
 
 /// The webhook for one entry, or `None` while that is still to come.
-pub fn webhook(renderer: &Renderer<'_>, log: &TaskLog, index: usize, dialect: Dialect) -> Option<Webhook> {
+pub fn webhook(renderer: &Renderer<'_>, log: &TaskLog, index: usize, dialect: Dialect) -> Option<NextWebhook> {
     if index >= log.entries.len() {
-        return log.has_ended().then_some(Webhook::End);
+        return log.has_ended().then_some(NextWebhook::End);
     }
     // A2A 0.3 posts the whole task each time.
     let is_legacy = dialect == Dialect::JsonRpc03;
     Some(if !log.is_pushed(index) {
-        Webhook::End
+        NextWebhook::End
     } else if index == 0 || is_legacy {
         let view = View { history: None, artifacts: is_legacy && Renderer::fits(log, index + 1) };
-        Webhook::Post(renderer.reply(log, index + 1, view))
+        NextWebhook::Post(renderer.reply(log, index + 1, view))
     } else {
-        Webhook::Post(renderer.event(log, index))
+        NextWebhook::Post(renderer.event(log, index))
     })
 }
 

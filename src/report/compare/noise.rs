@@ -92,7 +92,8 @@ impl<'a> Run<'a> {
         let by_periods = self.congestion.success_rate.beyond(SCATTER * independent);
         // A breaker or a retry storm makes its own outages, which come at other times with every seed.
         let Attempts { short_circuits, retries, timeouts, .. } = self.result.attempts;
-        let feeds_back = self.result.faults.is_empty() && (short_circuits > 0 || retries > 0 && timeouts > 0);
+        let is_storm = retries.min(timeouts) > self.result.requests.offered / 4;
+        let feeds_back = self.result.faults.is_empty() && (short_circuits > 0 || is_storm);
         let by_slices = if feeds_back { slices::error_of_failure_rate(self.result) } else { 0.0 };
         by_periods.max((by_slices.powi(2) - (SCATTER * independent).powi(2)).max(0.0).sqrt()) / rate
     }

@@ -25,7 +25,11 @@ pub fn percentiles(curves: &[(&str, &RunResult, &str)]) -> Option<Svg> {
         let places: Vec<_> = (0..=STEPS).map(|step| nines * f64::from(step) / f64::from(STEPS)).collect();
         let mut quantiles: Vec<_> = places.iter().map(|nines| 1.0 - 10_f64.powf(-nines)).collect();
         // Unless it is cut off at the most nines, the curve ends on the slowest request.
-        quantiles.last_mut().into_iter().filter(|_| nines < MOST_NINES).for_each(|last| *last = 1.0);
+        if let Some(last) = quantiles.last_mut()
+            && nines < MOST_NINES
+        {
+            *last = 1.0;
+        }
         Some((label, places.into_iter().zip(latencies.quantiles_ms(&quantiles)).collect::<Vec<Point>>()))
     };
     let curves: Vec<_> =
@@ -109,7 +113,9 @@ fn over_time(
         color: VIOLET,
     });
     chart.bands = bands.collect();
-    lines.into_iter().for_each(|(label, color, points)| chart.add(label, color, Mark::Line(points)));
+    for (label, color, points) in lines {
+        chart.add(label, color, Mark::Line(points));
+    }
     Some(chart.draw())
 }
 
@@ -131,7 +137,9 @@ pub fn rates_over_time(result: &RunResult) -> Option<Svg> {
 /// The latencies of the requests that completed in some intervals.
 pub fn merged(rows: &[IntervalRow]) -> Latencies<2> {
     let mut all = Latencies::default();
-    rows.iter().filter_map(|row| Latencies::restore(row.histogram.as_ref()?)).for_each(|some| all.merge(&some));
+    for some in rows.iter().filter_map(|row| Latencies::restore(row.histogram.as_ref()?)) {
+        all.merge(&some);
+    }
     all
 }
 

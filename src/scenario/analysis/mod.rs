@@ -91,7 +91,9 @@ impl Analysis {
         // A cycle's figures depend on the hops that are left, so they are built up one hop at a time.
         let mut below = vec![(1.0, Times::default()); plan.agents.len()];
         let mut level = vec![0.0; plan.agents.len()];
-        entries.iter().for_each(|&(share, agent)| level[agent as usize] += share);
+        for &(share, agent) in entries {
+            level[agent as usize] += share;
+        }
         let mut agents = vec![AgentLoad::default(); plan.agents.len()];
         for _ in 0..plan.max_hops {
             let own = |agent: AgentId| {
@@ -109,7 +111,9 @@ impl Analysis {
             let mut deeper = vec![0.0; level.len()];
             for (index, &tasks) in level.iter().enumerate().filter(|(_, tasks)| **tasks > 0.0) {
                 agents[index].tasks += tasks;
-                edges[index].iter().for_each(|edge| deeper[edge.to as usize] += times(tasks, edge.calls));
+                for edge in &edges[index] {
+                    deeper[edge.to as usize] += times(tasks, edge.calls);
+                }
             }
             level = deeper;
             if settled && level.iter().all(|&tasks| tasks == 0.0) {

@@ -14,9 +14,9 @@ use crate::{
 
 pub fn read_remote(table: &Table<'_>) -> Option<Remote> {
     let Some(url) = table.get("url") else {
-        ["headers", "auth", "ca", "card_keys", "trust_card", "usage"]
-            .into_iter()
-            .for_each(|key| table.forbid(key, "`url`"));
+        for key in ["headers", "auth", "ca", "card_keys", "trust_card", "usage"] {
+            table.forbid(key, "`url`");
+        }
         return None;
     };
     let header = |(name, field): &(&str, Field<'_>)| {

@@ -81,7 +81,9 @@ pub fn read<'a>(root: &Table<'a>, code: &mut Code<'a>) -> (Vec<Agent>, Names) {
             layers = 1;
         }
         if layers > 1 {
-            (0..layers).for_each(|layer| names.add(format!("{name}-{}", layer + 1), total + layer, &field));
+            for layer in 0..layers {
+                names.add(format!("{name}-{}", layer + 1), total + layer, &field);
+            }
         }
         total += layers;
         tables.push((name, table, layers));

@@ -341,9 +341,9 @@ impl<'a> Table<'a> {
     pub fn one_of(&self, keys: &[&'static str]) -> Option<(&'static str, Field<'a>)> {
         let mut present = keys.iter().filter_map(|&key| Some((key, self.get(key)?))).collect::<Vec<_>>().into_iter();
         let first = present.next()?;
-        present.for_each(|(key, field)| {
+        for (key, field) in present {
             field.complain(format!("`{key}` can't go with `{}`", first.0), "keep one of them")
-        });
+        }
         Some(first)
     }
 

@@ -91,7 +91,9 @@ fn read_shape(table: &Table<'_>) -> Option<Shape> {
     let (rate, _) = (table.get("rate"), table.get("stages"));
     let chosen = table.one_of(&[open, "users", "trace"]);
     if !table.has(open) {
-        ["arrivals", "burst"].into_iter().for_each(|key| table.forbid(key, "`rate` or `stages`"));
+        for key in ["arrivals", "burst"] {
+            table.forbid(key, "`rate` or `stages`");
+        }
     }
     if !table.has("trace") {
         table.forbid("speed", "`trace`");
@@ -161,7 +163,9 @@ fn read_trace(field: &Field<'_>, speed: f64) -> Option<Shape> {
         field.file()?
     };
     let mut rows = field.accept(import::read_trace(&path, &layout))?;
-    rows.iter_mut().for_each(|row| row.at = (row.at as f64 / speed).round() as Nanos);
+    for row in &mut rows {
+        row.at = (row.at as f64 / speed).round() as Nanos;
+    }
     if rows.last().is_some_and(|row| row.at > YEAR) {
         return field.refuse("the trace lasts more than a year", "check its `unit`, or raise `speed`");
     }

@@ -11,15 +11,21 @@ pub fn without_secrets(mut scenario: Value) -> Value {
     let agents = entries(&mut scenario, "agents").filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
     for agent in agents {
         let headers = entries(agent, "headers").filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
-        headers.filter(|value| !value.is_object()).for_each(|value| *value = REDACTED.into());
+        for value in headers.filter(|value| !value.is_object()) {
+            *value = REDACTED.into();
+        }
         for (key, value) in agent.as_object_mut().into_iter().flatten() {
             if ["headers", "auth", "require"].iter().any(|holder| key.eq_ignore_ascii_case(holder)) {
                 hide_false_names(value);
             }
         }
-        entries(agent, "url").for_each(hide_query);
+        for url in entries(agent, "url") {
+            hide_query(url);
+        }
         let oauth = entries(agent, "auth").flat_map(|auth| entries(auth, "oauth"));
-        oauth.flat_map(|oauth| entries(oauth, "token_url")).for_each(hide_query);
+        for url in oauth.flat_map(|oauth| entries(oauth, "token_url")) {
+            hide_query(url);
+        }
     }
     scenario
 }
@@ -27,7 +33,11 @@ pub fn without_secrets(mut scenario: Value) -> Value {
 /// A secret's value is sometimes typed where its variable's name belongs.
 fn hide_false_names(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(hide_false_names),
+        Value::Array(items) => {
+            for item in items.iter_mut() {
+                hide_false_names(item);
+            }
+        }
         Value::Object(table) => {
             for (key, value) in table {
                 let may_show = |name: &str| match key.to_ascii_lowercase().as_str() {

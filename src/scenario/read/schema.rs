@@ -35,7 +35,9 @@ impl Place {
         let mut source = Source::parse("", "").expect("nothing is valid TOML");
         source.set_json("", &[], &self.holding(value)).expect("the root is always there");
         let findings = Findings::recording(&source);
-        findings.root().table().inspect(|root| drop(read_plan(root, &source)));
+        if let Some(root) = findings.root().table() {
+            read_plan(&root, &source);
+        }
         findings.asks_at(self.pointer.replace('/', ".").trim_start_matches('.'))
     }
 

@@ -220,7 +220,9 @@ impl<'c, 'a> Compiler<'c, 'a> {
             Some(start)
         });
         let end = self.here();
-        exits.into_iter().for_each(|exit| self.code.ops[exit as usize].next = end);
+        for exit in exits {
+            self.code.ops[exit as usize].next = end;
+        }
         branches.map(Action::Choose)
     }
 }

@@ -110,10 +110,18 @@ impl Search {
         service.map_or(served, |service| service.rate.min(served.max(1.08 * service.low())))
     }
 
-    /// The highest rate that is shown to outlast a rate limiter's usual burst, which is one second's worth.
-    fn sustained(&self) -> f64 {
-        let met = self.trials.iter().filter(|trial| trial.meets);
-        highest(met.map(|trial| trial.requests as f64 / (trial.requests as f64 / trial.rate + 1.0))).unwrap_or(0.0)
+    /// The highest rate that a rate limiter is shown to allow, beyond its usual burst of one second's worth. It is
+    /// infinite if the limit is plainly another: a queue, or a threshold that fails with nothing turned away.
+    fn sustained(&self, service: Option<Service>, limit: Option<&Limit>) -> f64 {
+        let loses_requests = |trial: &Trial| !trial.meets && trial.completed < trial.requests;
+        if service.is_some() || limit.is_some() && !self.trials.iter().any(loses_requests) {
+            return f64::INFINITY;
+        }
+        let allowed = |trial: &Trial| {
+            (if trial.meets { trial.requests } else { trial.completed }) as f64
+                / (trial.requests as f64 / trial.rate + 1.0)
+        };
+        highest(self.trials.iter().map(allowed)).unwrap_or(0.0)
     }
 
     /// By trial: whether its rate is shown to be borne.
@@ -123,10 +131,7 @@ impl Search {
     }
 
     fn passes_below(&self, service: Option<Service>, limit: Option<&Limit>) -> Vec<bool> {
-        let mut stable = self.most_stable(service);
-        if service.is_none() && limit.is_none() {
-            stable = stable.min(1.1 * self.sustained());
-        }
+        let stable = self.most_stable(service).min(1.1 * self.sustained(service, limit));
         let is_borne = |rate: f64| limit.map_or_else(|| self.is_proven(rate), |limit| rate <= most_borne(limit));
         self.trials.iter().map(|trial| trial.meets && trial.rate <= stable && is_borne(trial.rate)).collect()
     }
@@ -140,7 +145,12 @@ impl Search {
         let service = self.service();
         let limit = self.limit(service);
         let passed = self.highest_pass(service, limit.as_ref());
+        let sustained = self.sustained(service, limit.as_ref());
         match (limit, service) {
+            // Trials that short may all have lived on a burst.
+            (Some(limit), _) if sustained > 0.0 && limit.quantile(0.5) > 1.25 * sustained => {
+                Finding { estimate: None, low: passed, high: Some(limit.quantile(0.975)) }
+            }
             (Some(limit), _) => {
                 // With no trial that met the thresholds, it may be that no rate does.
                 let [low, estimate] =

@@ -72,7 +72,9 @@ impl Search<'_> {
             for (_, summed, runs) in
                 self.trials.iter_mut().filter(|(rate, variant, _)| rate * mean(variant, "success_rate") > 1.02 * most)
             {
-                runs.iter_mut().for_each(|run| run.unstable = true);
+                for run in runs.iter_mut() {
+                    run.unstable = true;
+                }
                 *summed = variant(summed.values.clone(), runs, self.thresholds);
             }
         }

@@ -78,7 +78,8 @@ fn an_agent_with_no_limit_has_no_capacity_but_passes_high_rates() {
     for agent in Agent::grid().filter(|agent| agent.slots.is_none()).flat_map(|agent| [agent; 4]) {
         let (study, _) = search(&scenario(agent, seed()));
         let says_so = study.capacity_per_s.is_none() && study.notes[0].starts_with("No limit was found");
-        right.add(says_so && highest_pass(&study) * agent.latency_s >= 30.0);
+        // A rate limiter's burst could let 2,000 requests through at any rate, so they can't prove much more than 400/s.
+        right.add(says_so && highest_pass(&study) >= (30.0 / agent.latency_s).min(400.0));
     }
     println!("no limit: {right}");
     assert!(right.share() >= 0.95, "{right}");

@@ -109,8 +109,8 @@ impl Relay {
         let mut error = None;
         loop {
             let has_answered = is_over || self.handle.as_ref().is_some_and(|handle| handle.task().is_only_messages());
-            let patience = if has_answered { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
-            let frame = match tokio::time::timeout(patience, incoming.next_frame()).await {
+            let wait = if has_answered { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
+            let frame = match tokio::time::timeout(wait, incoming.next_frame()).await {
                 Ok(Ok(frame)) => frame,
                 Ok(Err(error)) => {
                     let failure = Failure::from(error);

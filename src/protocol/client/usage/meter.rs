@@ -26,7 +26,7 @@ pub struct Meter {
     has_news: bool,
     /// The last model call of any turn.
     last: Option<Usage>,
-    turn: Turn,
+    turn: TurnUsage,
     /// How many of the user's messages the task has had, beyond its first.
     later_turns: usize,
     /// Hashes of the messages and artifacts whose usage is counted, since snapshots show them again.
@@ -35,7 +35,7 @@ pub struct Meter {
 }
 
 #[derive(Default)]
-struct Turn {
+struct TurnUsage {
     sum: Usage,
     last: Option<(Report, Carrier)>,
     calls: OpenCalls,
@@ -57,7 +57,7 @@ fn hash(what: impl Hash) -> u64 {
 impl Meter {
     pub fn start_turn(&mut self) {
         self.shortfall = self.shortfall.or(self.doubt_of_turn());
-        self.turn = Turn::default();
+        self.turn = TurnUsage::default();
         self.later_turns += 1;
     }
 

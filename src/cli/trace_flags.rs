@@ -99,7 +99,9 @@ impl Exports {
 impl Exporting {
     pub fn finish(self, offered: u64) -> anyhow::Result<()> {
         let warnings = self.0.map(|exporter| exporter.finish(offered)).transpose()?;
-        warnings.iter().flatten().for_each(|warning| note(format_args!("Note: {}", printable(warning))));
+        for warning in warnings.iter().flatten() {
+            note(format_args!("Note: {}", printable(warning)));
+        }
         Ok(())
     }
 }
