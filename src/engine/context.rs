@@ -1,4 +1,4 @@
-//! What every part of the engine uses: the plan, the time, and the ways to have an effect.
+//! What every component of the engine uses: the plan, the time, and the ways to have an effect.
 
 use super::{
     Lineage, Parent, Settings, Sink, StopReason,
@@ -48,7 +48,7 @@ pub enum OtherNodes {
     Quiet,
 }
 
-/// Work for a part other than the one that found it necessary.
+/// Work for a component other than the one that found it necessary.
 pub(super) enum Deferred {
     StopLoad(StopReason),
     /// The same, unless arrivals have ended anyway.

@@ -92,7 +92,7 @@ impl ResourceGuard {
         Self { limits, steps_this_instant: 0, moves: 0, is_due: false, load: None }
     }
 
-    /// Time has passed, or something else has brought the end of the run nearer.
+    /// Resets the count of steps that detects a livelock.
     #[inline]
     pub fn note_progress(&mut self) {
         self.steps_this_instant = 0;
@@ -146,7 +146,7 @@ impl ResourceGuard {
         held.bytes + held.exchanges * self.limits.bytes_per_exchange + self.load.map_or(0, |load| load.bytes)
     }
 
-    /// What takes little memory, but would go on for days.
+    /// Detects delegation cycles, endless steps, and loads with too many requests.
     fn endless(&self, plan: &Plan, now: Nanos, ledger: &Ledger) -> Option<Overrun> {
         let (load, size) = plan.load.as_ref().zip(self.load)?;
         let (requests, too_deep) = (size.issued.max(1), ledger.tasks_below(plan.max_hops));

@@ -49,6 +49,11 @@ impl<S: Sink> Engine<S> {
         self.cx.has_load
     }
 
+    /// Whether the budget holds the load back until more is known of the cost.
+    pub fn is_paused(&self) -> bool {
+        self.load.is_paused()
+    }
+
     pub fn other_nodes(&self) -> OtherNodes {
         self.cx.other_nodes
     }
@@ -109,7 +114,7 @@ impl<S: Sink> Engine<S> {
         }
     }
 
-    /// Whether something is still to come: a timer, or a reply that no stuck task explains the lack of.
+    /// Whether a timer is set, or an open attempt may still get its reply.
     pub fn is_waiting(&self) -> bool {
         self.liveness().has_timers
             || self.cx.other_nodes != OtherNodes::Quiet

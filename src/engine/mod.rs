@@ -1,16 +1,16 @@
 //! What the load and the agents do, as a state machine with no clock, socket or thread.
 //!
-//! [`Engine`] is only wiring. Each part behind it owns its state:
+//! [`Engine`] is only wiring. Each component behind it owns its state:
 //!
 //! ```text
 //!   load ──┐                 ┌── host ──▶ shared (slots, limits, cold starts, deduplication)
 //!          ├──▶ caller ◀─────┘
 //!          │                     external (real agents' tasks)
 //!          ▼
-//!   context: the plan, the time, timers, the budget, the resource guard and the recorder, for every part
+//!   context: the plan, the time, timers, the budget, the resource guard and the recorder, for every component
 //! ```
 //!
-//! A part calls only those that its arrows point to. News for any other is returned or deferred, and the wiring
+//! A component calls only those that its arrows point to. News for any other is returned or deferred, and the wiring
 //! delivers it.
 
 mod arena;
@@ -212,7 +212,7 @@ impl<S: Sink> Engine<S> {
                     next = after;
                 }
             }
-            _ => unreachable!("`on_timer` takes the other parts' timers"),
+            _ => unreachable!("`on_timer` takes the other components' timers"),
         }
     }
 

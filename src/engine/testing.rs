@@ -1,4 +1,4 @@
-//! What the tests of single parts share.
+//! What the tests of single components share.
 
 use std::rc::Rc;
 

@@ -53,8 +53,7 @@ impl<S: Sink> Engine<S> {
         counters
     }
 
-    /// The rest of a snapshot. The time that it takes doesn't grow with the agents, or with what is in flight, so what
-    /// is open isn't counted in it.
+    /// Everything but the agents' counters. Open requests and tasks aren't counted.
     pub fn totals_without_agents(&self, end: Nanos, is_cut_short: bool) -> Totals {
         let (recorder, load) = (&self.cx.recorder, self.load.status());
         let mut ledger = self.ledger().clone_without_agents();

@@ -72,7 +72,7 @@ impl Fetcher {
         let mut request = Request::new(Full::new(body));
         if method != Method::GET {
             // What is posted this way asks for a token, or is no part of A2A.
-            request.extensions_mut().insert(Confidential);
+            request.extensions_mut().insert(Confidential::Bodies);
         }
         (*request.method_mut(), *request.headers_mut()) = (method, headers.clone());
         pool.route.address(&mut request, url[Position::BeforePath..Position::AfterQuery].parse()?);

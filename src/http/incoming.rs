@@ -21,9 +21,9 @@ pub struct Incoming {
 impl Incoming {
     /// Sends a request, and waits for the head of its reply.
     pub async fn receive(mut lease: Lease, request: Request<Full<Bytes>>) -> Result<Self, Error> {
-        let log = ExchangeLog::is_on().then(|| open_log(&request));
+        let mut log = ExchangeLog::is_on().then(|| open_log(&request));
         let reply = lease.send(request).await;
-        match (&log, &reply) {
+        match (&mut log, &reply) {
             (Some(log), Ok(reply)) => log.reply(reply.status(), reply.headers()),
             (Some(log), Err(error)) => log.failure(&error.to_string()),
             (None, _) => {}
@@ -49,8 +49,8 @@ impl Incoming {
     pub async fn read_whole(&mut self) -> Result<(Bytes, Option<Box<HeaderMap>>), Error> {
         let (body, trailers) = read_whole(&mut self.body).await?.ok_or(Error::TooLarge)?;
         let body = self.decode(body)?;
-        if let Some(log) = &self.log {
-            log.frame(&body, trailers.as_deref());
+        if let Some(log) = &mut self.log {
+            log.whole_body(&body, trailers.as_deref());
         }
         Ok((body, trailers))
     }
@@ -62,8 +62,8 @@ impl Incoming {
             Ok(data) => Frame::data(self.decode(data)?),
             Err(trailers) => trailers,
         };
-        if let Some(log) = &self.log {
-            log.frame_of_stream(&frame);
+        if let Some(log) = &mut self.log {
+            log.frame(&frame);
         }
         Ok(Some(frame))
     }
@@ -81,6 +81,6 @@ impl Incoming {
 #[cold]
 fn open_log(request: &Request<Full<Bytes>>) -> Box<ExchangeLog> {
     let body = request.body().clone().collect().now_or_never().and_then(Result::ok).unwrap_or_default().to_bytes();
-    let is_confidential = request.extensions().get::<Confidential>().is_some();
-    ExchangeLog::open(Side::Client, request.method(), request.uri(), request.headers(), &body, is_confidential)
+    let hidden = request.extensions().get::<Confidential>().copied();
+    ExchangeLog::open(Side::Client, request.method(), request.uri(), request.headers(), &body, hidden)
 }

@@ -26,7 +26,7 @@ pub use dial::Dialer;
 pub use error::Error;
 pub use fetch::{Fetcher, MOST_REDIRECTS, location, shown};
 pub use incoming::Incoming;
-pub use log::{ExchangeLog, Side};
+pub use log::{Confidential, ExchangeLog, Side};
 pub use pool::{Lease, Pool, Spread};
 pub use proxy::Proxy;
 pub use route::Route;

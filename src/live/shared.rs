@@ -8,7 +8,7 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    client::{Inbox, RealAgent, TaskHandle},
+    client::{RealAgent, TaskHandle, WebhookInbox},
     cluster::Cluster,
     server::{ServedTask, ServerSettings, Taps, TaskStore},
     stopwatch::Stopwatch,
@@ -37,7 +37,7 @@ pub struct Shared {
     /// By agent.
     pub real: Vec<Option<RealAgent>>,
     pub cluster: Cluster,
-    pub inbox: Inbox,
+    pub inbox: WebhookInbox,
     pub taps: Taps,
     pub threads: usize,
     pub has_load: bool,

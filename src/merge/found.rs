@@ -26,7 +26,7 @@ fn documents(text: &str) -> Vec<String> {
         match (line, &mut open) {
             ("{", _) => open = Some(line.to_owned()),
             ("}", Some(_)) => found.extend(open.take().map(|document| document + line)),
-            (_, Some(document)) if line.starts_with("  ") && !is_progress(line) => document.push_str(line),
+            (_, Some(document)) if line.starts_with("  ") && is_json_line(line) => document.push_str(line),
             _ if is_whole(line) => found.push(line.to_owned()),
             _ => {}
         }
@@ -34,9 +34,10 @@ fn documents(text: &str) -> Vec<String> {
     found
 }
 
-/// Such as `  5% at 2.00 s: …`, the only line on standard error that is indented while a result is printed.
-fn is_progress(line: &str) -> bool {
-    line.trim_start().trim_start_matches(|c: char| c.is_ascii_digit()).starts_with("% at ")
+/// Whether a line could be one of indented JSON: a member, a bracket or an item of a list.
+fn is_json_line(line: &str) -> bool {
+    let line = line.trim().trim_end_matches(',');
+    line.starts_with(['"', '{', '}', '[', ']']) || serde_json::from_str::<IgnoredAny>(line).is_ok()
 }
 
 #[cfg(test)]

@@ -300,9 +300,9 @@ const CASES: [(&str, &str); 6] = [
     ),
     ("", "a = { slots = 2, queue = 1, steps = [{ work = { exp = '5s' } }] }"),
     (
-        "answer_time = { exp = '3s' }",
+        "answer = { exp = '3s' }",
         "a.steps = [{ call = 'b', via = 'VIA', on_interrupt = 'escalate' }, { work = { exp = '1s' } }]
-         b.steps = [{ work = { exp = '2s' } }, { ask = 'input' }, { work = { exp = '2s' } }, { ask = 'auth' }, { work = '1s' }]",
+         b.steps = [{ work = { exp = '2s' } }, { interrupt = 'input' }, { work = { exp = '2s' } }, { interrupt = 'auth' }, { work = '1s' }]",
     ),
     (
         "timeout = '10s'\ncancel = true",

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::stop::describe;
+use super::stop_message::describe;
 use crate::{
     base::units::{MILLISECOND, Nanos, Picos, SECOND},
     engine::{Engine, OtherNodes, Sink, futile_polling_time},
@@ -16,6 +16,8 @@ use crate::{
 const QUIET_TIME: Nanos = 400 * MILLISECOND;
 /// How long a real agent's abandoned attempts are waited for.
 const ORPHAN_WAIT: Nanos = 2 * SECOND;
+/// The same while a budget needs their cost to go on.
+const ORPHAN_WAIT_OF_BUDGET: Nanos = 90 * SECOND;
 
 /// When to stop waiting for tasks. While arrivals go on, that is never.
 #[inline]
@@ -58,11 +60,13 @@ impl LocalEnd {
         }
         let is_quiet = self.quiet.measure(now, inputs, engine.is_waiting()) >= QUIET_TIME;
         if !is_quiet && (is_sending || !engine.is_done()) {
+            self.mocks_ended = None;
             return false;
         }
         let load = engine.load_status();
         let since = if load.is_over() { load.last_end } else { *self.mocks_ended.get_or_insert(now) };
-        engine.open_real_tasks() == 0 || now >= since + ORPHAN_WAIT
+        let wait = if engine.is_paused() { ORPHAN_WAIT_OF_BUDGET } else { ORPHAN_WAIT };
+        engine.open_real_tasks() == 0 || now >= since + wait
     }
 }
 

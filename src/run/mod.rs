@@ -1,10 +1,10 @@
-//! What both drivers do around the engine: tell when a run is over or has failed, and make a result of it in words.
+//! What both drivers do around the engine: tell when a run is over or has failed, and build its result and notes.
 
 mod early_stop;
 mod end;
 mod notes;
 mod progress;
-mod stop;
+mod stop_message;
 mod summary;
 mod traces;
 

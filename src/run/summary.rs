@@ -1,6 +1,6 @@
 //! Makes a result of the engine's totals.
 
-use super::{TraceCollector, notes::notes, stop::describe};
+use super::{TraceCollector, notes::notes, stop_message::describe};
 use crate::{
     base::{
         text::{counted, percent},

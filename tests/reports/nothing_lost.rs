@@ -152,3 +152,15 @@ fn large_replies_that_outgrow_the_address_space_leave_the_result() {
     assert!(stop.cause == StopCause::Limit && stop.message.contains("ulimit -v"), "{stop:?}");
     assert!(result.requests.offered > 0);
 }
+
+#[test]
+fn a_killed_capacity_search_leaves_its_trials_so_far() {
+    let (agent, folder) = (serve("agents.a.steps = [{ work = '100ms' }]"), folder_with(&[]));
+    let line = format!("capacity {} --max-requests 100000 --step 1s --rate 5 --out out", agent.url());
+    let search = Running::start(&folder, "", &line);
+    eventually("a trial is saved", || folder.path().join("out/checkpoint.json").exists());
+    search.signal("KILL");
+    assert_eq!(search.code(), None);
+    let study = crate::support::binary::hopmeter(folder.path(), &["report", "out", "--json"]).json();
+    assert_eq!((&study["study"], &study["variants"][0]["values"]["load.rate"]), (&"capacity".into(), &5.0.into()));
+}

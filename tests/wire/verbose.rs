@@ -36,7 +36,11 @@ fn each_level_shows_more_and_all_of_it_goes_to_standard_error() {
 fn a_client_shows_no_credential_even_where_the_agent_echoes_it() {
     let stub = Stub::agent(|call| {
         let echo = format!("you sent {:?} to {} \u{1b}[2J", call.heard.headers.get("x-key"), call.heard.path());
-        let reply = with(task("COMPLETED"), "task.metadata", json!({ "echo": echo, "access_token": "minted-for-you" }));
+        let reply = with(
+            task("COMPLETED"),
+            "task.metadata",
+            json!({ "echo": echo, "access_token": "minted-for-you", "s": "baked-in-here" }),
+        );
         let body = json!({ "jsonrpc": "2.0", "id": call.heard.json()["id"], "result": reply }).to_string();
         call.respond(200, "content-type: application/json\r\nset-cookie: sid=baked-in-here\r\n", &body);
     });
@@ -57,14 +61,37 @@ fn a_server_shows_its_streams_and_no_webhooks_token() {
     let url = format!("http://127.0.0.1:{port}/");
     eventually("the server is up", || try_http(&format!("{url}healthz"), "GET", &[], b"").is_some());
     rpc(&url, "SendStreamingMessage", &saying("hello"), &[("x-api-key", SECRET)]);
-    let hook = json!({ "url": "http://ada:hunter22@127.0.0.1:1/hook?sig=signed-here", "token": "hook-token" });
+    let hook = json!({ "url": "http://ada:hunter22@127.0.0.1:1/private-path?sig=signed-here", "token": "hook-token" });
     rpc(&url, "SendMessage", &with(saying("hello"), "configuration.taskPushNotificationConfig", hook), &[]);
     server.kill().unwrap();
     server.wait().unwrap();
     let shown = std::fs::read_to_string(log).unwrap();
-    assert!(["got POST", "sent 200 OK", "artifactUpdate", "/hook"].iter().all(|part| shown.contains(part)), "{shown}");
     assert!(
-        ["s3cr3t", "hunter22", "signed-here", "hook-token"].iter().all(|secret| !shown.contains(secret)),
+        ["got POST", "sent 200 OK", "artifactUpdate", "127.0.0.1:1/"].iter().all(|part| shown.contains(part)),
         "{shown}"
     );
+    assert!(
+        ["s3cr3t", "hunter22", "signed-here", "hook-token", "private-path"]
+            .iter()
+            .all(|secret| !shown.contains(secret)),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_secret_is_hidden_in_escaped_json_and_across_two_pieces_of_a_stream() {
+    let stub = Stub::agent(|call| {
+        call.open_stream();
+        call.stream_text(
+            r#": {\"token\":\"inside-a-string\"} https:\/\/u:hunter22@h\/?sig=signed-here {"access_token": "#,
+        );
+        crate::support::stub::pause(50);
+        call.stream_text("\"in-the-second-piece\"}\n\n");
+        call.event(&task("COMPLETED"));
+    });
+    let ran = load(&stub.url, &["-vv", "--via", "stream"]);
+    assert!(ran.err.contains("access_token"), "{}", ran.err);
+    for secret in ["inside-a-string", "hunter22", "signed-here", "in-the-second-piece"] {
+        assert!(!ran.err.contains(secret), "{secret}: {}", ran.err);
+    }
 }

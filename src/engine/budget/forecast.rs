@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::base::units::Nanos;
 
-/// The margin of doubt may reach this far past the limit.
+/// The forecast plus its margin of error must stay under this multiple of the limit.
 pub const TOLERANCE: f64 = 1.08;
 /// A request that has taken twice as long as any before it may be of a dearer kind, by up to this much.
 const STRAGGLER_COST: f64 = 100.0;
@@ -84,15 +84,15 @@ impl Forecast {
     }
 
     pub fn is_blind(&self) -> bool {
-        // A few requests that cost nothing may only have failed to say.
+        // A cost of zero may mean unreported usage, so five such samples are needed.
         let needed = if self.sum + self.stray > 0.0 { 1.0 } else { 5.0 };
         self.expected.is_none() && self.samples < needed
     }
 
-    /// The mean cost of an open request. Dear ones tend to last longer, so each counts by its cost.
+    /// The cost of an open request. The mean is weighted by cost, since costly requests stay open longer.
     fn cost(&self) -> f64 {
         let own = if self.sum > 0.0 { self.squares / self.sum } else { 0.0 };
-        // Open requests are on average halfway through what strays.
+        // Unattributed spending is spread over the requests, and an open one counts as half.
         let stray = self.stray / (self.samples + self.open.len() as f64 / 2.0).max(1.0);
         (own + stray).max(self.expected.unwrap_or(0.0))
     }
@@ -122,7 +122,7 @@ impl Forecast {
 
     /// Whether one more request may start. Call it only once it isn't blind.
     pub fn has_room(&self, now: Nanos) -> bool {
-        // The margin is for sums such as ten times a tenth.
+        // The epsilon absorbs floating-point rounding.
         self.projected() < 1.0 - 1e-9 && self.projected() + self.doubt(now) < TOLERANCE
     }
 }

@@ -1,7 +1,7 @@
 //! Holds the load to a cost or a count of tokens.
 //!
-//! A request starts only if the budget has room for it beside those under way. Otherwise the load pauses until
-//! requests have ended and shown their cost, and then it goes on or stops for good.
+//! A request starts only if the spending, plus the forecast for open requests, is under the budget. Otherwise the load
+//! pauses until requests have ended and shown their cost, and then it goes on or stops for good.
 
 mod forecast;
 
@@ -15,7 +15,7 @@ use crate::{
     scenario::{AgentId, Analysis, Budget, Plan},
 };
 
-/// A paused load goes on only for more than this share of the budget, and not in fits and starts.
+/// A paused load resumes only if more than this share of the budget is forecast to remain.
 const WORTH_RESUMING: f64 = 0.06;
 /// Slow requests that may end with nothing learned before the budget is taken to be unmeasurable.
 const MOST_BLIND_WAITS: u32 = 12;
@@ -53,7 +53,7 @@ pub(super) struct BudgetTracker {
     limits: Vec<Limit>,
     /// All that this process has spent, warm-up included.
     spent: Spend,
-    /// What that may come to beyond, where a price is missing.
+    /// The most that usage with no price may add to `spent`.
     reserved: u128,
     is_spent: bool,
     /// Every agent is a mock, so ending the run also ends the spending.
@@ -139,7 +139,7 @@ impl BudgetTracker {
         if self.is_set() { self.count_against_limits(request, spend) } else { None }
     }
 
-    /// The same for what a bill that is only a lower bound may come to beyond that.
+    /// Counts the most that unpriced usage may cost against the limits. Returns a reason to stop as `spend` does.
     pub fn reserve(&mut self, request: Option<u64>, picos: Picos) -> Option<BudgetStop> {
         self.reserved += u128::from(picos);
         self.count_against_limits(request, Spend { picos: picos.into(), ..Spend::default() })
@@ -173,10 +173,12 @@ impl BudgetTracker {
         }
     }
 
-    /// Whether one more request may start. Until a request's cost is known, they go one at a time.
-    pub fn has_room(&self, in_flight: u64, now: Nanos) -> bool {
-        let has_room =
-            |Limit { forecast, .. }: &Limit| if forecast.is_blind() { in_flight == 0 } else { forecast.has_room(now) };
+    /// Whether one more request may start. Until a request's cost is known they go one at a time, and one that has timed
+    /// out counts for as long as its task runs.
+    pub fn has_room(&self, now: Nanos) -> bool {
+        let has_room = |Limit { forecast, .. }: &Limit| {
+            if forecast.is_blind() { forecast.open_requests() == 0 } else { forecast.has_room(now) }
+        };
         self.limits.iter().all(has_room)
     }
 
@@ -191,5 +193,28 @@ impl BudgetTracker {
             self.blind_waits += 1;
         }
         is_blind && self.blind_waits >= MOST_BLIND_WAITS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::plan;
+
+    #[test]
+    fn an_unknown_cost_is_learned_from_one_request_even_if_it_times_out() {
+        let plan = plan("load = { target = 'a', users = 1, requests = 9 }\nagents.a.url = 'http://localhost'");
+        let mut budget = BudgetTracker::new(&plan, Budget { tokens: Some(2000), picos: None }, false);
+        let thousand = Spend { tokens_out: 1000, ..Spend::default() };
+        budget.open(0, 0);
+        budget.hold(0);
+        budget.release(0, false, SECOND / 10);
+        assert!(!budget.has_room(SECOND / 10), "its task still runs");
+        assert_eq!(budget.spend(Some(0), thousand), None);
+        budget.release(0, false, 3 * SECOND);
+        assert!(budget.has_room(3 * SECOND));
+        budget.open(1, 3 * SECOND);
+        assert!(!budget.has_room(3 * SECOND), "the second is forecast to use up the rest");
+        assert_eq!(budget.spend(Some(1), thousand), Some(BudgetStop::Reached(Unit::Tokens, 2000)));
     }
 }

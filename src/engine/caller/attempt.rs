@@ -16,7 +16,7 @@ use crate::{
     scenario::{OnInterrupt, Question, Via},
 };
 
-/// A real agent may never answer, and nothing else would tell.
+/// The default timeout of a call to a real agent, which may never answer.
 const REAL_TIMEOUT: Nanos = 5 * MINUTE;
 
 pub struct Attempt<H> {

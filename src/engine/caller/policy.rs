@@ -37,7 +37,7 @@ impl PolicyState {
 
     /// Returns whether the budget had one.
     pub fn spend_retry(&mut self) -> bool {
-        // The margin is for sums such as ten times a tenth.
+        // The epsilon absorbs floating-point rounding.
         if self.retries <= 1.0 - 1e-9 {
             return false;
         }

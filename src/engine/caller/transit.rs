@@ -32,7 +32,8 @@ impl<H: Clone> Caller<H> {
             return cx.sink.send(command);
         }
         let number = match command.kind {
-            // Its attempt is gone, and there is only ever one.
+            // A cancel's attempt is already removed, so it has no count of messages. It has only one cancel, so a fixed
+            // number keys the delay.
             CommandKind::Cancel(_) => u32::MAX,
             _ => self.network.next_number(envelope.attempt.index()),
         };
@@ -47,7 +48,7 @@ impl<H: Clone> Caller<H> {
             Some(call) => Some(self.calls[call].target),
             None => self.owed_cancels.get(&event.attempt).map(|envelope| envelope.agent),
         };
-        // What the driver couldn't send never left.
+        // `Dropped` means that nothing was sent, so no delay applies.
         agent.is_some_and(|agent| !cx.plan.agent(agent).network.is_zero())
             && event.status.state != State::Ended(Outcome::Dropped)
     }
@@ -55,29 +56,37 @@ impl<H: Clone> Caller<H> {
     #[inline(never)]
     pub fn delay_event<S: Sink>(&mut self, cx: &mut Context<S>, event: ClientEvent<H>) {
         let index = event.attempt.index();
-        let (agent, task, number, behind) = match self.attempts.get(event.attempt) {
+        let (agent, key, number, ordered_after) = match self.attempts.get(event.attempt) {
             Some(attempt) => {
                 let call = &self.calls[attempt.call];
                 (call.target, call.key.at(attempt.number.into()), self.network.next_number(index), Some(index))
             }
             None => {
                 let envelope = self.owed_cancels[&event.attempt];
+                // The send was the attempt's message 0, so this first reply is its message 1.
                 (envelope.agent, envelope.lineage.key, 1, None)
             }
         };
-        let delay = network_delay(cx.plan.agent(agent), task, number);
-        self.delay(cx, Message::Event(event), behind, delay);
+        let delay = network_delay(cx.plan.agent(agent), key, number);
+        self.delay(cx, Message::Event(event), ordered_after, delay);
     }
 
-    fn delay<S: Sink>(&mut self, cx: &mut Context<S>, message: Message<H>, behind: Option<AttemptIndex>, delay: Nanos) {
-        let index = self.network.hold(message, behind);
+    fn delay<S: Sink>(
+        &mut self,
+        cx: &mut Context<S>,
+        message: Message<H>,
+        ordered_after: Option<AttemptIndex>,
+        delay: Nanos,
+    ) {
+        let index = self.network.hold(message, ordered_after);
+        // A poll may take two round trips to show a change: the one that just missed it, and the next.
         self.poll_cycle = self.poll_cycle.max(4 * delay);
         cx.start_timer(TimerTarget::Message(index), cx.now.saturating_add(delay));
         cx.count_move();
     }
 
-    /// One of a message's waits is over. If it is an event that has now arrived, returns it, with the next message
-    /// for which to call this.
+    /// Call this when a message's delay ends or its predecessor arrives. It sends a command, or returns an event and the
+    /// next message to release.
     pub fn release_message<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,

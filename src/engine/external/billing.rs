@@ -80,7 +80,7 @@ impl ExternalTasks {
         if task.lineage.is_measured() {
             self.shortfalls.insert((task.agent, why));
         }
-        // A bare total is whole, and falls short only of a limit on the output.
+        // A total that isn't split into input and output matters only to a threshold on `tokens_out`.
         if why == Shortfall::TotalOnly && !cx.plan.thresholds.iter().any(|limit| limit.key().ends_with("tokens_out")) {
             return;
         }

@@ -103,7 +103,7 @@ fn below(above: Lineage, key: Key) -> Lineage {
 /// The lineage of a call to a process that only serves.
 fn as_request(agent_name: &str, call: InboundCall, fresh: Lineage) -> Lineage {
     let InboundContext::Foreign(sent) = call.context else { return fresh };
-    // The name keeps apart the draws of two servers that one agent calls in step.
+    // The agent's name is mixed in, so that two servers with the same sequence of calls draw different values.
     let key =
         if call.keeps_key { sent.key } else { agent_name.bytes().fold(fresh.key, |key, byte| key.at(byte.into())) };
     Lineage { key, request: sent.request, ..fresh }

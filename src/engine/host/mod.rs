@@ -212,7 +212,7 @@ impl<T> Host<T> {
         Footprint { bytes: slabs + tables + self.dedupe.bytes(), in_flight: self.len(), exchanges: self.len() }
     }
 
-    /// What the slots hold, each beside what the tasks say that they should.
+    /// For the audit of leaks: each counter's name, its value, and the value that the tasks imply.
     pub fn slot_balances(&self) -> [(&'static str, usize, usize); 3] {
         let with_slot = self.tasks.values().filter(|task| task.has_slot).count();
         let queued = self.tasks.values().filter(|task| task.waiter.is_some()).count();
@@ -241,7 +241,7 @@ impl<T> Host<T> {
         (!calls_next).then_some(&task.handle)
     }
 
-    /// Reads the ends of a task, with no branch that would wait for them.
+    /// Reads a few fields, only to pull the task into the processor's cache.
     #[inline]
     pub fn touch(&self, task: TaskIndex) -> u64 {
         self.tasks.occupant(task).map_or(0, |task| task.lineage.key.0 ^ task.arrived ^ task.spent)

@@ -129,7 +129,7 @@ impl<T> Host<T> {
         goes_on
     }
 
-    /// It is apart so that the steps which nearly every task takes don't pay for setting these up.
+    /// It isn't inlined, which keeps `take_step` cheap for the common steps.
     #[inline(never)]
     fn take_rarer_step<S: Sink<ServerHandle = T>>(
         &mut self,

@@ -11,7 +11,7 @@ use crate::{
 /// While the budget holds the load back, its schedule stands still, so that none of it is dropped.
 pub struct Pause {
     at: Nanos,
-    /// As they were then, in case the load never goes on.
+    /// The backlog and the queues when the pause began. They are reported if the load never resumes.
     backlog: u64,
     queues: Queues,
     /// The pacers whose next arrival has come due.
@@ -95,8 +95,8 @@ impl<H: Clone> LoadGenerator<H> {
         self.bound.is_none_or(|bound| number < bound).then_some(number)
     }
 
-    /// This shard has made all its requests. Where the schedule says when the others will have, its arrivals end then
-    /// too, so that their backlogs add up to the one at that moment.
+    /// This shard has sent its last request. A sharded open loop of single turns ends its arrivals at the whole load's
+    /// last due time, so that all shards sample their backlog together.
     #[cold]
     pub(super) fn on_last_request<S: Sink>(&mut self, cx: &mut Context<S>, load: &Load) {
         let is_scheduled = self.status.is_sharded && load.turns.is_single() && !matches!(load.shape, Shape::Users(_));
@@ -159,7 +159,7 @@ impl<H: Clone> LoadGenerator<H> {
     /// Whether a request may start now. If not, the load is paused or stopped.
     #[inline]
     pub(super) fn budget_admits<S: Sink>(&mut self, cx: &mut Context<S>) -> bool {
-        if !cx.budget.is_set() || !self.is_paused() && cx.budget.has_room(self.status.in_flight, cx.now) {
+        if !cx.budget.is_set() || !self.is_paused() && cx.budget.has_room(cx.now) {
             return true;
         }
         if !self.is_paused() {
@@ -187,7 +187,7 @@ impl<H: Clone> LoadGenerator<H> {
         if !self.is_paused() {
             return;
         }
-        if cx.budget.is_worth_resuming() && cx.budget.has_room(self.status.in_flight, cx.now) {
+        if cx.budget.is_worth_resuming() && cx.budget.has_room(cx.now) {
             self.resume(cx);
         } else {
             self.stop_if_nothing_to_learn(cx);
@@ -201,7 +201,7 @@ impl<H: Clone> LoadGenerator<H> {
         }
     }
 
-    /// Moves all that is still to come, and the start with it, so that the measured stretch keeps its length.
+    /// Moves the arrivals that are still to come, and the start with them, so that the measured stretch keeps its length.
     fn resume<S: Sink>(&mut self, cx: &mut Context<S>) {
         let Some(pause) = self.pause.take() else { return };
         let delay = cx.now - pause.at;

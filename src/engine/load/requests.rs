@@ -17,7 +17,7 @@ use crate::{
     scenario::{Load, Shape},
 };
 
-/// How long a load may take, past its duration, to send what was due before. It lets a stall cost no request.
+/// How long late arrivals are still sent, from the first that starts after the duration. Later ones are dropped.
 const CATCH_UP: Nanos = 100 * MILLISECOND;
 
 impl<H: Clone> LoadGenerator<H> {

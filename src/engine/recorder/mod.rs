@@ -1,4 +1,4 @@
-//! Takes the records that the other parts emit, and keeps the run's ledger and traces. It decides nothing.
+//! Takes the records that the other components emit, and keeps the run's ledger and traces. It decides nothing.
 
 mod tracer;
 
@@ -87,7 +87,7 @@ impl Recorder {
         self.ledger.offer(due);
     }
 
-    /// `waited` is the part of the latency that went on the load's own answers.
+    /// `waited` is the component of the latency that went on the load's own answers.
     #[inline]
     pub fn request_ended(&mut self, now: Nanos, outcome: Outcome, due: Nanos, waited: Nanos, spent: Picos) {
         self.ledger.end_request(now, outcome, now.saturating_sub(due), waited);

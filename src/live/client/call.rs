@@ -21,8 +21,8 @@ use crate::{
     scenario::{AgentId, Via},
 };
 
-/// One attempt's exchanges with its agent.
-pub struct ClientCall {
+/// Makes the exchanges of one command.
+pub struct CommandRunner {
     pub worker: Rc<Worker>,
     pub transport: Rc<Transport>,
     pub handle: Arc<TaskHandle>,
@@ -30,8 +30,8 @@ pub struct ClientCall {
 }
 
 /// Holds or stops a call on its way to a real agent, as the scenario's faults say.
-pub async fn suffer_faults(worker: &Worker, agent: AgentId, task: Key) -> Result<(), Fault> {
-    let Some(until) = worker.shared.plan.agent(agent).passage(worker.shared.now(), task) else {
+pub async fn inject_faults(worker: &Worker, agent: AgentId, key: Key) -> Result<(), Fault> {
+    let Some(until) = worker.shared.plan.agent(agent).fault_hold_until(worker.shared.now(), key) else {
         return Err(Fault::new(
             "injected fault",
             "the scenario's `faults` stopped this call before it reached the agent",
@@ -54,7 +54,7 @@ pub async fn carry_out(worker: Rc<Worker>, command: ClientCommand<Arc<TaskHandle
         *session = Session { poll_after: 0, ..before.clone() };
     }
     let transport = worker.client.transport(&worker, envelope.agent, worker.shared.plan.call(envelope.call).wire);
-    let call = ClientCall { worker, transport, handle, envelope };
+    let call = CommandRunner { worker, transport, handle, envelope };
     let result = match kind {
         CommandKind::Send(..) | CommandKind::Answer(..) => call.take_turn(&kind).await,
         CommandKind::Poll(_) => Box::pin(call.poll()).await,
@@ -66,7 +66,7 @@ pub async fn carry_out(worker: Rc<Worker>, command: ClientCommand<Arc<TaskHandle
     }
 }
 
-impl ClientCall {
+impl CommandRunner {
     pub fn is_real(&self) -> bool {
         self.worker.shared.real(self.envelope.agent).is_some()
     }
@@ -103,11 +103,11 @@ impl ClientCall {
             }
             shared.propagator.write_trace_context(&mut outgoing.headers, &self.envelope.lineage);
         }
-        shared.show_pass(self.envelope.agent, &mut outgoing.headers);
+        shared.add_cluster_auth(self.envelope.agent, &mut outgoing.headers);
         self.transport.address(outgoing)
     }
 
-    /// `make` is called again if the request has to go out again, which spares every other call a copy.
+    /// `make` builds the request again after a redirect or a 401, so the usual path needn't clone it.
     pub async fn send(&self, starts_turn: bool, make: impl Fn() -> Request) -> Result<Incoming, Failure> {
         let lease = self.transport.pool.lease().await?;
         let Some(real) = self.worker.shared.real(self.envelope.agent) else {
@@ -144,7 +144,7 @@ impl ClientCall {
         Ok(incoming?)
     }
 
-    /// A token can be revoked before its time. The agent has not acted on a request that it refused for that.
+    /// After a 401, renews the token and sends again. That is safe, since the agent did no work.
     async fn send_with_new_token(
         &self,
         real: &RealAgent,
@@ -178,7 +178,7 @@ impl ClientCall {
             && matches!(kind, CommandKind::Send(..))
             && !self.worker.shared.plan.agent(self.envelope.agent).faults.is_empty()
         {
-            Box::pin(suffer_faults(&self.worker, self.envelope.agent, self.envelope.lineage.key)).await?;
+            Box::pin(inject_faults(&self.worker, self.envelope.agent, self.envelope.lineage.key)).await?;
         }
         let mut incoming = self.send(true, || self.message(kind)).await?;
         if let Some(wait) = retry_after(&incoming.head.headers) {

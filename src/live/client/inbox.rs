@@ -6,7 +6,7 @@ use hyper::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{handle::TaskHandle, worker_client::ORPHAN_LIFE};
+use super::{handle::TaskHandle, worker_client::ORPHAN_READ_TIMEOUT};
 use crate::{
     a2a::{PushAuthentication, PushConfig, TOKEN_HEADER, decode_webhook},
     base::units::Nanos,
@@ -19,14 +19,14 @@ use crate::{
 /// With when it was found to be unwanted.
 type Listener = (Arc<TaskHandle>, Option<Nanos>);
 
-pub struct Inbox {
+pub struct WebhookInbox {
     /// By the number in their address.
     handles: Mutex<FxHashMap<u64, Listener>>,
-    /// What a sender must show. The run's nonce is in every id, so it won't do.
+    /// The token that a webhook's sender must present. It isn't the run's nonce, which agents see in every id.
     token: String,
 }
 
-impl Inbox {
+impl WebhookInbox {
     pub fn new() -> Self {
         Self { handles: Mutex::default(), token: format!("{:032x}", rand::random::<u128>()) }
     }
@@ -77,8 +77,11 @@ impl Inbox {
     pub fn sweep(&self, shared: &Shared) {
         let now = shared.now();
         self.handles.lock().retain(|_, (handle, unwanted_since)| {
-            let life =
-                if shared.real(handle.agent).is_some() && !handle.task().state().ends_turn() { ORPHAN_LIFE } else { 0 };
+            let life = if shared.real(handle.agent).is_some() && !handle.task().state().ends_turn() {
+                ORPHAN_READ_TIMEOUT
+            } else {
+                0
+            };
             handle.is_wanted(shared) || now <= *unwanted_since.get_or_insert(now) + life
         });
     }

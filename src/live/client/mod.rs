@@ -15,11 +15,11 @@ mod stream;
 mod transport;
 mod worker_client;
 
-pub use call::suffer_faults;
+pub use call::inject_faults;
 pub use endpoint::Endpoint;
 pub use handle::TaskHandle;
-pub use inbox::Inbox;
+pub use inbox::WebhookInbox;
 pub use probe::{Inspection, Probe};
 pub use real::{RealAgent, discover_all};
 pub use transport::{Failure, Transport};
-pub use worker_client::{ORPHAN_LIFE, WorkerClient, start_housekeeping};
+pub use worker_client::{ORPHAN_READ_TIMEOUT, WorkerClient, start_housekeeping};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{call::ClientCall, transport::Failure};
+use super::{call::CommandRunner, transport::Failure};
 use crate::{
     a2a::{ErrorKind, Fault, GetTaskRequest, Operation, Request},
     base::units::Nanos,
@@ -15,7 +15,7 @@ const MOST_FRUITLESS_LOOKUPS: u32 = 3;
 const OTHER_REPLICA: &str = ". A poll may go over a new connection, and so to another replica or worker: give them one task store, or use --via stream";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl ClientCall {
+impl CommandRunner {
     async fn get_task(&self) -> Result<Incoming, Failure> {
         let get = || Request::GetTask(GetTaskRequest { id: self.handle.task().task_id.clone(), ..Default::default() });
         self.send(false, get).await

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hyper::header::CONTENT_TYPE;
 
-use super::{call::ClientCall, transport::Failure};
+use super::{call::CommandRunner, transport::Failure};
 use crate::{
     a2a::{Event, EventReader, Fault, Operation, Request, TaskRef, TaskState},
     base::units::{MILLISECOND, Nanos, SECOND},
@@ -69,7 +69,7 @@ impl Timing {
     }
 }
 
-pub async fn follow(call: &ClientCall, incoming: Incoming, reader: EventReader, sent: Nanos) -> Result<(), Failure> {
+pub async fn follow(call: &CommandRunner, incoming: Incoming, reader: EventReader, sent: Nanos) -> Result<(), Failure> {
     let (worker, handle) = (&call.worker, &call.handle);
     let is_timed = call.envelope.from_load && handle.lineage.is_measured();
     let mut timing = is_timed.then_some(Timing {
@@ -109,7 +109,7 @@ pub async fn follow(call: &ClientCall, incoming: Incoming, reader: EventReader, 
 
 /// Reads until the turn is over, and waits for the server to close only where nothing else would tell.
 async fn read(
-    call: &ClientCall,
+    call: &CommandRunner,
     mut incoming: Incoming,
     mut reader: EventReader,
     mut timing: Option<&mut Timing>,
@@ -187,7 +187,7 @@ async fn read(
 
 /// Only the end of a stream says that a message was its last, but some servers never end one.
 async fn read_after_message(
-    call: &ClientCall,
+    call: &CommandRunner,
     started: Nanos,
     read: impl Future<Output = Result<bool, Failure>>,
 ) -> Result<bool, Failure> {
@@ -214,7 +214,7 @@ async fn read_after_message(
 }
 
 /// Subscribes to the task or, if that fails, polls it. Sending again would start a second task.
-async fn resume(call: &ClientCall, sent: Nanos) -> Result<(), Failure> {
+async fn resume(call: &CommandRunner, sent: Nanos) -> Result<(), Failure> {
     let subscribe = || Request::Subscribe(TaskRef { id: call.handle.task().task_id.clone(), ..TaskRef::default() });
     let was_working = call.handle.task().state() == TaskState::Working;
     call.count_request();

@@ -34,7 +34,7 @@ use crate::{
 
 const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(500);
 /// How long a real agent's abandoned exchange is still read, to learn what the task cost.
-pub const ORPHAN_LIFE: Nanos = 5 * MINUTE;
+pub const ORPHAN_READ_TIMEOUT: Nanos = 5 * MINUTE;
 
 pub struct WorkerClient {
     transports: RefCell<FxHashMap<(AgentId, WireChoice), Rc<Transport>>>,
@@ -102,7 +102,7 @@ impl WorkerClient {
 
     /// The line by which a tap forwards to its agent.
     pub fn tap_transport(&self, threads: usize, agent: AgentId, endpoint: &Arc<Endpoint>) -> Rc<Transport> {
-        // Out of the range of agents, so that it never stands in for a line with credentials.
+        // `!agent` is no agent's id, so a tap never shares a cached transport that has our credentials.
         let key = (!agent, WireChoice::only(endpoint.dialect));
         let open = || Rc::new(Transport::to(endpoint, Some(Spread::for_threads(threads))));
         self.transports.borrow_mut().entry(key).or_insert_with(open).clone()
@@ -155,8 +155,8 @@ impl WorkerClient {
         Ok(())
     }
 
-    /// Hangs up on exchanges that nobody wants. A mock's gets a moment first, so that its order is never
-    /// lost; a real agent's is kept while there are files to spare.
+    /// Aborts abandoned exchanges. A mock's goes on the next sweep, so that its request still arrives. A real agent's
+    /// stays for up to `ORPHAN_READ_TIMEOUT` while there are files to spare.
     fn hang_up(&self, worker: &Worker) {
         const AT_A_TIME: usize = 256;
         let now = worker.shared.now();
@@ -172,7 +172,7 @@ impl WorkerClient {
         all.sort_by_key(|exchange| std::cmp::Reverse(exchange.unwanted_since));
         let spare = (system::file_limit().min(40_000) as usize / 4 / worker.shared.threads).max(1);
         for (rank, exchange) in all.iter().enumerate() {
-            let life = if exchange.is_real && rank < spare { ORPHAN_LIFE } else { 0 };
+            let life = if exchange.is_real && rank < spare { ORPHAN_READ_TIMEOUT } else { 0 };
             if let (Some(task), true) =
                 (&exchange.task, exchange.unwanted_since.is_some_and(|since| now > since + life))
             {

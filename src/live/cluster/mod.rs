@@ -111,7 +111,7 @@ impl Shared {
 
     /// Marks a call as the fleet's own, if it goes to another process's mock.
     #[inline]
-    pub fn show_pass(&self, agent: AgentId, headers: &mut HeaderMap) {
+    pub fn add_cluster_auth(&self, agent: AgentId, headers: &mut HeaderMap) {
         if let Some(node) = self.cluster.others.get().and_then(|others| others.host_of(agent)) {
             headers.insert(PASS, node.pass.clone());
             if self.cluster.has_deadlines {

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 pub use self::monitor::{Checkpoint, Monitor};
 use self::monitor::{WorkerReports, conclude, lock_engine};
 use super::{
-    client::{self, Inbox, WorkerClient},
+    client::{self, WebhookInbox, WorkerClient},
     cluster::{self, Cluster, Split},
     options::Options,
     server::{self, ServerSettings, Taps, TaskStore},
@@ -103,7 +103,7 @@ impl Fleet {
             server,
             real,
             cluster,
-            inbox: Inbox::new(),
+            inbox: WebhookInbox::new(),
             taps: Taps::default(),
             threads,
             has_load,
@@ -301,7 +301,7 @@ impl Fleet {
             // A part that isn't told gives this shard up after a while.
             let _ = http::block_on(async || cluster::leave(&shared, totals.arrivals).await);
         }
-        // Time spent waiting for other processes would hide a thread that was full.
+        // Time spent waiting for other processes is left out of the CPU's utilization.
         let in_use = if totals.is_some() { now.min((result.elapsed_s * 1e9) as Nanos + SECOND / 2) } else { now };
         self.join();
         let (observed, cpu) = self.reports.total(in_use);

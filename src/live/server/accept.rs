@@ -17,7 +17,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    guard::Owner,
+    guard::CallerIdentity,
     idle::{ConnectionActivity, FIRST_REQUEST_TIMEOUT},
     route,
 };
@@ -37,10 +37,10 @@ pub type Acceptor = (TcpListener, Vec<flume::Sender<TcpStream>>);
 /// The other end of a connection.
 #[derive(Clone, Copy, Default)]
 pub struct Peer {
-    /// It is this process's own caller, whose lineage is believed and whose delays the engine adds.
+    /// It is a caller of this run, here or in a process that has proved it. Its lineage is believed, and its engine adds its delays.
     pub is_own: bool,
     pub tls: bool,
-    pub certificate: Option<Owner>,
+    pub certificate: Option<CallerIdentity>,
 }
 
 /// One worker is given the `acceptor`, and with it the housekeeping of the whole server.
@@ -115,7 +115,7 @@ fn serve(worker: &Rc<Worker>, socket: TcpStream, mut peer: Peer) -> io::Result<(
 
 fn speak_http(worker: &Rc<Worker>, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer) {
     let mut builder = auto::Builder::new(LocalExecutor);
-    // A limit on streams would be a queue that no figure shows, and mass hang-ups are what timeouts do.
+    // A limit on streams would queue requests unmeasured. Many resets are allowed, since timeouts cause them in bulk.
     let mut http2 = builder.http2();
     http2.max_concurrent_streams(None).max_pending_accept_reset_streams(100_000).max_local_error_reset_streams(None);
     http2

@@ -9,7 +9,7 @@ use hyper::{
 };
 use serde_json::{Value, json};
 
-use super::{guard::API_KEY_HEADER, respond, route::Address, tap};
+use super::{guard::API_KEY_HEADER, respond, route::AgentTarget, tap};
 use crate::{
     a2a::{
         self, AgentCard, ApiKeyScheme, Capabilities, Dialect, Extension, HttpScheme, Interface, Requirement, Scopes,
@@ -21,9 +21,8 @@ use crate::{
     scenario::{Require, Skill},
 };
 
-/// What a mock serves, in its card's order: 1.0 first.
 /// How an address is reached in one dialect.
-pub fn interface(shared: &Shared, head: &Parts, address: Address, dialect: Dialect) -> Interface {
+pub fn interface(shared: &Shared, head: &Parts, address: AgentTarget, dialect: Dialect) -> Interface {
     let agent = shared.plan.agent(address.agent);
     let in_header = || head.headers.get(HOST)?.to_str().ok()?.parse::<Authority>().ok();
     let host = head.uri.authority().cloned().or_else(in_header).filter(|host| !host.as_str().contains('@'));
@@ -86,7 +85,7 @@ fn skill(skill: &Skill) -> a2a::Skill {
 }
 
 /// A mock's card, unsigned.
-pub fn of_mock(shared: &Shared, head: &Parts, address: Address, extended: bool) -> AgentCard {
+pub fn of_mock(shared: &Shared, head: &Parts, address: AgentTarget, extended: bool) -> AgentCard {
     let agent = shared.plan.agent(address.agent);
     let serving = &agent.serving;
     let description = serving.description.clone().unwrap_or_else(|| "A mock agent, served by hopmeter.".to_owned());
@@ -142,7 +141,7 @@ fn signed(shared: &Shared, card: &AgentCard) -> Value {
     written
 }
 
-pub fn extended(shared: &Shared, head: &Parts, address: Address) -> AgentCard {
+pub fn extended(shared: &Shared, head: &Parts, address: AgentTarget) -> AgentCard {
     let card = of_mock(shared, head, address, true);
     AgentCard {
         signatures: shared.server.signer.as_ref().map(|signer| signer.sign(&json!(card))).unwrap_or_default(),
@@ -150,7 +149,7 @@ pub fn extended(shared: &Shared, head: &Parts, address: Address) -> AgentCard {
     }
 }
 
-pub fn serve(shared: &Shared, head: &Parts, address: Address) -> Response<Body> {
+pub fn serve(shared: &Shared, head: &Parts, address: AgentTarget) -> Response<Body> {
     let mut card = match shared.real(address.agent) {
         Some(real) => tap::card(shared, head, address, real, &real.card.json),
         None => signed(shared, &of_mock(shared, head, address, false)),

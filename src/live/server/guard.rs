@@ -10,12 +10,12 @@ use crate::{
 pub const API_KEY_HEADER: &str = "X-API-Key";
 
 /// Who owns a task. Each credential is one caller, and everyone without is another.
-pub type Owner = u128;
-pub const ANYONE: Owner = 0;
+pub type CallerIdentity = u128;
+pub const ANYONE: CallerIdentity = 0;
 
 pub struct Guard {
-    api_keys: Vec<Owner>,
-    bearers: Vec<Owner>,
+    api_keys: Vec<CallerIdentity>,
+    bearers: Vec<CallerIdentity>,
     certificate: bool,
 }
 
@@ -34,7 +34,7 @@ impl Guard {
     }
 
     /// `certificate` is the digest of one that TLS has verified.
-    pub fn admit(&self, headers: &HeaderMap, certificate: Option<Owner>) -> Option<Owner> {
+    pub fn admit(&self, headers: &HeaderMap, certificate: Option<CallerIdentity>) -> Option<CallerIdentity> {
         let key =
             || headers.get(API_KEY_HEADER).map(|key| digest(key.as_bytes())).filter(|key| self.api_keys.contains(key));
         let bearer = || {

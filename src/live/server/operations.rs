@@ -21,14 +21,14 @@ use crate::{
 };
 
 /// What a request comes to, before any waiting.
-pub enum Step {
+pub enum PendingResponse {
     Done(Box<HttpResult>),
     /// The commonest wait, which needs no box.
     Reply(ServerCall, TaskReader),
     Wait(LocalBoxFuture<'static, HttpResult>),
 }
 
-impl Step {
+impl PendingResponse {
     pub fn done(answer: HttpResult) -> Self {
         Self::Done(Box::new(answer))
     }
@@ -47,15 +47,21 @@ enum Begun {
     Reader(TaskReader),
 }
 
-pub fn perform(call: ServerCall, request: Request) -> Step {
+pub fn perform(call: ServerCall, request: Request) -> PendingResponse {
     let operation = request.operation();
     match begin(&call, request) {
-        Ok(Begun::Done(answer)) => Step::done(answer),
-        Ok(Begun::Reader(reader)) if operation == Operation::Send => Step::Reply(call, reader),
-        Ok(Begun::Reader(reader)) => Step::Wait(Box::pin(reader.stream(call, operation == Operation::Subscribe))),
-        Err(error) => {
-            Step::done(Ok(refusal(&call.worker, &call.head, &call.responder, Some(call.address.agent), &error)))
+        Ok(Begun::Done(answer)) => PendingResponse::done(answer),
+        Ok(Begun::Reader(reader)) if operation == Operation::Send => PendingResponse::Reply(call, reader),
+        Ok(Begun::Reader(reader)) => {
+            PendingResponse::Wait(Box::pin(reader.stream(call, operation == Operation::Subscribe)))
         }
+        Err(error) => PendingResponse::done(Ok(refusal(
+            &call.worker,
+            &call.head,
+            &call.responder,
+            Some(call.address.agent),
+            &error,
+        ))),
     }
 }
 

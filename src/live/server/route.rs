@@ -14,10 +14,10 @@ use percent_encoding::percent_decode_str;
 use super::{
     accept::Peer,
     cards, delay,
-    guard::{ANYONE, Owner},
+    guard::{ANYONE, CallerIdentity},
     idle::ConnectionActivity,
     metrics::{self, METRICS_PATH},
-    operations::{self, Step},
+    operations::{self, PendingResponse},
     respond::{self, HttpResult},
     tap,
 };
@@ -26,7 +26,7 @@ use crate::{
         CARD_PATHS, EXTENSIONS_HEADER, Error, ErrorKind, LEGACY_EXTENSIONS_HEADER, Request, Responder, decode_request,
     },
     base::limits,
-    http::{Body, Cut, ExchangeLog, Side, read_whole},
+    http::{Body, Confidential, Cut, ExchangeLog, Side, read_whole},
     live::{
         cluster::{self, FLEET_PATH},
         paths::{AGENTS_PATH, HEALTH_PATH, HOOK_PATH},
@@ -42,7 +42,7 @@ const CERTIFICATE_PATH: &str = "/.well-known/certificate.pem";
 
 /// An agent, or one of its replicas.
 #[derive(Clone, Copy)]
-pub struct Address {
+pub struct AgentTarget {
     pub agent: AgentId,
     pub replica: Option<u32>,
     /// It was reached at the root, and not by name.
@@ -54,8 +54,8 @@ pub struct ServerCall {
     pub worker: Rc<Worker>,
     pub peer: Peer,
     pub head: Box<Parts>,
-    pub address: Address,
-    pub owner: Owner,
+    pub address: AgentTarget,
+    pub owner: CallerIdentity,
     pub responder: Responder,
 }
 
@@ -81,7 +81,7 @@ fn served(shared: &Shared, agent: AgentId) -> Result<AgentId, Error> {
 }
 
 /// Reads `NAME` or `NAME/I` off the front of a path or a tenant, and returns the rest.
-fn named<'a>(shared: &Shared, path: &'a str, is_escaped: bool) -> Result<(Address, &'a str), Error> {
+fn named<'a>(shared: &Shared, path: &'a str, is_escaped: bool) -> Result<(AgentTarget, &'a str), Error> {
     let segment = |path: &'a str| path.split_at(path.find('/').unwrap_or(path.len()));
     let (name, rest) = segment(path);
     let name = if is_escaped { percent_decode_str(name).decode_utf8_lossy() } else { name.into() };
@@ -89,15 +89,15 @@ fn named<'a>(shared: &Shared, path: &'a str, is_escaped: bool) -> Result<(Addres
     let (number, after) = segment(rest.get(1..).unwrap_or_default());
     match number.parse() {
         Ok(replica) if replica < shared.plan.agent(agent).replicas => {
-            Ok((Address { agent, replica: Some(replica), is_root: false }, after))
+            Ok((AgentTarget { agent, replica: Some(replica), is_root: false }, after))
         }
         Ok(_) => Err(no_agent(&format!("{name}/{number}"))),
-        Err(_) => Ok((Address { agent, replica: None, is_root: false }, rest)),
+        Err(_) => Ok((AgentTarget { agent, replica: None, is_root: false }, rest)),
     }
 }
 
 /// The agent that a path names, if any, and what follows it.
-fn locate<'a>(shared: &Shared, path: &'a str) -> Result<(Option<Address>, &'a str), Error> {
+fn locate<'a>(shared: &Shared, path: &'a str) -> Result<(Option<AgentTarget>, &'a str), Error> {
     match path.strip_prefix(AGENTS_PATH) {
         Some(path) => named(shared, path, true).map(|(address, rest)| (Some(address), rest)),
         None => Ok((None, path)),
@@ -105,14 +105,14 @@ fn locate<'a>(shared: &Shared, path: &'a str) -> Result<(Option<Address>, &'a st
 }
 
 /// At the root, the tenant picks the agent.
-fn at_root(shared: &Shared, tenant: &str) -> Result<Address, Error> {
+fn at_root(shared: &Shared, tenant: &str) -> Result<AgentTarget, Error> {
     if !tenant.is_empty() {
         return named(shared, tenant, false).map(|(address, _)| address);
     }
     let agent = shared.plan.root_agent().ok_or_else(|| {
         ErrorKind::MethodNotFound.because(format_args!("there are several agents here, each at {AGENTS_PATH}NAME"))
     })?;
-    Ok(Address { agent: served(shared, agent)?, replica: None, is_root: true })
+    Ok(AgentTarget { agent: served(shared, agent)?, replica: None, is_root: true })
 }
 
 pub fn handle(
@@ -121,7 +121,7 @@ pub fn handle(
     activity: Rc<ConnectionActivity>,
     request: hyper::Request<Incoming>,
 ) -> impl Future<Output = HttpResult> {
-    // What is large is boxed or gone before each wait, since the future is as large as all that it holds.
+    // Large values are boxed or dropped before each await, to keep this future small.
     let (head, mut body) = request.into_parts();
     let head = Box::new(head);
     activity.count_request();
@@ -143,34 +143,38 @@ pub fn handle(
 
 #[cold]
 fn open_log(head: &Parts, body: Option<&Bytes>) -> Box<ExchangeLog> {
-    let (body, is_confidential) = (body.map_or(&[][..], |body| body), head.uri.path() == FLEET_PATH);
-    ExchangeLog::open(Side::Server, &head.method, &head.uri, &head.headers, body, is_confidential)
+    let (body, hidden) =
+        (body.map_or(&[][..], |body| body), (head.uri.path() == FLEET_PATH).then_some(Confidential::Bodies));
+    ExchangeLog::open(Side::Server, &head.method, &head.uri, &head.headers, body, hidden)
 }
 
-fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes>) -> Step {
+fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes>) -> PendingResponse {
     if head.uri.path() == METRICS_PATH && matches!(head.method, Method::GET | Method::HEAD) {
-        return Step::Wait(Box::pin(metrics::scrape(worker.shared.clone())));
+        return PendingResponse::Wait(Box::pin(metrics::scrape(worker.shared.clone())));
     }
-    let (call, mut request) = match admit(worker, peer, head, body.as_ref()) {
+    let (call, mut request) = match resolve(worker, peer, head, body.as_ref()) {
         Ok(admitted) => admitted,
-        Err(response) => return Step::done(Ok(*response)),
+        Err(response) => return PendingResponse::done(Ok(*response)),
     };
-    if call.peer.is_own && !peer.is_own {
+    let is_from_other_process = call.peer.is_own && !peer.is_own;
+    if is_from_other_process {
         cluster::adopt_deadline(call.shared(), &call.head.headers, &mut request);
     }
     if call.agent().remote.is_some() {
-        Step::Wait(Box::pin(delay::around(call, async |call| {
+        PendingResponse::Wait(Box::pin(delay::around(call, async |call| {
             tap::forward(call, request, body.unwrap_or_default()).await
         })))
     } else if !call.peer.is_own && !call.agent().network.is_zero() {
-        Step::Wait(Box::pin(delay::around(call, async |call| operations::perform(call, request).answer().await)))
+        PendingResponse::Wait(Box::pin(delay::around(call, async |call| {
+            operations::perform(call, request).answer().await
+        })))
     } else {
         operations::perform(call, request)
     }
 }
 
 /// Returns the call to make, or else the whole response: a card, a receipt for a webhook, or a refusal.
-fn admit(
+fn resolve(
     worker: Rc<Worker>,
     mut peer: Peer,
     head: Box<Parts>,
@@ -191,8 +195,8 @@ fn admit(
     if let Some(number) = path.strip_prefix(HOOK_PATH).filter(|_| head.method == Method::POST) {
         return Err(Box::new(respond::empty(shared.inbox.receive(&worker, number, &head.headers, body))));
     }
-    if let Some(host) = shared.cluster.node.as_ref().filter(|_| path == FLEET_PATH && head.method == Method::POST) {
-        let (status, answer) = host.receive(shared, &head.headers, body);
+    if let Some(node) = shared.cluster.node.as_ref().filter(|_| path == FLEET_PATH && head.method == Method::POST) {
+        let (status, answer) = node.receive(shared, &head.headers, body);
         let mut response = respond::typed("application/json", Body::of(answer));
         *response.status_mut() = status;
         return Err(Box::new(response));
@@ -208,9 +212,9 @@ fn admit(
     let address =
         address.map_err(|error| refuse(&responder, None, request.as_ref().err().cloned().unwrap_or(error)))?;
     responder.original_errors = shared.plan.agent(address.agent).serving.original_errors;
-    if let Some(host) = shared.cluster.node.as_ref().filter(|_| !peer.is_own) {
+    if let Some(node) = shared.cluster.node.as_ref().filter(|_| !peer.is_own) {
         peer.is_own =
-            host.admit(shared, &head.headers).map_err(|error| refuse(&responder, Some(address.agent), error))?;
+            node.admit(shared, &head.headers).map_err(|error| refuse(&responder, Some(address.agent), error))?;
     }
     let owner =
         if peer.is_own { Ok(ANYONE) } else { check_external_caller(shared, peer, &head, address.agent, &responder) };
@@ -221,11 +225,16 @@ fn admit(
 }
 
 /// What is served with no call to an agent.
-fn page(worker: &Worker, head: &Parts, address: Option<Address>, rest: &str) -> Option<Result<Response<Body>, Error>> {
+fn page(
+    worker: &Worker,
+    head: &Parts,
+    address: Option<AgentTarget>,
+    rest: &str,
+) -> Option<Result<Response<Body>, Error>> {
     let (shared, server) = (&*worker.shared, &worker.shared.server);
     Some(Ok(match rest {
         _ if CARD_PATHS.contains(&rest) => {
-            let serve = |address: Address| {
+            let serve = |address: AgentTarget| {
                 worker.observed.borrow_mut().cards_read.insert(shared.plan.agent(address.agent).name.clone());
                 cards::serve(shared, head, address)
             };
@@ -245,7 +254,7 @@ fn check_external_caller(
     head: &Parts,
     agent: AgentId,
     responder: &Responder,
-) -> Result<Owner, Error> {
+) -> Result<CallerIdentity, Error> {
     let (serving, dialect) = (&shared.plan.agent(agent).serving, responder.dialect);
     if serving.tls && !peer.tls {
         return Err(ErrorKind::InvalidRequest.because("this agent is served over TLS only: use https"));

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::guard::Owner;
+use super::guard::CallerIdentity;
 use crate::{
     a2a::Message,
     protocol::server::{TaskIdentity, TaskLog},
@@ -15,7 +15,7 @@ use crate::{
 pub struct ServedTask {
     pub identity: TaskIdentity,
     pub agent: AgentId,
-    pub owner: Owner,
+    pub owner: CallerIdentity,
     /// It has been put in the store.
     pub is_stored: AtomicBool,
     log: Mutex<TaskLog>,
@@ -23,7 +23,13 @@ pub struct ServedTask {
 }
 
 impl ServedTask {
-    pub fn new(number: u64, agent: AgentId, owner: Owner, own_via: Option<Via>, message: Message) -> Arc<Self> {
+    pub fn new(
+        number: u64,
+        agent: AgentId,
+        owner: CallerIdentity,
+        own_via: Option<Via>,
+        message: Message,
+    ) -> Arc<Self> {
         let identity = TaskIdentity { number, own_via, context_id: message.context_id.clone() };
         let mut log = TaskLog::default();
         log.add_message(message);

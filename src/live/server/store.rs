@@ -206,10 +206,11 @@ pub fn evict(worker: &Rc<Worker>) {
         let mut doomed: Vec<_> =
             oldest_first.iter().map(|&(_, task)| task).filter(|&task| engine.is_idle(task)).take(surplus).collect();
         for (served, arrived) in engine.waiting_for_good() {
-            // Under a load the run's own are left as `sim` leaves them. A server would collect them without end.
+            // Under a load our own stuck tasks stay open, as in `sim`. With none they are evicted too, or they would pile
+            // up.
             if (served.identity.own_via.is_none() || !engine.has_load())
                 && let Some((updated, task)) = last_update(served)
-                && now - updated.max(arrived) > keep_for
+                && now.saturating_sub(updated.max(arrived)) > keep_for
             {
                 doomed.push(task);
             }

@@ -22,7 +22,7 @@ use url::{Host, Position, Url};
 use super::{route::ServerCall, served_task::ServedTask, settings::ServerSettings};
 use crate::{
     a2a::{Dialect, Error, ErrorKind, Fault, PushConfig, TOKEN_HEADER, VERSION_HEADER, encode_webhook},
-    http::{Dialer, Incoming, Pool, Route, tls},
+    http::{Confidential, Dialer, ExchangeLog, Incoming, Pool, Route, tls},
     live::{client::Failure, paths::HOOK_PATH, worker::Worker},
     protocol::server::{self, TaskLog},
 };
@@ -236,6 +236,9 @@ async fn post(
     let mut request = hyper::Request::new(Full::new(body));
     (*request.method_mut(), *request.headers_mut()) = (Method::POST, webhook.headers.clone());
     pool.route.address(&mut request, PathAndQuery::try_from(path).map_err(|error| Fault::new("bad address", error))?);
+    if ExchangeLog::is_on() {
+        request.extensions_mut().insert(Confidential::Path);
+    }
     let incoming = Incoming::receive(pool.lease().await?, request).await?;
     let status = incoming.head.status;
     incoming.finish().await;

@@ -112,7 +112,7 @@ impl super::Agent {
 
 impl Agent {
     /// When a call to a real agent may go on, as a freeze holds it. `None` if an outage or an error stops it.
-    pub fn passage(&self, now: Nanos, task: Key) -> Option<Nanos> {
+    pub fn fault_hold_until(&self, now: Nanos, task: Key) -> Option<Nanos> {
         self.fault(0, now, task).is_none().then(|| self.finish(0, now, 0))
     }
 }

@@ -234,7 +234,11 @@ impl Search {
         let share = self.most_requests as f64 / if high > 3.0 * low { 20.0 } else { 8.0 };
         // A generous bound is no reason for one trial to outweigh all before it.
         let so_far: u64 = self.trials.iter().map(|trial| trial.requests).sum();
-        let requests = share.min(so_far.max(250) as f64).max(1.5 * self.least_requests(middle));
+        let mut requests = share.min(so_far.max(250) as f64).max(1.5 * self.least_requests(middle));
+        if middle > 1.1 * self.sustained(service, Some(limit)) {
+            // Only a long trial tells a rate limiter's rate from its burst.
+            requests = requests.max((1.2 * STEADY_S * middle).min(0.45 * left));
+        }
         let is_narrow = high < (1.0 + 2.0 * PRECISION) * low;
         if is_narrow || left < 2.0 * requests {
             // The last trial shows a rate that passes.

@@ -90,3 +90,14 @@ fn empty_slots_do_not_flatter_an_agent_that_turns_requests_away() {
         crate::support::assert_near(result.throughput_per_s, 200.0, 10.0);
     }
 }
+
+#[test]
+fn errors_late_in_a_short_run_are_not_taken_for_a_full_agent() {
+    // All but the last fifth of 10 requests a second complete, a minute after they came.
+    let result = crate::support::sim(
+        "load = { target = 'a', rate = 10, arrivals = 'constant', duration = '30s' }
+         agents.a.steps = [{ work = '60s' }]
+         faults = [{ agent = 'a', from = '24s', to = '30s', outage = 'error' }]",
+    );
+    crate::support::assert_near(result.throughput_per_s, 8.0, 0.2);
+}

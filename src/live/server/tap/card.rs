@@ -7,7 +7,7 @@ use crate::{
     a2a::{Dialect, add_current_shape, add_legacy_shape},
     live::{
         client::RealAgent,
-        server::{cards, route::Address},
+        server::{cards, route::AgentTarget},
         shared::Shared,
     },
 };
@@ -26,7 +26,7 @@ fn dialects(real: &RealAgent) -> Vec<Dialect> {
 }
 
 /// It has the shapes of both versions. Its signatures no longer hold, so they go.
-pub fn card(shared: &Shared, head: &Parts, address: Address, real: &RealAgent, original: &Value) -> Value {
+pub fn card(shared: &Shared, head: &Parts, address: AgentTarget, real: &RealAgent, original: &Value) -> Value {
     let mut members = original.as_object().cloned().unwrap_or_default();
     members.retain(|key, _| !["signatures", "additionalInterfaces", "supported_interfaces"].contains(&key.as_str()));
     let mut card = Value::from(members);

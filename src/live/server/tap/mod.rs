@@ -26,7 +26,7 @@ use crate::{
     engine::InboundContext,
     http::{Body, Cut, Incoming, Secrets},
     live::{
-        client::{Endpoint, Failure, ORPHAN_LIFE, RealAgent, TaskHandle, suffer_faults},
+        client::{Endpoint, Failure, ORPHAN_READ_TIMEOUT, RealAgent, TaskHandle, inject_faults},
         shared::Shared,
     },
     protocol::client::EventSource,
@@ -80,7 +80,7 @@ pub async fn forward(call: ServerCall, request: Request, body: Bytes) -> HttpRes
         Ok(endpoint) => endpoint,
         Err(error) => return refuse(&error),
     };
-    if let Err(fault) = suffer_faults(&call.worker, agent, Key::seeded(shared.plan.seed).at(call.worker.serial())).await
+    if let Err(fault) = inject_faults(&call.worker, agent, Key::seeded(shared.plan.seed).at(call.worker.serial())).await
     {
         return Ok(bad_gateway(&call, None, &fault.into()));
     }
@@ -129,7 +129,7 @@ pub async fn forward(call: ServerCall, request: Request, body: Bytes) -> HttpRes
         let exchange = async { relay.pass(Incoming::receive(lease, transport.address(outgoing)?).await?).await };
         let given_up = async {
             answer.closed().await;
-            tokio::time::sleep(Duration::from_nanos(ORPHAN_LIFE)).await;
+            tokio::time::sleep(Duration::from_nanos(ORPHAN_READ_TIMEOUT)).await;
         };
         let result = tokio::select! { result = exchange => result, () = given_up => return };
         match result {

@@ -12,7 +12,7 @@ use crate::{
     base::units::Nanos,
     http::{Body, Cut, Incoming},
     live::{
-        client::{Failure, ORPHAN_LIFE, TaskHandle},
+        client::{Failure, ORPHAN_READ_TIMEOUT, TaskHandle},
         server::respond,
         worker::Worker,
     },
@@ -109,7 +109,7 @@ impl Relay {
         let mut error = None;
         loop {
             let has_answered = is_over || self.handle.as_ref().is_some_and(|handle| handle.task().is_only_messages());
-            let wait = if has_answered { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_LIFE) };
+            let wait = if has_answered { Duration::from_secs(1) } else { Duration::from_nanos(ORPHAN_READ_TIMEOUT) };
             let frame = match tokio::time::timeout(wait, incoming.next_frame()).await {
                 Ok(Ok(frame)) => frame,
                 Ok(Err(error)) => {
