@@ -231,9 +231,11 @@ impl<S: Sink> Engine<S> {
     #[inline(always)]
     fn deliver_event(&mut self, event: ClientEvent<S::ClientHandle>) {
         match self.caller.call_of(event.attempt) {
-            Some(call) => {
-                self.run_caller(self.caller.owner(call), |caller, cx, origin| caller.on_event(cx, origin, event))
-            }
+            Some(call) => self.run_caller(
+                self.caller.owner(call),
+                #[inline(always)]
+                |caller, cx, origin| caller.on_event(cx, origin, event),
+            ),
             None => self.caller.on_unwanted_event(&mut self.cx, event),
         }
     }

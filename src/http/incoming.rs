@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
-use hyper::{HeaderMap, Request, Response, body::Frame, http::response::Parts};
+use hyper::{HeaderMap, Request, body::Frame, http::response::Parts};
 
 use super::{Error, ExchangeLog, Lease, Side, encoding::Decoder, log::Confidential, read_whole};
 
@@ -22,13 +22,18 @@ impl Incoming {
     /// Sends a request, and waits for the head of its reply.
     pub async fn receive(mut lease: Lease, request: Request<Full<Bytes>>) -> Result<Self, Error> {
         let mut log = ExchangeLog::is_on().then(|| open_log(&request));
-        let reply = lease.send(request).await;
-        match (&mut log, &reply) {
-            (Some(log), Ok(reply)) => log.reply(reply.status(), reply.headers()),
-            (Some(log), Err(error)) => log.failure(&error.to_string()),
-            (None, _) => {}
+        let (mut head, body) = match lease.send(request).await {
+            Ok(reply) => reply.into_parts(),
+            Err(error) => {
+                if let Some(log) = &mut log {
+                    log.failure(&error.to_string());
+                }
+                return Err(error.into());
+            }
+        };
+        if let Some(log) = &mut log {
+            log.reply(head.status, &head.headers);
         }
-        let (mut head, body) = reply.map(Response::into_parts)?;
         Ok(Self { decoder: Decoder::take(&mut head.headers), head, body, log, _lease: lease })
     }
 
