@@ -256,11 +256,19 @@ impl<S: Sink> Engine<S> {
             Owner::Task(task) => host.origin(task),
             Owner::Request(request) => load.origin(request),
         };
-        match (owner, input(caller, cx, &origin)) {
-            (Owner::Task(task), Some(notice)) => host.on_notice(cx, caller, task, notice),
-            (Owner::Request(request), Some(Notice::Ended(result))) => load.end_request(cx, caller, request, result),
+        let notice = input(caller, cx, &origin);
+        match owner {
+            Owner::Task(task) => {
+                if let Some(notice) = &notice {
+                    host.on_notice(cx, caller, task, notice);
+                }
+            }
             // The load answers questions itself, and has no deadline but its calls'.
-            _ => {}
+            Owner::Request(request) => {
+                if let Some(Notice::Ended(result)) = notice {
+                    load.end_request(cx, caller, request, result);
+                }
+            }
         }
     }
 

@@ -52,7 +52,7 @@ impl TimerQueue {
     }
 
     /// The first timer, if it is due by `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn pop_due(&mut self, limit: Nanos) -> Option<Timer> {
         self.next_at().filter(|&at| at <= limit)?;
         let Reverse(timer) = self.heap.pop()?;

@@ -192,12 +192,17 @@ impl Ledger {
         self.depths.get(usize::from(depth) + 1).map_or(0, |counters| counters.tasks)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn depth(&mut self, depth: usize) -> &mut Counters {
         if depth >= self.depths.len() {
-            self.depths.resize_with(depth + 1, Counters::default);
+            self.deepen(depth);
         }
         &mut self.depths[depth]
+    }
+
+    #[cold]
+    fn deepen(&mut self, depth: usize) {
+        self.depths.resize_with(depth + 1, Counters::default);
     }
 
     #[inline(always)]

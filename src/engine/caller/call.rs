@@ -50,7 +50,7 @@ enum Awaits {
 }
 
 impl<H: Clone> Caller<H> {
-    #[inline]
+    #[inline(always)]
     pub fn start_call<S: Sink<ClientHandle = H>>(
         &mut self,
         cx: &mut Context<S>,

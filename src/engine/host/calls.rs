@@ -84,10 +84,10 @@ impl<T> Host<T> {
         cx: &mut Context<S>,
         caller: &mut Caller<S::ClientHandle>,
         index: TaskIndex,
-        notice: Notice<S::ClientHandle>,
+        notice: &Notice<S::ClientHandle>,
     ) {
-        match notice {
-            Notice::Ended(result) => self.on_call_end(cx, caller, index, &result),
+        match *notice {
+            Notice::Ended(ref result) => self.on_call_end(cx, caller, index, result),
             Notice::Question(attempt, question) => {
                 self.questions.entry(index).or_default().push_back((attempt, question));
                 self.ready.push_back(self.tasks.id(index));
@@ -165,7 +165,7 @@ impl<T> Host<T> {
             && let Some((asker, _)) = questions.pop_front().filter(|(asker, _)| caller.is_wanted(*asker))
             && let Some(notice) = caller.answer(cx, &self.origin(index), asker.index())
         {
-            self.on_notice(cx, caller, index, notice);
+            self.on_notice(cx, caller, index, &notice);
         }
         while questions.front().is_some_and(|(asker, _)| !caller.is_wanted(*asker)) {
             questions.pop_front();
