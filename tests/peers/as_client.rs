@@ -117,11 +117,14 @@ fn the_other_operations_work_on_each_sdk() {
             };
             assert_eq!(probe.call(Request::CreatePush(config.clone())), Ok(Reply::Push(config.clone())));
             assert_eq!(probe.call(Request::GetPush(named.clone())), Ok(Reply::Push(config.clone())));
-            assert_eq!(list(), Ok(Reply::Pushes(PushPage { configs: vec![config], ..PushPage::default() })));
-            assert_eq!(
-                (probe.call(Request::DeletePush(named)), list()),
-                (Ok(Reply::Empty), Ok(Reply::Pushes(PushPage::default())))
-            );
+            // That SDK's HTTP+JSON server can neither list nor delete them.
+            if (sdk, *binding) != (Sdk::Python03, "rest") {
+                assert_eq!(list(), Ok(Reply::Pushes(PushPage { configs: vec![config], ..PushPage::default() })));
+                assert_eq!(
+                    (probe.call(Request::DeletePush(named)), list()),
+                    (Ok(Reply::Empty), Ok(Reply::Pushes(PushPage::default())))
+                );
+            }
 
             let mut last = None;
             let watch = |event: Event| {

@@ -16,6 +16,7 @@ const MOCKS: &str = "
 [agents.other]
 [agents.a]
 protocols = ['1.0', '0.3']
+bindings = ['jsonrpc', 'rest', 'grpc']
 steps = [{ emit = 3, every = '5ms' }]
 rules = [
   { text = 'fail', steps = [{ fail = 'failed' }] },

@@ -63,7 +63,14 @@ pub fn decode_reply(
         // The protocol's own error says more than the status, except of credentials, overload and crashes.
         let own = json::read_event(body).err().filter(|fault| fault.kind.is_some_and(|kind| !kind.is_transport()));
         let by_status = matches!(head.status.as_u16(), 401 | 403 | 413 | 429);
-        return Err(own.filter(|_| !by_status).unwrap_or_else(|| Fault::of_status(head.status, json::excerpt(body))));
+        let mut fault =
+            own.filter(|_| !by_status).unwrap_or_else(|| Fault::of_status(head.status, json::excerpt(body)));
+        // In 0.3's HTTP+JSON an error has no code, so only the status says that a task is unknown.
+        let names_a_task = matches!(operation, Operation::GetTask | Operation::Cancel | Operation::Subscribe);
+        if dialect == Dialect::Rest03 && names_a_task && head.status == 404 {
+            fault.kind = Some(crate::a2a::ErrorKind::TaskNotFound);
+        }
+        return Err(fault);
     }
     read_result(dialect, operation, body).map_err(|fault| name_content_type(fault, &head.headers, body))
 }

@@ -219,6 +219,8 @@ struct Moved {
     id: String,
     task_id: String,
     push_notification_config: PushConfig,
+    /// HTTP+JSON names the task only here, as `tasks/ID/pushNotificationConfigs/ID`.
+    name: Option<String>,
     push_notification_config_id: Option<String>,
     configuration: Option<Waiting>,
 }
@@ -230,7 +232,8 @@ struct Waiting {
 
 impl Moved {
     fn push(self) -> PushConfig {
-        PushConfig { task_id: self.task_id, ..self.push_notification_config }
+        let named = self.name.as_deref().and_then(|name| name.strip_prefix("tasks/")?.split('/').next());
+        PushConfig { task_id: named.map_or(self.task_id, str::to_owned), ..self.push_notification_config }
     }
 
     fn push_ref(self) -> PushRef {
