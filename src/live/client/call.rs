@@ -180,7 +180,8 @@ impl CommandRunner {
         {
             Box::pin(inject_faults(&self.worker, self.envelope.agent, self.envelope.lineage.key)).await?;
         }
-        let mut incoming = self.send(true, || self.message(kind)).await?;
+        // The box is freed once the reply begins, so an open stream doesn't keep its 2 kB.
+        let mut incoming = Box::pin(self.send(true, || self.message(kind))).await?;
         if let Some(wait) = retry_after(&incoming.head.headers) {
             self.handle.task().response = ResponseMetadata::retry_after(nanos(wait));
         }

@@ -167,12 +167,15 @@ fn read_rule<'a>(table: &Table<'a>, compiler: &mut Compiler<'_, 'a>) -> Option<R
 
 /// Only a real agent says what it wrote to a cache.
 pub fn read_price(table: &Table<'_>, is_real: bool) -> Price {
+    if !is_real {
+        table.forbid("cache_write", "an agent with a `url`");
+    }
     let of_one_token = |key| table.read(key, Field::usd).map(|usd| picos(usd / 1e6));
     Price {
         task: table.read("task", Field::usd).map_or(0, picos),
         input: of_one_token("input").unwrap_or(0),
         output: of_one_token("output").unwrap_or(0),
         cached: of_one_token("cached"),
-        cache_write: if is_real { of_one_token("cache_write") } else { None },
+        cache_write: of_one_token("cache_write"),
     }
 }
