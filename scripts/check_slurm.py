@@ -67,14 +67,14 @@ def slurm(home: Path) -> Iterator[None]:
             yield
 
 
-def submit(out: Path, tasks: int, *arguments: str | Path, code: int = 0) -> str:
+def submit(out: Path, tasks: int, *arguments: str | Path, codes: tuple[int, ...] = (0,)) -> str:
     """Returns the job's output."""
     log = out.with_suffix(".log")
     command = ["sbatch", "--wait", f"--ntasks={tasks}", f"--output={log}", SCRIPT, out, *arguments]
     ended = subprocess.run(
         [str(word) for word in command], check=False, stdout=subprocess.DEVNULL, timeout=180
     ).returncode
-    assert ended == code, f"the job ended with {ended}:\n{log.read_text()}"
+    assert ended in codes, f"the job ended with {ended}:\n{log.read_text()}"
     return log.read_text()
 
 
@@ -107,8 +107,8 @@ def check(binary: Path, home: Path) -> None:
     merged = result(home / "run")
     assert (merged["merged"]["shards"], merged["merged"]["parts"]) == (4, 1)
     assert_equals_simulation(merged, binary, scenario)
-    # Only the shards refuse this, and the fleet must not wait for them.
-    assert "by push" in submit(home / "refused", 3, "run", scenario, "--set=load.via=push", code=1)
+    # Only the shards refuse this, and the fleet must not wait for them. It may be stopped before it has a result.
+    assert "by push" in submit(home / "refused", 3, "run", scenario, "--set=load.via=push", codes=(1, 2))
     print("slurm: a sweep, a load and a run with a fleet each merged to what one process gives")
 
 
