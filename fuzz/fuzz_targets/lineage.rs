@@ -1,6 +1,9 @@
 #![no_main]
 
-use hopmeter::{engine::{InboundContext, Lineage}, protocol::Propagator};
+use hopmeter::{
+    engine::{InboundContext, Lineage},
+    protocol::Propagator,
+};
 use hyper::{HeaderMap, header::HeaderValue};
 
 // One header on each line. `@` stands for the run's nonce, which no fuzzer could guess.
@@ -18,5 +21,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         _ => Lineage { depth: 1, ..Lineage::default() },
     };
     propagator.write_trace_context(&mut headers, &lineage);
-    assert!(matches!(propagator.read_inbound_context(&headers, None), InboundContext::Caller(found) if found == lineage));
+    assert!(
+        matches!(propagator.read_inbound_context(&headers, None), InboundContext::Caller(found) if found == lineage)
+    );
 });

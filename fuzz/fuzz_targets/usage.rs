@@ -1,6 +1,10 @@
 #![no_main]
 
-use hopmeter::{a2a::{Event, decode_webhook}, protocol::client::Meter, scenario::UsageKey};
+use hopmeter::{
+    a2a::{Event, decode_webhook},
+    protocol::client::Meter,
+    scenario::UsageKey,
+};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let events: Vec<_> = text.lines().filter_map(|line| decode_webhook(line.as_bytes()).ok()).collect();

@@ -28,7 +28,7 @@ impl Incoming {
                 if let Some(log) = &mut log {
                     log.failure(&error.to_string());
                 }
-                return Err(error.into());
+                return Err(error);
             }
         };
         if let Some(log) = &mut log {
