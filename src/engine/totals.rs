@@ -5,7 +5,7 @@ use crate::{
     base::units::Nanos,
     record::{Counters, Ledger, Queues},
     result::Arrivals,
-    scenario::{AgentId, Shape},
+    scenario::{AgentId, Load, Shape},
 };
 
 /// All that a run has measured up to one moment.
@@ -74,7 +74,9 @@ impl<S: Sink> Engine<S> {
         ledger.backlog = load.ended.map_or(load.in_flight, |ended| ended.backlog);
         match plan_load.map(|load| &load.shape) {
             Some(Shape::Users(_)) => ledger.pace.users = self.load.users(),
-            Some(Shape::Rate { burst, .. }) => ledger.pace.burst = *burst,
+            Some(Shape::Rate { burst, .. }) => {
+                (ledger.pace.burst, ledger.pace.burst_gap) = (*burst, plan_load.and_then(Load::burst_gap));
+            }
             _ => {}
         }
         let slots_from = if recorder.clip(0) > 0 { recorder.clip(0) } else { ledger.window.start };

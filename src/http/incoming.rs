@@ -1,13 +1,13 @@
 //! A reply whose head has come, and whose body is read whole or piece by piece.
 
-use std::{io, time::Duration};
+use std::io;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
 use hyper::{HeaderMap, Request, body::Frame, http::response::Parts};
 
-use super::{Error, ExchangeLog, Lease, Side, encoding::Decoder, log::Confidential, read_whole};
+use super::{Error, ExchangeLog, Lease, Side, encoding::Decoder, log::Confidential, pool::END_OF_BODY, read_whole};
 
 pub struct Incoming {
     pub head: Parts,
@@ -75,10 +75,9 @@ impl Incoming {
 
     /// Gives a body a moment to end, so that its connection can be used again. Some servers never end one.
     pub async fn finish(mut self) {
-        const MOMENT: Duration = Duration::from_millis(10);
         let mut to_end = async || while let Some(Ok(_)) = self.body.frame().await {};
         if to_end().now_or_never().is_none() {
-            let _ = Box::pin(tokio::time::timeout(MOMENT, to_end())).await;
+            let _ = Box::pin(tokio::time::timeout(END_OF_BODY, to_end())).await;
         }
     }
 }

@@ -27,7 +27,7 @@ pub use error::Error;
 pub use fetch::{Fetcher, MOST_REDIRECTS, location, shown};
 pub use incoming::Incoming;
 pub use log::{Confidential, ExchangeLog, Side};
-pub use pool::{Lease, Pool, Spread};
+pub use pool::{Affinity, Lease, Pool, Spread};
 pub use proxy::Proxy;
 pub use route::Route;
 pub use secrets::{Secrets, digest};

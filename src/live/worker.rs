@@ -47,10 +47,10 @@ pub struct Worker {
 impl Worker {
     pub fn new(shared: Arc<Shared>, index: usize) -> io::Result<Rc<Self>> {
         Ok(Rc::new(Self {
+            client: WorkerClient::new(shared.threads)?,
             shared,
             index,
             observed: RefCell::default(),
-            client: WorkerClient::new()?,
             webhooks: Webhooks::default(),
             timers: RefCell::default(),
             sleepers: RefCell::default(),

@@ -2,8 +2,7 @@
 //!
 //! A request keeps its number in any shard, so the cohorts of shards add up to those of one run.
 
-use std::ops::AddAssign;
-
+use derive_more::AddAssign;
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 
@@ -23,13 +22,15 @@ pub struct Cohorts {
     rows: Vec<Cohort>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, AddAssign)]
 struct Cohort {
     ended: u64,
     timed_out: u64,
     /// Turned away, as by an agent that is full.
     refused: u64,
     completed: u64,
+    #[serde(default)]
+    tokens: u64,
     /// These sums are over the completed requests.
     #[serde(with = "As::<DisplayFromStr>")]
     dues: u128,
@@ -46,19 +47,6 @@ struct Cohort {
 #[inline]
 fn log2(time: Nanos) -> u64 {
     u64::from((((time / MICROSECOND + 1) as f32).to_bits() - 1_f32.to_bits()) >> 7)
-}
-
-impl AddAssign for Cohort {
-    fn add_assign(&mut self, other: Self) {
-        self.ended += other.ended;
-        self.timed_out += other.timed_out;
-        self.refused += other.refused;
-        self.completed += other.completed;
-        self.dues += other.dues;
-        self.latencies += other.latencies;
-        self.logs += other.logs;
-        self.log_squares += other.log_squares;
-    }
 }
 
 impl Cohort {
@@ -96,6 +84,20 @@ impl Cohorts {
 
     pub fn record_refusal(&mut self, number: u64) {
         self.row(number).refused += 1;
+    }
+
+    #[inline]
+    pub fn record_tokens(&mut self, number: u64, tokens: u64) {
+        self.row(number).tokens += tokens;
+    }
+
+    /// The standard deviation of a request's tokens, by the method of batch means.
+    pub fn tokens_deviation(&self) -> Option<f64> {
+        let sum = |count: fn(&Cohort) -> u64| self.rows.iter().map(count).sum::<u64>() as f64;
+        let (tokens, ended, rows) = (sum(|row| row.tokens), sum(|row| row.ended), sum(|row| row.ended.min(1)));
+        let squares: f64 =
+            self.rows.iter().map(|row| (row.tokens as f64 - tokens / ended * row.ended as f64).powi(2)).sum();
+        (tokens > 0.0 && rows > 1.0).then(|| (squares / ended * rows / (rows - 1.0)).sqrt())
     }
 
     #[inline]
@@ -151,6 +153,7 @@ impl Cohorts {
     pub(crate) fn are_sound(&self, offered: u64) -> bool {
         let fits = |row: &Cohort| {
             row.completed.max(row.timed_out).max(row.refused).max(row.ended) <= offered
+                && row.tokens < 1 << 48
                 && row.dues.max(row.latencies).max(row.logs).max(row.log_squares) < 1 << 100
         };
         self.shift < 56

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use derive_more::AddAssign;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -85,7 +86,7 @@ impl Causes {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, AddAssign)]
 pub struct WireCounts {
     /// Streams that the load read, and their events.
     pub streams: u64,
@@ -101,14 +102,14 @@ pub struct WireCounts {
     pub stale_connections: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, AddAssign)]
 pub struct CheckCount {
     pub passed: u64,
     pub failed: u64,
 }
 
 /// Calls that reached an agent from outside hopmeter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, AddAssign)]
 pub struct LineageCount {
     /// With this run's trace context, and without it.
     pub traced: u64,
@@ -136,26 +137,12 @@ impl Observed {
         self.reauthorized += other.reauthorized;
         self.message_streams += other.message_streams;
         self.cards_read.extend(other.cards_read.iter().cloned());
-        let (ours, theirs) = (&mut self.counts, other.counts);
-        ours.streams += theirs.streams;
-        ours.events += theirs.events;
-        ours.buffered += theirs.buffered;
-        ours.broken += theirs.broken;
-        ours.resumed += theirs.resumed;
-        ours.stray_appends += theirs.stray_appends;
-        ours.stale_connections += theirs.stale_connections;
+        self.counts += other.counts;
         for (label, theirs) in &other.checks {
-            let ours = self.checks.entry(label.clone()).or_default();
-            ours.passed += theirs.passed;
-            ours.failed += theirs.failed;
+            *self.checks.entry(label.clone()).or_default() += *theirs;
         }
         for (agent, theirs) in &other.lineage {
-            let ours = self.lineage.entry(agent.clone()).or_default();
-            ours.traced += theirs.traced;
-            ours.untraced += theirs.untraced;
-            ours.duplicates += theirs.duplicates;
-            ours.retries += theirs.retries;
-            ours.orphans += theirs.orphans;
+            *self.lineage.entry(agent.clone()).or_default() += *theirs;
         }
     }
 }

@@ -23,6 +23,12 @@ pub struct Pace {
     pub overdue: u64,
     /// Completions between the end of the warm-up and that of the arrivals, whenever their requests started.
     pub completed_in_time: u64,
+    /// How long a budget held arrivals back while several requests were open. `dues` leaves that time out.
+    #[serde(default)]
+    pub paused: Nanos,
+    /// The time between two bursts, if it is always the same.
+    #[serde(default)]
+    pub burst_gap: Option<Nanos>,
 }
 
 impl Pace {
@@ -37,6 +43,8 @@ impl Pace {
         self.users += other.users;
         self.user_time += other.user_time;
         self.burst = self.burst.max(other.burst);
+        self.burst_gap = self.burst_gap.or(other.burst_gap);
+        self.paused = self.paused.max(other.paused);
         self.overdue += other.overdue;
         self.completed_in_time += other.completed_in_time;
         if let Some((first, last)) = other.dues {
@@ -58,10 +66,11 @@ impl Pace {
     /// all came at once.
     pub fn arrivals(&self, window: Window, offered: u64) -> Option<(f64, f64)> {
         let (first, last) = self.dues?;
+        // The last burst has a gap after it, as the others do, even if the duration ends within that.
         if window.is_timed {
-            return Some((seconds(window.start), seconds(window.length())));
+            let whole_gaps = |gap| (seconds(first), seconds(last - first) + seconds(gap));
+            return Some(self.burst_gap.map_or((seconds(window.start), seconds(window.length())), whole_gaps));
         }
-        // The last burst has a gap after it, as the others do.
         let burst = self.burst.max(1);
         let before_last = (offered.saturating_sub(1) / burst * burst).max(1);
         Some((seconds(first), seconds(last - first) * offered as f64 / before_last as f64))

@@ -130,6 +130,9 @@ pub struct Cost {
     pub usd_per_completed: Option<f64>,
     /// The standard deviation of what one completed request spent, waste aside.
     pub usd_deviation: Option<f64>,
+    /// That of one request's tokens, waste included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_deviation: Option<f64>,
     pub wasted_usd: Option<f64>,
     pub unattributed_usd: Option<f64>,
     /// The share of real agents' tasks that reported any tokens.

@@ -161,6 +161,7 @@ impl Ledger {
                 let squares = self.useful_squares - ratio((self.useful as f64).powi(2), count)?;
                 Some(usd(ratio(squares.max(0.0), count - 1.0)?.sqrt() as u128))
             }),
+            tokens_deviation: self.cohorts.tokens_deviation(),
             wasted_usd: bill
                 .usd
                 .map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed + self.pending))),

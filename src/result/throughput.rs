@@ -44,9 +44,11 @@ fn rate_of_ends(ledger: &Ledger, batches: &[Batch], start: f64, length: f64) -> 
         _ if ledger.offered < FEWEST => batches.last().map_or(length, |last| length.max(last.end_s() - start)),
         _ => length,
     };
-    let Some(taken) = time_taken(batches, start).filter(|taken| *taken > 1.005 * kept_up) else {
+    let Some(taken) = time_taken(batches, start).filter(|taken| taken + seconds(pace.paused) > 1.005 * kept_up) else {
         return ratio(completed, kept_up);
     };
+    // An agent that has a queue works on while a budget holds arrivals back.
+    let (taken, length) = (taken + seconds(pace.paused), length + seconds(pace.paused));
     let (latency, last_two) = (batches[0].latency_s(), &batches[batches.len() - 2..]);
     if length >= LONG * latency {
         return ratio(in_time, length);

@@ -3,10 +3,12 @@
 use crate::{
     base::{
         text::{count, counted, duration},
+        units::{Nanos, seconds},
         usage::Shortfall,
     },
     engine::{Engine, OtherNodes, Sink, StuckTasks},
     result::RunResult,
+    scenario::{Load, Shape},
 };
 
 pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
@@ -29,6 +31,7 @@ pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
             duration(load.delay)
         ));
     }
+    notes.extend(plan.load.as_ref().filter(|_| !load.is_sharded).and_then(|load| turns_cut_off(load, result)));
     if load.issued > 0 && result.requests.offered == 0 {
         notes
             .push(format!("Nothing was measured: all {} arrived during the warm-up.", counted(load.issued, "request")));
@@ -46,6 +49,20 @@ pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// A conversation's later turns wait for its earlier ones, so a short run is over before it has reached its rate.
+fn turns_cut_off(load: &Load, result: &RunResult) -> Option<String> {
+    let Shape::Rate { stages, .. } = &load.shape else { return None };
+    let ([stage], latency_s) = (&stages[..], result.latency_ms.mean? / 1e3) else { return None };
+    let (to_fill_s, rate) = (load.turns.mean_earlier() * latency_s, result.throughput_per_s?);
+    let is_short = seconds(load.warmup) < to_fill_s && result.window_s < 20.0 * to_fill_s;
+    (is_short && !result.unstable && rate < 0.95 * stage.to * result.success_rate?).then(|| {
+        let warmup = duration((2.0 * to_fill_s * 1e9) as Nanos);
+        format!(
+            "Later turns wait for earlier ones, so the run ended before the load had reached its rate, and the throughput is that of what was sent. Run longer, with a `warmup` of {warmup}."
+        )
+    })
 }
 
 fn unfinished<S: Sink>(engine: &Engine<S>) -> Option<String> {
@@ -88,27 +105,39 @@ pub fn shortfall(agent: &str, why: Shortfall) -> String {
         let key = flag.replace('-', "_");
         format!("`{agent}` has no price for {what}, so its cost is a lower bound. Give --price-{flag} (`price.{key}`).")
     };
+    let short = |cause: String, remedy: &str| {
+        format!("{cause}, so its tokens and cost are a lower bound. For the whole, {remedy}.")
+    };
     match why {
-        Shortfall::LastCallOnly => format!(
-            "The replies of `{agent}` hold only their last model call's usage, so its tokens and cost are a lower bound. For the whole, use --via stream, or ask ADK for its newer executor: -H \"A2A-Extensions: https://google.github.io/adk-docs/a2a/a2a-extension/\"."
+        Shortfall::LastCallOnly => short(
+            format!("The replies of `{agent}` hold only their last model call's usage"),
+            "use --via stream, or ask ADK for its newer executor: -H \"A2A-Extensions: https://google.github.io/adk-docs/a2a/a2a-extension/\"",
         ),
-        Shortfall::MissedEvents => format!(
-            "Streams from `{agent}` were cut and may have lost reports of usage, so its tokens and cost are a lower bound. For the whole, raise the idle timeout of whatever cut them."
+        Shortfall::MissedEvents => short(
+            format!("Streams from `{agent}` were cut and may have lost reports of usage"),
+            "raise the idle timeout of whatever cut them",
         ),
-        Shortfall::BetweenPolls => format!(
-            "`{agent}` reports usage on statuses that it doesn't keep, and polls may have missed some, so its tokens and cost are a lower bound. For the whole, use --via stream."
+        Shortfall::BetweenPolls => short(
+            format!("`{agent}` reports usage on statuses that it doesn't keep, and polls may have missed some"),
+            "use --via stream",
         ),
-        Shortfall::MaybeRepeats => format!(
-            "Reports of `{agent}` with equal input were taken for one model call and may have been several, so its tokens and cost are a lower bound. For the whole, have it report a total on the task."
+        Shortfall::MaybeRepeats => short(
+            format!("Reports of `{agent}` with equal input were taken for one model call and may have been several"),
+            "have it report a total on the task",
         ),
-        Shortfall::AgentTool => format!(
-            "`{agent}` ran another agent as a tool, and doesn't report what that spent, so its tokens and cost are a lower bound. For the whole, `fit` its spans, or tap that agent if it is remote."
+        Shortfall::AgentTool => short(
+            format!("`{agent}` ran another agent as a tool, and doesn't report what that spent"),
+            "meter its model with --model URL, or tap that agent if it is remote",
         ),
-        Shortfall::OneSided => format!(
-            "`{agent}` reported only its input or only its output in names that are known, so its tokens and cost are a lower bound. For the whole, give both paths in `usage`, and check their spelling."
+        Shortfall::OneSided => short(
+            format!("`{agent}` reported only its input or only its output in names that are known"),
+            "give both paths in `usage`, and check their spelling",
         ),
-        Shortfall::Canceled => format!(
-            "Tasks of `{agent}` were canceled while they worked, and a model call that is cut short is never reported, so its tokens and cost are a lower bound. For the whole, let them end: raise --timeout, or use --cancel false."
+        Shortfall::Canceled => short(
+            format!(
+                "Tasks of `{agent}` were canceled while they worked, and a model call that is cut short is never reported"
+            ),
+            "let them end: raise --timeout, or use --cancel false",
         ),
         Shortfall::TotalOnly => format!("`{agent}` reported only a total of its tokens, which is shown as input."),
         Shortfall::NoInputPrice => unpriced("its input", "input"),

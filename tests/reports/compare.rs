@@ -216,3 +216,17 @@ fn a_breakers_own_outages_are_noise() {
     let alarms = (0..100).filter(|pair| regressed(&run(2 * pair), &run(2 * pair + 1), 0.05)).count();
     assert!(alarms <= 2, "{alarms} of 100");
 }
+
+#[test]
+fn a_rare_dear_or_slow_request_raises_no_alarm() {
+    for price in ["", "price.output = 1,"] {
+        let run = |seed| {
+            sim(&format!(
+                "seed = {seed}\nload = {{ target = 'a', rate = 5, requests = 200 }}
+                 agents.a = {{ {price} steps = [{{ work = '1s', tokens_out = 10 }}, {{ chance = 0.004, work = '10h', tokens_out = 300000 }}] }}"
+            ))
+        };
+        let runs: Vec<_> = (0..40).map(run).collect();
+        assert_eq!(runs.windows(2).filter(|pair| regressed(&pair[0], &pair[1], 0.05)).count(), 0);
+    }
+}

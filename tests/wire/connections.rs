@@ -59,6 +59,21 @@ fn every_replica_behind_a_balancer_gets_load() {
 }
 
 #[test]
+fn polls_and_answers_reach_the_replica_that_has_their_task() {
+    let agent = "agents.a.steps = [{ work = '200ms' }, { interrupt = 'input' }, { work = '100ms' }]";
+    for via in ["via = 'poll'\npoll_every = '40ms'", "via = 'blocking'", "via = 'stream'"] {
+        for wire in ["http = '1.1'", "http = '2'"] {
+            let fleets: Vec<_> = (0..3).map(|_| serve(agent)).collect();
+            let url = balancer(fleets.iter().map(hopmeter::Fleet::address).collect(), |_| false);
+            let scenario = aimed_at(&url, &format!("users = 12\nrequests = 36\n{via}\n{wire}"), "");
+            let result = run_with(&scenario, &Options { threads: 2, ..Options::default() });
+            assert_eq!(result.requests.outcomes.completed, 36, "{via}, {wire}: {:?}", result.errors);
+            assert!(fleets.into_iter().all(|fleet| fleet.stop().tasks > 0));
+        }
+    }
+}
+
+#[test]
 fn a_silent_connection_costs_one_request() {
     let fleet = serve("[agents.a]");
     // The first connection is the card's.

@@ -6,29 +6,37 @@ use crate::base::units::Nanos;
 
 /// The forecast plus its margin of error must stay under this multiple of the limit.
 pub const TOLERANCE: f64 = 1.08;
-/// A request that has taken twice as long as any before it may be of a dearer kind, by up to this much.
-const STRAGGLER_COST: f64 = 100.0;
+/// How many times dearer than the samples a request of another kind may be. Outlasting them all is a sign of one.
+const DEAR_KIND: f64 = 100.0;
 const MOST_STRAGGLERS: usize = 1000;
 
 #[derive(Default)]
 pub struct Forecast {
     /// What the scenario says that a request costs, if it does.
     expected: Option<f64>,
+    /// Requests differ in their message or target, so some that no sample has shown may be far dearer.
+    is_varied: bool,
+    started: u64,
     spent: f64,
     /// The part of that which belongs to no open request.
     stray: f64,
     open: BTreeMap<u64, OpenRequest>,
     spent_by_open: f64,
+    size_of_open: f64,
     /// Of the ended requests that spent anything or completed. The others say nothing of those still open.
     samples: f64,
     sum: f64,
     squares: f64,
+    sizes: f64,
     ended: f64,
     longest: Nanos,
 }
 
 struct OpenRequest {
     since: Nanos,
+    started_before: u64,
+    /// Of its message, in bytes.
+    size: f64,
     spent: f64,
     /// The request itself, and each of its tasks, which may outlive it.
     holders: u32,
@@ -36,12 +44,16 @@ struct OpenRequest {
 }
 
 impl Forecast {
-    pub fn new(expected: Option<f64>) -> Self {
-        Self { expected, ..Self::default() }
+    pub fn new(expected: Option<f64>, is_varied: bool) -> Self {
+        Self { expected, is_varied, ..Self::default() }
     }
 
-    pub fn open(&mut self, request: u64, now: Nanos) {
-        self.open.insert(request, OpenRequest { since: now, spent: 0.0, holders: 1, has_completed: false });
+    pub fn open(&mut self, request: u64, size: u64, now: Nanos) {
+        let (started_before, size) = (self.started, size.max(1) as f64);
+        let open = OpenRequest { since: now, started_before, size, spent: 0.0, holders: 1, has_completed: false };
+        self.open.insert(request, open);
+        self.started += 1;
+        self.size_of_open += size;
     }
 
     pub fn open_requests(&self) -> usize {
@@ -61,14 +73,16 @@ impl Forecast {
         if open.holders > 0 {
             return;
         }
-        let OpenRequest { since, spent, has_completed, .. } = *open;
+        let OpenRequest { since, size, spent, has_completed, .. } = *open;
         self.open.remove(&request);
         self.spent_by_open -= spent;
+        self.size_of_open -= size;
         self.ended += 1.0;
         self.longest = self.longest.max(now - since);
         if spent > 0.0 || has_completed {
             (self.samples, self.sum, self.squares) =
                 (self.samples + 1.0, self.sum + spent, self.squares + spent * spent);
+            self.sizes += size;
         }
     }
 
@@ -100,7 +114,10 @@ impl Forecast {
     /// What will have been spent once the open requests have ended, on average.
     pub fn projected(&self) -> f64 {
         let open = self.open.len() as f64;
-        let by_samples = open * self.cost() - self.spent_by_open;
+        // A message that is longer than those of the samples is dearer, at worst in proportion.
+        let is_learned = self.expected.is_none() && self.sizes > 0.0;
+        let by_size = if is_learned { self.size_of_open / self.sizes * self.sum } else { 0.0 };
+        let by_samples = (open * self.cost()).max(by_size) - self.spent_by_open;
         // The first to end may be the cheap ones, which leaves more than the mean to the rest.
         let by_scenario =
             self.expected.map_or(0.0, |cost| ((self.ended + open) * cost - self.spent).min(3.0 * open * cost));
@@ -115,9 +132,14 @@ impl Forecast {
         let (open, cost) = (self.open.len() as f64, self.cost());
         let variance =
             ((self.squares - self.sum * self.sum / self.samples).max(0.0) + 4.0 * cost * cost) / self.samples;
-        let is_straggler = |request: &&OpenRequest| now - request.since > 2 * self.longest;
+        let patience = if self.is_varied { self.longest } else { 2 * self.longest };
+        let is_straggler = |request: &&OpenRequest| now - request.since > patience;
         let stragglers = self.open.values().take(MOST_STRAGGLERS).take_while(is_straggler).count();
-        2.0 * (variance * (open + open * open / self.samples)).sqrt() + stragglers as f64 * STRAGGLER_COST * cost
+        // A kind that none of the first n requests was of may still be one in n. Later samples favour the quick kinds.
+        let settled = self.open.values().next().map_or(self.started, |oldest| oldest.started_before);
+        let unseen = if self.is_varied && open > 0.0 { (open + 1.0) / settled.max(1) as f64 } else { 0.0 };
+        let dear = stragglers as f64 + unseen;
+        2.0 * (variance * (open + open * open / self.samples)).sqrt() + dear * DEAR_KIND * cost
     }
 
     /// Whether one more request may start. Call it only once it isn't blind.

@@ -82,7 +82,7 @@ impl BudgetTracker {
             (Unit::Tokens, budget.tokens, bill.map(|bill| bill.tokens)),
         ] {
             if let Some(amount) = amount {
-                let forecast = Forecast::new(expected.map(|cost| cost / amount.max(1) as f64));
+                let forecast = Forecast::new(expected.map(|cost| cost / amount.max(1) as f64), plan.has_varied_load());
                 limits.push(Limit { unit, amount, forecast });
             }
         }
@@ -112,9 +112,9 @@ impl BudgetTracker {
     }
 
     #[inline]
-    pub fn open(&mut self, request: u64, now: Nanos) {
+    pub fn open(&mut self, plan: &Plan, request: u64, now: Nanos) {
         for limit in &mut self.limits {
-            limit.forecast.open(request, now);
+            limit.forecast.open(request, plan.message_size(request), now);
         }
     }
 
@@ -199,22 +199,61 @@ impl BudgetTracker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::testing::plan;
+    use crate::{base::random::Key, engine::testing::plan};
 
     #[test]
     fn an_unknown_cost_is_learned_from_one_request_even_if_it_times_out() {
         let plan = plan("load = { target = 'a', users = 1, requests = 9 }\nagents.a.url = 'http://localhost'");
         let mut budget = BudgetTracker::new(&plan, Budget { tokens: Some(2000), picos: None }, false);
         let thousand = Spend { tokens_out: 1000, ..Spend::default() };
-        budget.open(0, 0);
+        budget.open(&plan, 0, 0);
         budget.hold(0);
         budget.release(0, false, SECOND / 10);
         assert!(!budget.has_room(SECOND / 10), "its task still runs");
         assert_eq!(budget.spend(Some(0), thousand), None);
         budget.release(0, false, 3 * SECOND);
         assert!(budget.has_room(3 * SECOND));
-        budget.open(1, 3 * SECOND);
+        budget.open(&plan, 1, 3 * SECOND);
         assert!(!budget.has_room(3 * SECOND), "the second is forecast to use up the rest");
         assert_eq!(budget.spend(Some(1), thousand), Some(BudgetStop::Reached(Unit::Tokens, 2000)));
+    }
+
+    /// What 50 requests a second spend, when a prompt that says `dear` takes 100 times the tokens.
+    fn spent_on(prompts: &[&str], limit: u64, dear_time: Nanos) -> u64 {
+        const TICK: Nanos = SECOND / 50;
+        let load = format!("target = 'a', rate = 50, duration = '1h', budget = '{limit} tokens', text = {prompts:?}");
+        let plan = plan(&format!("load = {{ {load} }}\nagents.a.url = 'http://localhost'"));
+        let load = plan.load.as_ref().unwrap();
+        let mut budget = BudgetTracker::new(&plan, load.budget, false);
+        let (mut open, mut started) = (Vec::<(u64, Nanos, u64)>::new(), 0);
+        for now in (0..).map(|tick| tick * TICK) {
+            for (request, _, tokens_out) in open.extract_if(.., |(_, end, _)| *end <= now) {
+                budget.spend(Some(request), Spend { tokens_out, ..Spend::default() });
+                budget.release(request, true, now);
+            }
+            if !budget.is_spent() && budget.has_room(now) {
+                let is_dear = plan.message_text(load.call, started, Key(0), 0) == "dear";
+                open.push(if is_dear { (started, now + dear_time, 1000) } else { (started, now + SECOND, 10) });
+                budget.open(&plan, started, now);
+                started += 1;
+            } else if open.is_empty() {
+                break;
+            }
+        }
+        budget.spent().tokens_out
+    }
+
+    #[test]
+    fn dear_prompts_that_follow_cheap_ones_do_not_pass_the_budget() {
+        for (cheap, dear) in [(1, 1), (3, 1), (20, 20), (100, 400), (500, 500), (900, 100), (1, 999)] {
+            let prompts = [vec!["easy"; cheap], vec!["dear"; dear]].concat();
+            for limit in [2_000, 20_000, 200_000] {
+                for dear_time in [SECOND, 10 * SECOND, 60 * SECOND] {
+                    let spent = spent_on(&prompts, limit, dear_time);
+                    let allowed = (limit / 10).max(1000);
+                    assert!(spent.abs_diff(limit) <= allowed, "{cheap} then {dear}, {dear_time}: {spent} of {limit}");
+                }
+            }
+        }
     }
 }

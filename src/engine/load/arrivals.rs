@@ -10,7 +10,9 @@ use crate::{
 
 /// While the budget holds the load back, its schedule stands still, so that none of it is dropped.
 pub struct Pause {
-    at: Nanos,
+    pub at: Nanos,
+    /// They were in time if the load resumes, and part of the drain if it doesn't.
+    pub completions: u64,
     /// The backlog and the queues when the pause began. They are reported if the load never resumes.
     backlog: u64,
     queues: Queues,
@@ -165,8 +167,8 @@ impl<H: Clone> LoadGenerator<H> {
         if !self.is_paused() {
             cx.cancel_timer(&mut self.end_timer);
             let (backlog, queues) = (self.status.in_flight, self.queues(cx));
-            self.pause =
-                Some(Box::new(Pause { at: cx.now, backlog, queues, pacers: Vec::new(), requests: Vec::new() }));
+            let (pacers, requests) = (Vec::new(), Vec::new());
+            self.pause = Some(Box::new(Pause { at: cx.now, completions: 0, backlog, queues, pacers, requests }));
         }
         self.stop_if_nothing_to_learn(cx);
         false
@@ -210,6 +212,10 @@ impl<H: Clone> LoadGenerator<H> {
             *due += delay;
         }
         cx.recorder.postpone(delay);
+        cx.recorder.pace().completed_in_time += pause.completions;
+        if pause.backlog > 1 && pause.at >= cx.recorder.measured_from() - delay {
+            cx.recorder.pace().paused += delay;
+        }
         if cx.plan.load.as_ref().is_some_and(|load| load.duration.is_some()) && self.status.ended.is_none() {
             cx.set_timer(&mut self.end_timer, TimerTarget::ArrivalsEnd, cx.recorder.measured_until());
         }

@@ -113,7 +113,7 @@ impl<H: Clone> LoadGenerator<H> {
         }
         self.status.issued += 1;
         self.status.in_flight += 1;
-        cx.budget.open(lineage.request, cx.now);
+        cx.budget.open(&cx.plan, lineage.request, cx.now);
         if self.status.issued.is_power_of_two() {
             self.sample_queues(cx);
         }
@@ -156,9 +156,13 @@ impl<H: Clone> LoadGenerator<H> {
         }
         // The window counts what ends in it, whenever that started.
         let (from, until) = (recorder.measured_from(), recorder.measured_until());
-        if outcome == Outcome::Completed && (now > from || from == 0) && now <= until {
+        // The schedule stands still in a pause.
+        let at = self.pause.as_ref().map_or(now, |pause| pause.at);
+        if outcome == Outcome::Completed && (at > from || from == 0) && at <= until {
             recorder.completion_in_window();
-            if self.status.ended.is_none_or(|end| now <= end.at) {
+            if let Some(pause) = &mut self.pause {
+                pause.completions += 1;
+            } else if self.status.ended.is_none_or(|end| now <= end.at) {
                 recorder.pace().completed_in_time += 1;
             }
         }

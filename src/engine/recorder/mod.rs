@@ -181,6 +181,9 @@ impl Recorder {
         self.ledger.agents[agent as usize].spend += spend;
         self.ledger.depths[depth_row(lineage)].spend += spend;
         self.ledger.timeline.at(now).picos += spend.picos;
+        if let Some(request) = lineage.known_request().filter(|_| spend.tokens_in + spend.tokens_out > 0) {
+            self.ledger.cohorts.record_tokens(request, spend.tokens_in + spend.tokens_out);
+        }
         match lineage.attribution {
             Attribution::First => self.ledger.base += spend,
             Attribution::Unattributed => self.ledger.unattributed += spend.picos,

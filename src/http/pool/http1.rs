@@ -61,6 +61,13 @@ impl Idle {
 }
 
 impl Connection {
+    /// Returns whether it can be used again.
+    pub fn start_idling(&self) -> bool {
+        let is_open = self.stays_open && !self.sender.is_closed();
+        self.idle_since.set(is_open.then(Instant::now));
+        is_open
+    }
+
     pub async fn send(
         &mut self,
         request: Request<Payload>,
@@ -78,12 +85,17 @@ impl Connection {
 impl Pool {
     pub(super) async fn take_connection(&self, may_reuse: bool) -> io::Result<Connection> {
         let next = || if may_reuse { self.idle.connections.borrow_mut().pop_front() } else { None };
-        while let Some(mut connection) = next() {
-            if self.idle.is_fresh(connection.idle_since.take()) && connection.sender.ready().await.is_ok() {
+        while let Some(connection) = next() {
+            if let Some(connection) = self.reuse(connection, false).await {
                 return Ok(connection);
             }
         }
         Box::pin(self.open_connection()).await
+    }
+
+    pub(super) async fn reuse(&self, mut connection: Connection, may_be_old: bool) -> Option<Connection> {
+        let is_fresh = self.idle.is_fresh(connection.idle_since.take());
+        ((is_fresh || may_be_old) && connection.sender.ready().await.is_ok()).then_some(connection)
     }
 
     async fn open_connection(&self) -> io::Result<Connection> {
@@ -103,10 +115,10 @@ impl Pool {
     }
 
     pub(super) fn give_back(self: &Rc<Self>, connection: Connection) {
-        if self.idle.has_spare.take() || !connection.stays_open || connection.sender.is_closed() {
+        let Some(now) = connection.idle_since.get() else { return };
+        if self.idle.has_spare.take() || connection.sender.is_closed() {
             return;
         }
-        let now = Instant::now();
         if self.take_replacement(now) {
             // The next one opens between requests, so that no latency includes it.
             let pool = self.clone();
@@ -119,7 +131,6 @@ impl Pool {
                 }
             });
         }
-        connection.idle_since.set(Some(now));
         let mut idle = self.idle.connections.borrow_mut();
         // Taking them in turn spreads the load. Otherwise the freshest is best, and the rest may close.
         if self.spread.get().is_some() { idle.push_back(connection) } else { idle.push_front(connection) }

@@ -70,6 +70,10 @@ impl Drop for Stream {
 }
 
 impl Stream {
+    pub fn is_usable(&self) -> bool {
+        !self.is_unanswered && self.connection.is_usable()
+    }
+
     pub async fn send(
         &mut self,
         request: Request<Payload>,

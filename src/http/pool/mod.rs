@@ -6,7 +6,7 @@ mod http2;
 
 use std::{
     cell::Cell,
-    rc::Rc,
+    rc::{Rc, Weak},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,10 +14,14 @@ use std::{
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Request, Response, body::Incoming};
+use tokio::sync::Notify;
 
 use super::{Dialer, Error, Route};
 
 type Payload = Full<Bytes>;
+
+/// How long a body that has said all that is wanted of it gets to end.
+pub const END_OF_BODY: Duration = Duration::from_millis(10);
 
 /// A balancer that works on TCP sends all of a connection's requests to one replica. So load on a real agent goes over
 /// many connections, as that of many users would, and they are replaced as it runs.
@@ -51,6 +55,52 @@ pub struct Pool {
 pub struct Lease {
     pool: Rc<Pool>,
     connection: Option<Connection>,
+    /// Where the connection goes afterwards, in place of the pool.
+    affinity: Weak<Affinity>,
+}
+
+/// Keeps a connection for exchanges that belong together, so that a balancer sends them all to one replica.
+pub struct Affinity {
+    pool: Rc<Pool>,
+    connection: Cell<Option<Connection>>,
+    is_lent: Cell<bool>,
+    returned: Notify,
+}
+
+impl Affinity {
+    pub fn new(pool: &Rc<Pool>) -> Rc<Self> {
+        Rc::new(Self {
+            pool: pool.clone(),
+            connection: Cell::new(None),
+            is_lent: Cell::new(false),
+            returned: Notify::new(),
+        })
+    }
+
+    /// A request that `may_repeat` can risk a connection that the server is about to close.
+    pub async fn lease(self: &Rc<Self>, may_repeat: bool) -> Result<Lease, Error> {
+        // The end of a stream's body may come a moment after its last event.
+        if self.is_lent.replace(true) && !may_repeat {
+            let _ = Box::pin(tokio::time::timeout(2 * END_OF_BODY, self.returned.notified())).await;
+            self.is_lent.set(true);
+        }
+        let kept = match self.connection.take() {
+            Some(Connection::One(kept)) => self.pool.reuse(kept, may_repeat).await.map(Connection::One),
+            Some(Connection::Two(kept)) => kept.is_usable().then(|| Connection::Two(kept)),
+            None => None,
+        };
+        let connection = match kept {
+            Some(connection) => connection,
+            None => self.pool.connect(true).await?,
+        };
+        Ok(Lease { connection: Some(connection), pool: self.pool.clone(), affinity: Rc::downgrade(self) })
+    }
+}
+
+impl Drop for Affinity {
+    fn drop(&mut self) {
+        self.pool.release(self.connection.take());
+    }
 }
 
 enum Connection {
@@ -76,7 +126,7 @@ impl Pool {
     }
 
     pub async fn lease(self: &Rc<Self>) -> Result<Lease, Error> {
-        Ok(Lease { connection: Some(self.connect(true).await?), pool: self.clone() })
+        Ok(Lease { connection: Some(self.connect(true).await?), pool: self.clone(), affinity: Weak::new() })
     }
 
     async fn connect(self: &Rc<Self>, may_reuse: bool) -> Result<Connection, Error> {
@@ -86,6 +136,14 @@ impl Pool {
             self.take_connection(may_reuse).await.map(Connection::One).map_err(Arc::new)
         };
         connection.map_err(Error::Connect)
+    }
+
+    fn release(self: &Rc<Self>, connection: Option<Connection>) {
+        match connection {
+            Some(Connection::One(connection)) => self.give_back(connection),
+            Some(Connection::Two(stream)) => self.close_stream(stream),
+            None => {}
+        }
     }
 
     /// Closes the connections that have idled too long to be used.
@@ -145,10 +203,20 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        match self.connection.take() {
-            Some(Connection::One(connection)) => self.pool.give_back(connection),
-            Some(Connection::Two(stream)) => self.pool.close_stream(stream),
-            None => {}
+        let connection = self.connection.take();
+        let is_sound = match &connection {
+            Some(Connection::One(connection)) => connection.start_idling(),
+            Some(Connection::Two(stream)) => stream.is_usable(),
+            None => false,
+        };
+        let affinity = self.affinity.upgrade();
+        if let Some(affinity) = &affinity {
+            affinity.is_lent.set(false);
+            affinity.returned.notify_waiters();
+        }
+        match affinity.filter(|_| is_sound) {
+            Some(affinity) => self.pool.release(affinity.connection.replace(connection)),
+            None => self.pool.release(connection),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     a2a::{self, EventReader, Fault, Operation, Request, TaskRef},
     base::{random::Key, units::nanos},
     engine::{ClientCommand, CommandKind, Envelope, ResponseMetadata},
-    http::{Incoming, Lease, retry_after},
+    http::{Affinity, Incoming, Lease, retry_after},
     live::worker::Worker,
     protocol::client::{EventSource, Outbound},
     scenario::{AgentId, Via},
@@ -27,6 +27,8 @@ pub struct CommandRunner {
     pub transport: Rc<Transport>,
     pub handle: Arc<TaskHandle>,
     pub envelope: Envelope,
+    /// `None` for a mock.
+    affinity: Option<Rc<Affinity>>,
 }
 
 /// Holds or stops a call on its way to a real agent, as the scenario's faults say.
@@ -54,7 +56,8 @@ pub async fn carry_out(worker: Rc<Worker>, command: ClientCommand<Arc<TaskHandle
         *session = Session { poll_after: 0, ..before.clone() };
     }
     let transport = worker.client.transport(&worker, envelope.agent, worker.shared.plan.call(envelope.call).wire);
-    let call = CommandRunner { worker, transport, handle, envelope };
+    let affinity = worker.shared.real(envelope.agent).map(|_| worker.client.affinities.of(&handle, &transport.pool));
+    let call = CommandRunner { worker, transport, handle, envelope, affinity };
     let result = match kind {
         CommandKind::Send(..) | CommandKind::Answer(..) => call.take_turn(&kind).await,
         CommandKind::Poll(_) => Box::pin(call.poll()).await,
@@ -63,6 +66,9 @@ pub async fn carry_out(worker: Rc<Worker>, command: ClientCommand<Arc<TaskHandle
     };
     if let Err(failure) = result {
         call.handle.fail(&call.worker, &failure);
+    }
+    if let Some(affinity) = call.affinity {
+        call.worker.client.affinities.keep(&call.handle, affinity);
     }
 }
 
@@ -109,7 +115,10 @@ impl CommandRunner {
 
     /// `make` builds the request again after a redirect or a 401, so the usual path needn't clone it.
     pub async fn send(&self, starts_turn: bool, make: impl Fn() -> Request) -> Result<Incoming, Failure> {
-        let lease = self.transport.pool.lease().await?;
+        let lease = match &self.affinity {
+            Some(affinity) => affinity.lease(!starts_turn).await?,
+            None => self.transport.pool.lease().await?,
+        };
         let Some(real) = self.worker.shared.real(self.envelope.agent) else {
             return self.exchange(lease, self.prepare(make())?).await;
         };

@@ -1,5 +1,6 @@
 //! The calling side: carries out the engine's commands over A2A, and reports what comes back.
 
+mod affinities;
 mod call;
 mod card;
 mod cookies;

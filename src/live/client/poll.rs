@@ -12,7 +12,8 @@ use crate::{
 
 /// After this many tasks with no usage on them, an agent is taken to keep none there.
 const MOST_FRUITLESS_LOOKUPS: u32 = 3;
-const OTHER_REPLICA: &str = ". A poll may go over a new connection, and so to another replica or worker: give them one task store, or use --via stream";
+const OTHER_REPLICA: &str =
+    ". If a balancer sent the poll to another replica or worker, give them one task store, or use --via stream";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl CommandRunner {

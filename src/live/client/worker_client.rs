@@ -14,7 +14,7 @@ use slab::Slab;
 use tokio::task::{JoinHandle, spawn_local};
 use url::Url;
 
-use super::{call, endpoint::Endpoint, handle::TaskHandle, transport::Transport};
+use super::{affinities::Affinities, call, endpoint::Endpoint, handle::TaskHandle, transport::Transport};
 use crate::{
     a2a::{Dialect, escape},
     base::{
@@ -44,6 +44,7 @@ pub struct WorkerClient {
     /// Accepts only this worker's own connections, so that a chain of calls stays on one thread.
     loopback_listener: TcpListener,
     exchanges: RefCell<Slab<Exchange>>,
+    pub(super) affinities: Affinities,
 }
 
 struct Exchange {
@@ -65,7 +66,7 @@ impl Drop for Registered {
 }
 
 impl WorkerClient {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(threads: usize) -> io::Result<Self> {
         let loopback_listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         Ok(Self {
             transports: RefCell::default(),
@@ -73,6 +74,7 @@ impl WorkerClient {
             node_pools: NodePools::default(),
             loopback_listener,
             exchanges: RefCell::default(),
+            affinities: Affinities::new(system::file_limit() as usize / 2 / threads),
         })
     }
 
@@ -214,6 +216,7 @@ async fn keep_house(worker: Rc<Worker>) {
     loop {
         tokio::time::sleep(HOUSEKEEPING_EVERY).await;
         calls.hang_up(&worker);
+        calls.affinities.sweep();
         for transport in calls.transports.borrow().values() {
             transport.pool.close_idle();
         }

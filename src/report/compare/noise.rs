@@ -31,6 +31,12 @@ impl Measurement {
         Self { value, below: margin, above: margin }
     }
 
+    /// For a mean of amounts that can't be negative. When one rare amount makes up most of it, the truth may be near zero.
+    fn of_mean(value: f64, margin: f64) -> Self {
+        let even = Self::even(value, margin);
+        Self { below: if margin < 1.0 { -(-margin).ln_1p() } else { f64::INFINITY }, ..even }
+    }
+
     pub fn unbounded(value: f64) -> Self {
         Self::even(value, f64::INFINITY)
     }
@@ -119,10 +125,9 @@ impl<'a> Run<'a> {
         let all = &self.latencies;
         let value = if share < 1.0 { all.mean_of_fastest(share) } else { self.result.latency_ms.mean }?;
         let error = (all.variance() / self.draws(all.count)).sqrt() / all.mean().max(f64::MIN_POSITIVE);
-        Some(Measurement::even(
-            value,
-            student(all.count) * error.hypot(self.congestion.mean().beyond(error)) + RESOLUTION,
-        ))
+        let margin = student(all.count) * error.hypot(self.congestion.mean().beyond(error)) + RESOLUTION;
+        let below = margin.max(Measurement::of_mean(value, Z * error).below);
+        Some(Measurement { below, ..Measurement::even(value, margin) })
     }
 
     /// Woodruff's interval: that of the share of requests below the value, read back through the distribution. It is
@@ -148,10 +153,10 @@ impl<'a> Run<'a> {
         let Some((deviation, wasted)) = cost.usd_deviation.zip(cost.wasted_usd) else {
             return Some(Measurement::unbounded(value));
         };
-        Some(Measurement::even(value, self.spending_margin(deviation / value, wasted / count / value)))
+        Some(Measurement::of_mean(value, self.spending_margin(deviation / value, wasted / count / value)))
     }
 
-    /// A result doesn't say how tokens vary between requests, so a wide spread is assumed unless the cost shows it.
+    /// Older results don't say how tokens vary between requests, so a wide spread is assumed unless the cost shows it.
     pub fn tokens_per_completed(&self) -> Option<Measurement> {
         const ASSUMED_VARIATION: f64 = 1.5;
         let (bill, count) = (&self.result.cost.bill, self.completed());
@@ -159,7 +164,11 @@ impl<'a> Run<'a> {
         let by_cost = self.cost_per_completed().filter(|cost| cost.value > 0.0).map(|cost| cost.above);
         let assumed = self.spending_margin(ASSUMED_VARIATION, 1.0 - self.result.success_rate?);
         let margin = by_cost.map_or(assumed, |margin| ASSUMED_VARIATION * margin);
-        Some(Measurement::even(value, if value == 0.0 { 0.0 } else { margin }))
+        let seen =
+            self.result.cost.tokens_deviation.map_or(0.0, |deviation| self.spending_margin(deviation / value, 0.0));
+        let (assumed, seen) = (Measurement::even(value, margin), Measurement::of_mean(value, seen));
+        let wider = Measurement { value, below: assumed.below.max(seen.below), above: assumed.above.max(seen.above) };
+        Some(if value == 0.0 { Measurement::even(value, 0.0) } else { wider })
     }
 
     /// `variation` is the coefficient of variation of one request's spending, and `wasted` the share that is waste.

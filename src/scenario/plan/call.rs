@@ -14,6 +14,9 @@ use crate::{
     record::Outcome,
 };
 
+/// Of English text, in most tokenizers.
+pub const BYTES_PER_TOKEN: u64 = 4;
+
 #[derive(Debug)]
 pub struct Call {
     pub via: Via,
@@ -109,7 +112,6 @@ pub enum Content {
 impl Content {
     /// The message's text. Parts give all of theirs, end to end, as a rule reads them on the wire.
     pub fn text(&self, request: u64, key: Key, traced_tokens: u64, salt: u64) -> Cow<'_, str> {
-        const BYTES_PER_TOKEN: u64 = 4;
         let limit = limits::PAYLOAD_BYTES as u64;
         match self {
             Self::Texts(texts) => Cow::from(&texts[(request % texts.len() as u64) as usize]),

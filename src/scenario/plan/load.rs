@@ -4,7 +4,7 @@ use regex::Regex;
 
 use super::{AgentId, CallId, Dist, Turns, Weighted};
 use crate::{
-    base::units::{Nanos, Picos},
+    base::units::{Nanos, Picos, SECOND},
     import::TraceRow,
 };
 
@@ -73,6 +73,13 @@ impl Load {
             Shape::Trace(rows) => rows[(self.turns.conversation(request) % rows.len() as u64) as usize],
             _ => TraceRow::default(),
         }
+    }
+
+    /// The time between two bursts, if it is always the same.
+    pub fn burst_gap(&self) -> Option<Nanos> {
+        let Shape::Rate { stages, poisson: false, burst: burst @ 2.. } = &self.shape else { return None };
+        let [Stage { from, to, .. }] = stages[..] else { return None };
+        (from == to && self.turns.is_single()).then(|| (*burst as f64 / to * SECOND as f64) as Nanos)
     }
 
     /// The highest rate that an open loop asks for, in requests a second; for a trace, its mean.

@@ -78,6 +78,24 @@ impl Plan {
         self.call(call).content.text(request, key, traced.into(), salt)
     }
 
+    /// About how many bytes a request of the load sends, where that is known without a draw. Otherwise it is 0.
+    pub fn message_size(&self, request: u64) -> u64 {
+        let Some(load) = &self.load else { return 0 };
+        match &self.call(load.call).content {
+            Content::Texts(texts) => texts[(request % texts.len() as u64) as usize].len() as u64,
+            Content::Traced => u64::from(load.trace_row(request).tokens_in) * BYTES_PER_TOKEN,
+            Content::Filler(_) | Content::Parts(_) => 0,
+        }
+    }
+
+    /// Whether the load's requests ask for different things, or of different agents.
+    pub fn has_varied_load(&self) -> bool {
+        self.load.as_ref().is_some_and(|load| {
+            load.targets.items().len() > 1
+                || matches!(&self.call(load.call).content, Content::Texts(texts) if texts.len() > 1)
+        })
+    }
+
     pub fn agent_ids(&self) -> std::ops::Range<AgentId> {
         0..self.agents.len() as AgentId
     }

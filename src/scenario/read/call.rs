@@ -25,13 +25,16 @@ pub enum Caller {
         traced: bool,
         /// How many turns of a prompt file's conversations it sends at most.
         most_turns: u64,
+        /// A budget learns what it costs from its first requests, so those must be a fair sample of its prompts.
+        is_sampled: bool,
     },
 }
 
 /// With the lengths of its conversations, if its prompts have several turns.
 pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> (Call, Option<Turns>) {
     let most_turns = if let Caller::Load { most_turns, .. } = caller { most_turns } else { 1 };
-    let (content, turns) = read_content(table, most_turns).unzip();
+    let is_sampled = matches!(caller, Caller::Load { is_sampled: true, .. });
+    let (content, turns) = read_content(table, most_turns, is_sampled).unzip();
     let failures = &Outcome::NAMES[1..8];
     let is_load = caller != Caller::Agent;
     let policies =
@@ -102,23 +105,38 @@ fn read_wire(table: &Table<'_>) -> WireChoice {
     WireChoice { binding, version, http }
 }
 
-fn read_content(table: &Table<'_>, most_turns: u64) -> Option<(Content, Option<Turns>)> {
+fn read_content(table: &Table<'_>, most_turns: u64, is_sampled: bool) -> Option<(Content, Option<Turns>)> {
     let (kind, field) = table.one_of(&["text", "bytes", "prompts", "parts"])?;
     if field.items().is_empty() {
         return field.refuse("the list is empty", "give at least one, or remove the key");
     }
     let content = match kind {
-        "text" => Some(Content::Texts(table.each("text", |field| {
-            field.spelling("text", "\"hello\"").map(|number| field.json().as_str().map_or(number, str::to_owned))
-        }))),
+        "text" => {
+            let texts = table.each("text", |field| {
+                field.spelling("text", "\"hello\"").map(|number| field.json().as_str().map_or(number, str::to_owned))
+            });
+            // The texts of a conversation's turns follow each other.
+            Some(Content::Texts(if is_sampled && !table.has("turns") { spread(texts) } else { texts }))
+        }
         "bytes" => dist::read(&field, Unit::Bytes).map(Content::Filler),
         "parts" => Some(Content::Parts(table.each("parts", read_part))),
-        _ => return read_prompts(&field, most_turns),
+        _ => return read_prompts(&field, most_turns, is_sampled),
     };
     Some((content?, None))
 }
 
-fn read_prompts(field: &Field<'_>, most_turns: u64) -> Option<(Content, Option<Turns>)> {
+/// Reorders items so that the first few, however many, lie evenly over the whole list. The first stays first.
+fn spread<T>(items: Vec<T>) -> Vec<T> {
+    /// Steps of the golden ratio fall in with no pattern that repeats in the list.
+    const STEP: f64 = 0.618_033_988_749_895;
+    let mut turns: Vec<_> = (0..items.len()).collect();
+    turns.sort_by(|a, b| (*a as f64 * STEP).fract().total_cmp(&(*b as f64 * STEP).fract()));
+    let mut placed: Vec<_> = turns.into_iter().zip(items).collect();
+    placed.sort_by_key(|(turn, _)| *turn);
+    placed.into_iter().map(|(_, item)| item).collect()
+}
+
+fn read_prompts(field: &Field<'_>, most_turns: u64, is_sampled: bool) -> Option<(Content, Option<Turns>)> {
     let (path, column) = if field.is_table() {
         let source = field.table()?;
         let column = source.read("column", Field::text);
@@ -127,6 +145,9 @@ fn read_prompts(field: &Field<'_>, most_turns: u64) -> Option<(Content, Option<T
         (field.file()?, None)
     };
     let mut conversations = field.accept(import::read_prompts(&path, column))?;
+    if is_sampled {
+        conversations = spread(conversations);
+    }
     let has_several_turns = conversations.iter().any(|turns| turns.len() > 1);
     for turns in &mut conversations {
         turns.truncate(most_turns as usize);

@@ -19,14 +19,15 @@ use crate::{
     scenario::{AgentId, Budget, Expectation, Load, Shape, Stage, Turns, Weighted, tree::Value},
 };
 
-pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>) -> Option<Load> {
+pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>, has_real_agents: bool) -> Option<Load> {
     let targets = table.require("target", "\"NAME\"", |field| read_targets(field, names));
     let shape = read_shape(table);
     let traced = matches!(&shape, Some(Shape::Trace(rows)) if rows.iter().any(|row| row.tokens_in > 0));
     let asked_turns = table.read("turns", |field| field.whole(1..=limits::COUNT));
     // Each row of a trace is one request, unless the user says otherwise.
     let most_turns = asked_turns.unwrap_or(if table.has("trace") { 1 } else { limits::COUNT });
-    let (call, prompted_turns) = call::read(table, Caller::Load { traced, most_turns }, names);
+    let is_sampled = has_real_agents && table.has("budget");
+    let (call, prompted_turns) = call::read(table, Caller::Load { traced, most_turns, is_sampled }, names);
     let call = code.add_call(call);
 
     let requests = table.read("requests", |field| field.whole(1..=1 << 48));

@@ -51,7 +51,8 @@ fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
     code.models = policy::read_models(root);
     let (mut agents, names) = agents::read(root, &mut code);
     policy::read_faults(root, &names, &mut agents);
-    let load = root.read("load", |field| load::read(&field.table()?, &names, &mut code));
+    let has_real_agents = agents.iter().any(|agent| agent.remote.is_some());
+    let load = root.read("load", |field| load::read(&field.table()?, &names, &mut code, has_real_agents));
     // A load that couldn't be read has its own problem.
     if load.is_some() || root.get("load").is_none() {
         code.check_traced_tokens(load.as_ref());

@@ -101,3 +101,29 @@ fn errors_late_in_a_short_run_are_not_taken_for_a_full_agent() {
     );
     crate::support::assert_near(result.throughput_per_s, 8.0, 0.2);
 }
+
+#[test]
+fn a_duration_that_ends_between_two_bursts_does_not_raise_the_rate() {
+    for duration in ["5s", "15s", "25s"] {
+        let result = figures(&format!(
+            "load = {{ target = 'a', rate = 100, burst = 1000, arrivals = 'constant', duration = '{duration}' }}
+             agents.a.steps = [{{ work = '20s' }}]"
+        ));
+        crate::support::assert_near(result.throughput_per_s, 100.0, 1.0);
+    }
+}
+
+#[test]
+fn conversations_reach_their_rate_after_the_warm_up_that_a_short_run_asks_for() {
+    let run = |times: &str| {
+        let load = format!("target = 'a', rate = 100, arrivals = 'constant', turns = 3, {times}");
+        crate::support::sim(&format!("load = {{ {load} }}\nagents.a.steps = [{{ work = '20s' }}]"))
+    };
+    // A third of the rate for 30 s, and another third for the last 10 s.
+    let short = run("duration = '30s'");
+    crate::support::assert_near(short.throughput_per_s, 100.0 / 3.0 * 40.0 / 30.0, 0.5);
+    assert!(short.notes[0].contains("`warmup` of 40"), "{:?}", short.notes);
+    let long = run("duration = '70s', warmup = '40s'");
+    crate::support::assert_near(long.throughput_per_s, 100.0, 1.0);
+    assert!(long.notes.is_empty());
+}
