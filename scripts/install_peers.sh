@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Installs the official A2A SDKs, four agent frameworks, Jaeger, Kubernetes' servers and the Python linters under
+# Installs the official SDKs, four agent frameworks, llama.cpp, Jaeger, Kubernetes' servers and the Python linters under
 # target/peers, and Debian's Chromium, Prometheus and Slurm if they are missing. It needs python3, npm and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 agents=tests/peers/agents
+providers=tests/peers/providers
 home=target/peers
 
 environment() {
@@ -23,6 +24,19 @@ for name in fake adk strands pydantic maf; do
   [ -x "$home/$name/bin/python" ] || python3 -m venv --without-pip "$home/$name"
   $home/uv/bin/uv pip install --quiet --compile-bytecode --python "$home/$name" -r "tests/peers/frameworks/requirements-$name.txt"
 done
+
+# The model providers' SDKs, and MCP's in two versions.
+for name in providers mcp1; do
+  [ -x "$home/$name/bin/python" ] || python3 -m venv --without-pip "$home/$name"
+done
+$home/uv/bin/uv pip install --quiet --compile-bytecode --python $home/providers -r $providers/requirements.txt
+$home/uv/bin/uv pip install --quiet --python $home/mcp1 'mcp<2'
+mkdir -p $home/providers-js
+cp $providers/package.json $providers/*.mjs $home/providers-js/
+npm install --prefix $home/providers-js --silent --no-audit --no-fund
+
+[ -x $home/llama/bin/llama-server ] || micromamba create --quiet --yes --prefix "$PWD/$home/llama" --channel conda-forge 'llama.cpp=*=cpu*'
+[ -f $home/llama/smol.gguf ] || $home/providers/bin/python $providers/make_gguf.py $home/llama/smol.gguf
 
 mkdir -p $home/js
 cp $agents/package.json $agents/js_agent.mjs $home/js/

@@ -48,6 +48,8 @@ mod kube;
 #[doc(hidden)]
 pub mod live;
 #[doc(hidden)]
+pub mod llm;
+#[doc(hidden)]
 pub mod memory;
 mod merge;
 #[doc(hidden)]

@@ -11,6 +11,9 @@ pub const MESSAGE_BYTES: usize = 64 * MEGABYTE;
 /// What a scenario may put in one message or chunk; base64 and JSON must still fit [`MESSAGE_BYTES`].
 pub const PAYLOAD_BYTES: usize = 32 * MEGABYTE;
 
+/// Of a request to a mock model or tool.
+pub const JSON_DEPTH: usize = 100;
+
 /// Agents by name, after layers are expanded.
 pub const AGENTS: u64 = 100_000;
 pub const REPLICAS: u64 = 10_000_000;

@@ -34,6 +34,8 @@ pub enum Purpose {
     Network,
     Fault,
     Trace,
+    OutsideCall,
+    Words,
 }
 
 impl Key {

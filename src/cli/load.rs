@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Exit,
+    below::Below,
     flags::{Changes, Serving},
     output::{Output, note},
     run::run_live,
@@ -160,6 +161,8 @@ pub struct Args {
     #[command(flatten)]
     calls: Calls,
     #[command(flatten)]
+    below: Below,
+    #[command(flatten)]
     serving: Serving,
     #[command(flatten)]
     sharding: Sharding,
@@ -220,9 +223,10 @@ impl Calls {
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut source = args.calls.source(&args.url)?;
     args.pace.apply(&mut source)?;
+    args.below.apply(&mut source, args.serving.port)?;
     args.changes.apply(&mut source)?;
     fill_in_safe_defaults(&mut source)?;
-    run_live(&source, &args.serving, args.sharding.split(), &args.output)
+    run_live(&source, &args.serving, args.sharding.split(), args.below.starts(), &args.output)
 }
 
 /// Real agents cost money, so what isn't asked for is little.

@@ -1,5 +1,6 @@
 //! The command line. Each command parses its flags, calls the library and prints.
 
+mod below;
 mod bench;
 mod check;
 mod compare;

@@ -6,6 +6,7 @@ use url::Url;
 
 use super::{
     Exit,
+    below::{self, Start},
     flags::{Scenario, Serving, Trust},
     output::{Output, note},
     progress::Watcher,
@@ -30,6 +31,8 @@ pub struct Args {
     #[command(flatten)]
     trust: Trust,
     #[command(flatten)]
+    start: Start,
+    #[command(flatten)]
     serving: Serving,
     #[command(flatten)]
     sharding: Sharding,
@@ -43,10 +46,23 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut source = args.scenario.source()?;
     args.trust.apply(&mut source)?;
-    run_live(&source, &args.serving, Split { fleet: args.fleet.clone(), ..args.sharding.split() }, &args.output)
+    args.start.model.apply(&mut source)?;
+    run_live(
+        &source,
+        &args.serving,
+        Split { fleet: args.fleet.clone(), ..args.sharding.split() },
+        args.start.start,
+        &args.output,
+    )
 }
 
-pub fn run_live(source: &Source, serving: &Serving, split: Split, output: &Output) -> anyhow::Result<Exit> {
+pub fn run_live(
+    source: &Source,
+    serving: &Serving,
+    split: Split,
+    starts: bool,
+    output: &Output,
+) -> anyhow::Result<Exit> {
     let plan = source.compile_with_load()?;
     let (mut tracing, exports) = output.prepare_run(source, &plan, Mode::Live)?;
     if !split.fleet.is_empty() {
@@ -58,7 +74,9 @@ pub fn run_live(source: &Source, serving: &Serving, split: Split, output: &Outpu
         note(format_args!("Starting in {}.", duration(nanos(wait))));
     }
     raise_file_limit();
-    let fleet = Fleet::run(plan, &Options { tracing, split, ..serving.options() })?;
+    let (launcher, spans_file) = (below::launcher(&plan, starts)?, output.spans_path());
+    let options = Options { tracing, split, launcher, spans_file, ..serving.options() };
+    let fleet = Fleet::run(plan, &options).inspect_err(|_| below::show_last_words(&options))?;
     // Until the load starts there is nothing to save, so a signal may end the process.
     let watcher = Watcher::new(true)?;
     let exporting = exports.start(Origin::of_fleet(&fleet));
@@ -68,5 +86,10 @@ pub fn run_live(source: &Source, serving: &Serving, split: Split, output: &Outpu
     if serving.port.is_some() {
         note(format_args!("Agents are served at {}/agents/NAME, and metrics at /metrics", fleet.url()));
     }
-    output.see_through(fleet, watcher, source.name(), Some(exporting))
+    if serving.port.is_some() && !starts {
+        below::addresses(fleet.plan(), &fleet.base_url()).into_iter().for_each(note);
+    }
+    let exit = output.see_through(fleet, watcher, source.name(), Some(exporting));
+    below::show_last_words(&options);
+    exit
 }

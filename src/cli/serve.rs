@@ -1,16 +1,19 @@
 //! `hopmeter serve`
 
+use std::path::PathBuf;
+
 use url::Url;
 
 use super::{
     Exit,
-    flags::{Scenario, Serving, Trust},
+    below::{self, Start},
+    flags::{Changes, Serving, Trust},
     output::{self, Output, note},
     progress::Watcher,
     split::{HEADING, part_address},
 };
 use crate::{
-    Fleet, Options, Split,
+    Fleet, Options, Source, Split,
     base::{
         system::raise_file_limit,
         text::{count, printable},
@@ -21,8 +24,16 @@ const LISTED_AGENTS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The scenario, in TOML. With --model there need be none
+    #[arg(required_unless_present = "model")]
+    file: Option<PathBuf>,
     #[command(flatten)]
-    scenario: Scenario,
+    changes: Changes,
+    #[command(flatten)]
+    start: Start,
+    /// Refuse calls to the default model once they have cost this much, as in 5usd or "200000 tokens"
+    #[arg(long, value_name = "LIMIT")]
+    budget: Option<String>,
     #[command(flatten)]
     trust: Trust,
     #[command(flatten)]
@@ -38,14 +49,21 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
-    let mut source = args.scenario.source()?;
+    let mut source = args.file.as_deref().map_or_else(|| Source::parse("models", ""), Source::open)?;
+    args.start.model.apply(&mut source)?;
+    args.budget.iter().try_for_each(|budget| source.set("--budget", "models.default.budget", budget))?;
+    args.changes.apply(&mut source)?;
     args.trust.apply(&mut source)?;
     let plan = source.compile()?;
     args.output.prepare(&source)?;
     raise_file_limit();
-    let watcher = Watcher::new(false)?;
     let split = Split { part: args.part.clone(), fleet: args.fleet.clone(), ..Split::default() };
-    let fleet = Fleet::serve(plan, &Options { split, ..args.serving.options() })?;
+    let (launcher, spans_file) = (below::launcher(&plan, args.start.start)?, args.output.spans_path());
+    // While agents start there is nothing to save, so a signal may end the process.
+    let early = launcher.is_none().then(|| Watcher::new(false)).transpose()?;
+    let options = Options { split, launcher, spans_file, ..args.serving.options() };
+    let fleet = Fleet::serve(plan, &options).inspect_err(|_| below::show_last_words(&options))?;
+    let watcher = early.map_or_else(|| Watcher::new(false), Ok)?;
     for notice in &fleet.notices() {
         note(printable(notice));
     }
@@ -60,7 +78,9 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     } else {
         "Press Ctrl-C to stop and see the result."
     });
-    args.output.see_through(fleet, watcher, source.name(), None)
+    let exit = args.output.see_through(fleet, watcher, source.name(), None);
+    below::show_last_words(&options);
+    exit
 }
 
 fn addresses(fleet: &Fleet) -> String {
@@ -83,6 +103,7 @@ fn addresses(fleet: &Fleet) -> String {
     if served.len() > LISTED_AGENTS {
         lines.push(format!("  … and {} more", count((served.len() - LISTED_AGENTS) as u64)));
     }
+    lines.extend(below::addresses(plan, &fleet.base_url()));
     if plan.server.identity.is_none() && plan.agents.iter().any(|agent| agent.serving.tls) {
         lines.push(format!("The certificate is self-signed: http://{}/.well-known/certificate.pem", fleet.address()));
     }

@@ -13,6 +13,10 @@ fn is_local(address: &str) -> bool {
     ["localhost:", "127.0.0.1:", "[::1]:"].iter().any(|start| address.starts_with(start))
 }
 
+pub fn with_scheme(address: &str) -> String {
+    if is_local(address) { format!("http://{address}") } else { address.to_owned() }
+}
+
 /// Whether an argument that may be a file or an address is the latter.
 pub fn is_address(subject: &str) -> bool {
     subject.contains("://") || is_local(subject)
@@ -79,7 +83,7 @@ pub struct Target {
 impl Target {
     /// A scenario whose load targets the agent, and has no pace yet.
     pub fn source(&self, url: &str) -> Result<Source, Problems> {
-        let url = if is_local(url) { format!("http://{url}") } else { url.to_owned() };
+        let url = with_scheme(url);
         let title = url::Url::parse(&url)
             .map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')));
         let mut source = Source::parse(title.as_deref().unwrap_or("URL"), &format!("load.target = \"{NAME}\""))?;

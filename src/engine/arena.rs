@@ -9,12 +9,13 @@ pub mod tag {
     macro_rules! tags {
         ($($name:ident),*) => { $(#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)] pub enum $name {})* };
     }
-    tags!(Request, Call, Attempt, Message, Task, Round, Waiter, RealTask);
+    tags!(Request, Call, Attempt, Message, Task, Round, Waiter, RealTask, Service);
 }
 
 pub type AttemptId = Id<tag::Attempt>;
 pub type TaskId = Id<tag::Task>;
 pub type RealTaskId = Id<tag::RealTask>;
+pub type ServiceCallId = Id<tag::Service>;
 
 pub type RequestIndex = Index<tag::Request>;
 pub type CallIndex = Index<tag::Call>;

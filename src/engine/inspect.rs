@@ -135,9 +135,14 @@ impl<S: Sink> Engine<S> {
         self.external.len()
     }
 
+    /// Real agents' calls to models and tools.
+    pub fn open_service_calls(&self) -> usize {
+        self.external.open_service_calls()
+    }
+
     /// Whether a call from outside should be turned away, before the limit on tasks halts everything.
     pub fn is_crowded(&self) -> bool {
-        self.host.len() + self.external.len() >= self.cx.settings.limits.in_flight * 9 / 10
+        self.host.len() + self.external.len() + self.open_service_calls() >= self.cx.settings.limits.in_flight * 9 / 10
     }
 
     /// Whether only a message from outside could move this task on.

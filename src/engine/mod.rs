@@ -5,7 +5,7 @@
 //! ```text
 //!   load ──┐                 ┌── host ──▶ shared (slots, limits, cold starts, deduplication)
 //!          ├──▶ caller ◀─────┘
-//!          │                     external (real agents' tasks)
+//!          │                     external (real agents' tasks, and their calls to models and tools)
 //!          ▼
 //!   context: the plan, the time, timers, the budget, the resource guard and the recorder, for every component
 //! ```
@@ -36,17 +36,21 @@ mod totals;
 use std::hint::black_box;
 
 pub use self::{
-    arena::{AttemptId, RealTaskId, TaskId},
+    arena::{AttemptId, RealTaskId, ServiceCallId, TaskId},
     budget::{BudgetStop, Unit},
     caller::{futile_polling_time, network_delay},
     channel::Delivery,
     context::OtherNodes,
-    external::{InboundCall, InboundContext, RealUpdate},
+    external::{
+        Admitted, CallEnd, InboundCall, InboundContext, ModelBill, ModelCallEnd, ModelRequest, OutsideCaller,
+        RealUpdate, Refusal, ToolCallEnd, ToolStart,
+    },
     guard::{Limits, Overrun, table_bytes},
     host::StuckTasks,
     inspect::{Crowding, Liveness},
     interface::*,
     load::LoadStatus,
+    shared::Headroom,
     timer::Timer,
     timer_queue::TimerQueue,
     totals::Totals,
@@ -54,7 +58,7 @@ pub use self::{
 use self::{
     caller::{CallOrigin, Caller, Notice, Owner},
     context::{Context, Deferred},
-    external::ExternalTasks,
+    external::{ExternalTasks, Wait},
     host::Host,
     load::LoadGenerator,
     timer::TimerTarget,
@@ -114,7 +118,7 @@ impl<S: Sink> Engine<S> {
             load: LoadGenerator::new(settings.reserved_entries),
             caller: Caller::new(settings.reserved_entries),
             host: Host::new(&plan, settings.reserved_entries),
-            external: ExternalTasks::new(),
+            external: ExternalTasks::new(&plan),
             cx: Context::new(plan, settings, sink),
         }
     }
@@ -321,8 +325,13 @@ impl<S: Sink> Engine<S> {
                 Deferred::ForgetConversation(conversation) => host.forget_conversation(conversation),
                 Deferred::Return { parent, outcome, spent, arrived } => match parent {
                     Parent::Request => load.end_external_request(cx, outcome, arrived, spent),
-                    Parent::RealTask(task) if outcome == Outcome::Completed => external.add_spending(task, spent),
-                    Parent::RealTask(_) | Parent::Nobody => {}
+                    Parent::RealTask(task) => {
+                        external.set_waiting(cx, task, Wait::Peer, false);
+                        if outcome == Outcome::Completed {
+                            external.add_spending(task, spent);
+                        }
+                    }
+                    Parent::Nobody => {}
                 },
             }
         }

@@ -1,15 +1,16 @@
 //! The engine's inputs from beyond its own mocks: real agents, their calls, and the run's other processes.
 
 use super::{
-    AttemptId, Engine, InboundCall, Lineage, OtherNodes, Parent, RealTaskId, RealUpdate, Sink, State, TaskId,
+    Admitted, AttemptId, Engine, Headroom, InboundCall, Lineage, ModelBill, ModelCallEnd, ModelRequest, OtherNodes,
+    OutsideCaller, Parent, RealTaskId, RealUpdate, Refusal, Sink, State, TaskId, ToolCallEnd, ToolStart,
     caller::Owner,
-    external::{LateSpending, Receiver},
+    external::{LateSpending, Receiver, Wait},
 };
 use crate::{
     base::units::{Nanos, Picos},
     record::{Outcome, Spend},
     result::Arrivals,
-    scenario::AgentId,
+    scenario::{AgentId, ModelId, ToolId},
 };
 
 impl<S: Sink> Engine<S> {
@@ -37,8 +38,54 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Another message has gone out to a real task.
-    pub fn resume_real_task(&mut self, task: RealTaskId) {
-        self.external.set_running(&mut self.cx, task, true);
+    pub fn resume_real_task(&mut self, now: Nanos, task: RealTaskId) {
+        self.cx.advance_to(now);
+        self.external.set_asking(&mut self.cx, task, false);
+    }
+
+    /// A real agent calls a model. Unless that is refused, [`Self::end_model_call`] must follow, once. It also returns what
+    /// is left of the model's limits on requests and on tokens.
+    pub fn begin_model_call(
+        &mut self,
+        now: Nanos,
+        caller: OutsideCaller,
+        request: ModelRequest,
+    ) -> (Result<Admitted, Refusal>, [Option<Headroom>; 2]) {
+        self.cx.advance_to(now);
+        let provider = self.host.provider(request.model);
+        self.external.begin_model_call(&mut self.cx, self.load.status(), provider, caller, request)
+    }
+
+    pub fn end_model_call(&mut self, now: Nanos, ended: &ModelCallEnd<'_>) {
+        self.cx.advance_to(now);
+        self.external.end_model_call(&mut self.cx, self.host.provider(ended.model), ended);
+        self.drain();
+    }
+
+    /// Counts a request to a model's address that is no model call.
+    pub fn count_other_request(&mut self, model: ModelId) {
+        if let Some(counters) = self.cx.recorder.model(model, &Lineage::default()) {
+            counters.counts.other_requests += 1;
+        }
+    }
+
+    /// A real agent calls a tool. [`Self::end_tool_call`] must follow, once.
+    pub fn begin_tool_call(&mut self, now: Nanos, caller: OutsideCaller, tool: ToolId) -> ToolStart {
+        self.cx.advance_to(now);
+        self.external.begin_tool_call(&mut self.cx, self.load.status(), caller, tool)
+    }
+
+    pub fn end_tool_call(&mut self, now: Nanos, ended: &ToolCallEnd<'_>) {
+        self.cx.advance_to(now);
+        self.external.end_tool_call(&mut self.cx, ended);
+        self.drain();
+    }
+
+    /// An agent's span tells of a model call that began `at` an earlier time.
+    pub fn on_span(&mut self, now: Nanos, agent: AgentId, at: Nanos, bill: &ModelBill<'_>) {
+        self.cx.advance_to(now);
+        self.external.add_span(&mut self.cx, self.load.status(), agent, at, bill);
+        self.drain();
     }
 
     /// Returns what the task's result has cost. `attempt` is the one that waits for it, if any does.
@@ -63,7 +110,7 @@ impl<S: Sink> Engine<S> {
         let spent = external.spent(task).unwrap_or(0);
         match update.state {
             State::Running => {}
-            State::Asking(_) => external.set_running(cx, task, false),
+            State::Asking(_) => external.set_asking(cx, task, true),
             State::Ended(outcome) if update.awaits_usage => {
                 let receiver = match attempt.and_then(|attempt| self.owner_of(attempt)) {
                     Some(Owner::Task(caller)) => Receiver::Task(self.host.id(caller)),
@@ -116,12 +163,21 @@ impl<S: Sink> Engine<S> {
 
     /// A caller from outside hung up on a mock's task. Returns whether that leaves a measured task running.
     pub fn orphan_task(&mut self, task: TaskId) -> bool {
-        self.host.detach(task).is_some_and(|lineage| lineage.is_measured())
+        let detached = self.host.detach(task);
+        self.leave_orphan(detached)
     }
 
     /// The same for a tapped agent's task.
     pub fn orphan_real_task(&mut self, task: RealTaskId) -> bool {
-        self.external.detach(task).is_some_and(|lineage| lineage.is_measured())
+        let detached = self.external.detach(task);
+        self.leave_orphan(detached)
+    }
+
+    fn leave_orphan(&mut self, detached: Option<(Lineage, Parent)>) -> bool {
+        if let Some((_, Parent::RealTask(parent))) = detached {
+            self.external.set_waiting(&mut self.cx, parent, Wait::Peer, false);
+        }
+        detached.is_some_and(|(lineage, _)| lineage.is_measured())
     }
 
     /// Counts a request about a task that the engine didn't ask for, such as a webhook or a resubscription.

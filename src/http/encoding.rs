@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use hyper::{HeaderMap, header};
+use hyper::{HeaderMap, StatusCode, header};
 
 use crate::base::limits;
 
@@ -29,6 +29,15 @@ pub enum Decoder {
     Gzip(MultiGzDecoder<Bounded>),
     Deflate(ZlibDecoder<Bounded>),
     Unknown(String),
+}
+
+/// Undoes a whole request's encoding. It fails with the status to answer with.
+pub fn decode_body(headers: &mut HeaderMap, body: Bytes) -> Result<Bytes, StatusCode> {
+    let Some(mut decoder) = Decoder::take(headers) else { return Ok(body) };
+    decoder.decode(&body).map_err(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        _ => StatusCode::BAD_REQUEST,
+    })
 }
 
 impl Decoder {

@@ -1,11 +1,20 @@
 //! A reply whose head has come, and whose body is read whole or piece by piece.
 
-use std::io;
+use std::{
+    future::poll_fn,
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
-use hyper::{HeaderMap, Request, body::Frame, http::response::Parts};
+use hyper::{
+    HeaderMap, Request,
+    body::{Body as _, Frame},
+    http::response::Parts,
+};
 
 use super::{Error, ExchangeLog, Lease, Side, encoding::Decoder, log::Confidential, pool::END_OF_BODY, read_whole};
 
@@ -62,7 +71,14 @@ impl Incoming {
 
     /// `None` at the end of the body.
     pub async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Error> {
-        let Some(frame) = self.body.frame().await.transpose()? else { return Ok(None) };
+        poll_fn(|cx| self.poll_frame(cx)).await
+    }
+
+    #[inline]
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()? else {
+            return Poll::Ready(Ok(None));
+        };
         let frame = match frame.into_data() {
             Ok(data) => Frame::data(self.decode(data)?),
             Err(trailers) => trailers,
@@ -70,7 +86,7 @@ impl Incoming {
         if let Some(log) = &mut self.log {
             log.frame(&frame);
         }
-        Ok(Some(frame))
+        Poll::Ready(Ok(Some(frame)))
     }
 
     /// Gives a body a moment to end, so that its connection can be used again. Some servers never end one.

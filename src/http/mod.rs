@@ -23,6 +23,7 @@ use std::{
 
 pub use body::{Body, Cut, read_whole};
 pub use dial::Dialer;
+pub use encoding::decode_body;
 pub use error::Error;
 pub use fetch::{Fetcher, MOST_REDIRECTS, location, shown};
 pub use incoming::Incoming;

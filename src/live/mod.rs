@@ -4,11 +4,12 @@
 //! and I/O of what reaches it. The engine stands behind one lock in [`shared::Shared`], so slots, queues and balancing
 //! are exact at any number of threads.
 //!
-//! Those two files wire the folders together. Among the folders, imports run one way: `fleet`, `server`, `client`, `cluster`.
+//! Those two files wire the folders together. Among the folders, imports run one way: `fleet`, `server`, `client`, `cluster`, `launch`.
 
 mod client;
 mod cluster;
 mod fleet;
+mod launch;
 mod options;
 mod paths;
 mod precise_timer;
@@ -21,5 +22,6 @@ pub use client::{Inspection, Probe};
 pub use cluster::{Split, TOKEN_VARIABLE};
 pub use fleet::Fleet;
 pub(crate) use fleet::{Checkpoint, Monitor};
+pub use launch::{Launcher, model_variables};
 pub use options::Options;
 pub use stopwatch::Stopwatch;

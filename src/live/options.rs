@@ -2,13 +2,14 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
     sync::Arc,
     thread,
 };
 
 use url::Url;
 
-use super::{Split, Stopwatch};
+use super::{Launcher, Split, Stopwatch};
 use crate::record::Tracing;
 
 /// Where and how a fleet runs.
@@ -28,6 +29,10 @@ pub struct Options {
     #[doc(hidden)]
     pub stopwatch: Option<Arc<Stopwatch>>,
     pub split: Split,
+    /// Starts the agents that have a `command`. Without one, no program is run.
+    pub launcher: Option<Arc<Launcher>>,
+    /// Where the spans that come to `/v1/traces` are kept.
+    pub spans_file: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -43,6 +48,8 @@ impl Default for Options {
             tracing: Tracing::default(),
             stopwatch: None,
             split: Split::default(),
+            launcher: None,
+            spans_file: None,
         }
     }
 }

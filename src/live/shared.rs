@@ -1,7 +1,10 @@
 //! What all of a run's threads share.
 
 use std::{
-    sync::{Arc, OnceLock, atomic::AtomicUsize},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
     time::{Instant, SystemTime, UNIX_EPOCH},
 };
 
@@ -10,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::{
     client::{RealAgent, TaskHandle, WebhookInbox},
     cluster::Cluster,
-    server::{ServedTask, ServerSettings, Taps, TaskStore},
+    server::{ServedTask, ServerSettings, Services, Taps, TaskStore},
     stopwatch::Stopwatch,
 };
 use crate::{
@@ -34,8 +37,10 @@ pub struct Shared {
     pub stopwatch: Option<Arc<Stopwatch>>,
     pub propagator: Propagator,
     pub server: ServerSettings,
-    /// By agent.
-    pub real: Vec<Option<RealAgent>>,
+    /// By agent. A real one's is set once its card has been read, and all are before any load starts.
+    pub real: Vec<OnceLock<Box<RealAgent>>>,
+    pub has_read_cards: AtomicBool,
+    pub services: Services,
     pub cluster: Cluster,
     pub inbox: WebhookInbox,
     pub taps: Taps,
@@ -90,7 +95,16 @@ impl Shared {
 
     #[inline]
     pub fn real(&self, agent: AgentId) -> Option<&RealAgent> {
-        self.real[agent as usize].as_ref()
+        self.real[agent as usize].get().map(Box::as_ref)
+    }
+
+    pub fn real_agents(&self) -> impl Iterator<Item = &RealAgent> {
+        self.plan.agent_ids().filter_map(|agent| self.real(agent))
+    }
+
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.has_read_cards.load(Ordering::Acquire)
     }
 }
 

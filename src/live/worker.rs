@@ -14,7 +14,7 @@ use tokio::{sync::oneshot, task::spawn_local};
 use super::{
     client::WorkerClient,
     precise_timer::PreciseTimer,
-    server::{self, Webhooks},
+    server::{self, Webhooks, WorkerServices},
     shared::{Effects, LiveSink, Shared},
 };
 use crate::{
@@ -34,6 +34,7 @@ pub struct Worker {
     pub observed: RefCell<Observed>,
     pub client: WorkerClient,
     pub webhooks: Webhooks,
+    pub services: WorkerServices,
     timers: RefCell<TimerQueue>,
     /// By time and a serial number.
     sleepers: RefCell<BTreeMap<(Nanos, u64), oneshot::Sender<()>>>,
@@ -52,6 +53,7 @@ impl Worker {
             index,
             observed: RefCell::default(),
             webhooks: Webhooks::default(),
+            services: WorkerServices::default(),
             timers: RefCell::default(),
             sleepers: RefCell::default(),
             wake_up: PreciseTimer::new()?,

@@ -13,7 +13,7 @@ use crate::{
         text::{duration, shorten},
         units::{MICROSECOND, MILLISECOND, Nanos, seconds},
     },
-    result::{Merged, PartLabel, PartialResult, RawTotals, Role, ShardLabel, Stop, StopCause, Threshold},
+    result::{Merged, PartLabel, PartialResult, RawTotals, Role, RowNames, ShardLabel, Stop, StopCause, Threshold},
 };
 
 /// Shards whose starts are further apart than both of these didn't make the load that was asked for.
@@ -104,12 +104,14 @@ pub fn merge_runs(all: &[Named<RunResult>], thresholds: &[String]) -> Result<Run
     mark_missing(&mut result, &merged);
     result.merged = Some(merged);
 
-    let agents: Vec<_> = heading.agents.iter().map(|agent| agent.name.as_str()).collect();
-    let tools: Vec<_> = heading.tools.iter().map(String::as_str).collect();
-    let texts: IndexSet<_> = members.iter().flat_map(|member| &member.piece.thresholds).chain(thresholds).collect();
-    let parse = |text: &String| {
-        Threshold::parse(text, &agents, &tools).map_err(|error| Diagnostic::new(error.what, error.hint))
+    let rows = RowNames {
+        agents: heading.agents.iter().map(|agent| agent.name.as_str()).collect(),
+        models: heading.models.iter().map(|model| model.name.as_str()).collect(),
+        tools: heading.tools.iter().map(String::as_str).collect(),
+        has_tapped_tools: !heading.tapped_tools.is_empty(),
     };
+    let texts: IndexSet<_> = members.iter().flat_map(|member| &member.piece.thresholds).chain(thresholds).collect();
+    let parse = |text: &String| Threshold::parse(text, &rows).map_err(|error| Diagnostic::new(error.what, error.hint));
     result.judge(&texts.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?);
     Ok(result)
 }

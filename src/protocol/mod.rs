@@ -7,6 +7,7 @@ pub mod client;
 pub mod metadata;
 mod propagator;
 pub mod server;
+mod tag;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use crate::{
     a2a::{self, Content, Dialect},
     scenario::{self, Binding, Body, Serving, Version},
 };
+pub use tag::Tag;
 
 /// What a mock serves, in its card's order.
 pub fn dialects(serving: &Serving) -> impl Iterator<Item = Dialect> {

@@ -116,7 +116,8 @@ impl World {
 
     /// The client writes a request, and the server reads it.
     fn carry_out(&mut self, ClientCommand { envelope, kind }: ClientCommand<Rc<ClientTask>>) {
-        let outbound = Outbound { plan: &self.plan, propagator: &self.propagator, envelope: &envelope, is_real: false };
+        let outbound =
+            Outbound { plan: &self.plan, propagator: &self.propagator, envelope: &envelope, is_real: false, tag: None };
         let id = |client: &ClientTask| client.observed.borrow().task_id.clone();
         let (request, client) = match kind {
             CommandKind::Send(earlier, metadata) => {

@@ -1,11 +1,11 @@
 //! The running totals of a run. Everything in it adds up, so nothing depends on the order of events.
 
-use std::ops::AddAssign;
+use std::{collections::BTreeMap, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr, Same};
 
-use super::{Attempts, Cohorts, Latencies, Outcome, Outcomes, Pace, Stalls, Timeline};
+use super::{Attempts, Cohorts, Latencies, ModelCounters, Outcome, Outcomes, Pace, RealCounters, Stalls, Timeline};
 use crate::base::units::Nanos;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +36,20 @@ pub struct Ledger {
     /// Tasks of unknown depth are at index 0.
     pub depths: Vec<Counters>,
     pub tools: Vec<ToolCounters>,
+    /// Of real MCP servers, by their own names.
+    #[serde(default)]
+    pub tapped_tools: BTreeMap<String, ToolCounters>,
+    #[serde(default)]
+    pub models: Vec<ModelCounters>,
+    /// By agent.
+    #[serde(default)]
+    pub real: BTreeMap<u32, RealCounters>,
+    /// Spent on models and tools by no agent in particular.
+    #[serde(default)]
+    pub unowned: Spend,
+    /// Tasks that a real agent caused, with nothing to say which.
+    #[serde(default)]
+    pub unjoined_tasks: u64,
     /// In the order of `Via`.
     pub channels: [ChannelCounters; 4],
     pub attempts: Attempts,
@@ -89,6 +103,21 @@ pub struct Spend {
     pub uncounted: u64,
 }
 
+impl Spend {
+    pub fn tokens(&self) -> u64 {
+        self.tokens_in + self.tokens_out
+    }
+
+    /// Undoes an addition.
+    pub fn take_back(&mut self, other: Self) {
+        self.picos = self.picos.saturating_sub(other.picos);
+        self.tokens_in = self.tokens_in.saturating_sub(other.tokens_in);
+        self.tokens_out = self.tokens_out.saturating_sub(other.tokens_out);
+        self.unpriced = self.unpriced.wrapping_sub(other.unpriced);
+        self.uncounted = self.uncounted.wrapping_sub(other.uncounted);
+    }
+}
+
 impl AddAssign for Spend {
     #[inline]
     fn add_assign(&mut self, other: Self) {
@@ -117,6 +146,9 @@ pub struct Counters {
     pub spend: Spend,
     /// Real tasks that reported any tokens.
     pub reporting: u64,
+    /// Answered ones.
+    #[serde(default)]
+    pub model_calls: u64,
     /// Slot-nanoseconds in use within the window.
     #[serde(with = "As::<DisplayFromStr>")]
     pub busy: i128,
@@ -124,13 +156,14 @@ pub struct Counters {
 
 impl Counters {
     fn merge(&mut self, other: &Self) {
-        let Self { tasks, outcomes, latency, home: _, queue, spend, reporting, busy } = other;
+        let Self { tasks, outcomes, latency, home: _, queue, spend, reporting, model_calls, busy } = other;
         self.tasks += tasks;
         self.outcomes += *outcomes;
         self.latency.merge(latency);
         self.queue.merge(queue);
         self.spend += *spend;
         self.reporting += reporting;
+        self.model_calls += model_calls;
         self.busy += busy;
     }
 }
@@ -138,9 +171,20 @@ impl Counters {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ToolCounters {
     pub calls: u64,
+    #[serde(default)]
+    pub errored: u64,
     pub latency: Latencies,
     #[serde(with = "As::<DisplayFromStr>")]
     pub picos: u128,
+}
+
+impl ToolCounters {
+    pub fn merge(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.errored += other.errored;
+        self.latency.merge(&other.latency);
+        self.picos += other.picos;
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -153,10 +197,11 @@ pub struct ChannelCounters {
 }
 
 impl Ledger {
-    pub fn new(agents: usize, tools: usize) -> Self {
+    pub fn new(agents: usize, tools: usize, models: usize) -> Self {
         Self {
             agents: vec![Counters::default(); agents],
             tools: vec![ToolCounters::default(); tools],
+            models: vec![ModelCounters::default(); models],
             ..Self::default()
         }
     }
@@ -173,6 +218,9 @@ impl Ledger {
             cohorts: self.cohorts.clone(),
             depths: self.depths.clone(),
             tools: self.tools.clone(),
+            tapped_tools: self.tapped_tools.clone(),
+            models: self.models.clone(),
+            real: self.real.clone(),
             channels: self.channels.clone(),
             timeline: self.timeline.clone(),
             ..*self
@@ -224,6 +272,7 @@ impl Ledger {
 
     /// Call it before the latencies of agents or depths are read.
     pub(crate) fn settle(&mut self) {
+        self.keep_best_sources();
         for agent in &mut self.agents {
             if let Some((depth, latencies)) = agent.home.take() {
                 agent.latency.merge(&latencies);
@@ -277,6 +326,11 @@ impl Ledger {
             agents,
             depths,
             tools,
+            tapped_tools,
+            models,
+            real,
+            unowned,
+            unjoined_tasks,
             channels,
             attempts,
             base,
@@ -308,11 +362,20 @@ impl Ledger {
         for (depth, theirs) in depths.iter().enumerate() {
             self.depth(depth).merge(theirs);
         }
-        for (ours, ToolCounters { calls, latency, picos }) in self.tools.iter_mut().zip(tools) {
-            ours.calls += calls;
-            ours.latency.merge(latency);
-            ours.picos += picos;
+        for (ours, theirs) in self.tools.iter_mut().zip(tools) {
+            ours.merge(theirs);
         }
+        for (name, theirs) in tapped_tools {
+            self.tapped_tools.entry(name.clone()).or_default().merge(theirs);
+        }
+        for (ours, theirs) in self.models.iter_mut().zip(models) {
+            ours.merge(theirs, offset);
+        }
+        for (agent, theirs) in real {
+            self.real.entry(*agent).or_default().merge(theirs);
+        }
+        self.unowned += *unowned;
+        self.unjoined_tasks += unjoined_tasks;
         for (ours, ChannelCounters { tasks, requests, delay }) in self.channels.iter_mut().zip(channels) {
             ours.tasks += tasks;
             ours.requests += requests;

@@ -46,6 +46,11 @@ pub struct Observed {
     /// The agents whose cards were read from outside.
     #[serde(default)]
     pub cards_read: BTreeSet<String>,
+    /// Services whose spans named no agent: those that were taken for the only real one, and those that were left out.
+    #[serde(default)]
+    pub services_of_target: BTreeSet<String>,
+    #[serde(default)]
+    pub unknown_services: BTreeSet<String>,
 }
 
 /// Counts by cause, each with the first example.
@@ -137,6 +142,8 @@ impl Observed {
         self.reauthorized += other.reauthorized;
         self.message_streams += other.message_streams;
         self.cards_read.extend(other.cards_read.iter().cloned());
+        self.services_of_target.extend(other.services_of_target.iter().cloned());
+        self.unknown_services.extend(other.unknown_services.iter().cloned());
         self.counts += other.counts;
         for (label, theirs) in &other.checks {
             *self.checks.entry(label.clone()).or_default() += *theirs;

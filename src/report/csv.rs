@@ -2,7 +2,7 @@
 
 use crate::{
     base::text::printable,
-    record::{Outcome, Outcomes, Percentiles},
+    record::{ModelCalls, Outcome, Outcomes, Percentiles},
     result::{Bill, RunResult},
 };
 
@@ -47,7 +47,7 @@ fn run_row(
     row
 }
 
-/// A row for the requests, for each depth and for each agent.
+/// A row for the requests, for each depth, for each agent, and for each model that was called.
 pub fn run(result: &RunResult) -> String {
     let header = [
         &["scope", "name", "count"][..],
@@ -64,9 +64,17 @@ pub fn run(result: &RunResult) -> String {
     let rows = depths
         .chain(agents)
         .map(|(scope, name, row, slots)| run_row(scope, &name, &row.outcomes, &row.latency_ms, &row.bill, slots));
+    let models = result.models.iter().filter(|(_, model)| model.counts.attempts > 0).map(|(name, model)| {
+        let ModelCalls { attempts, calls: completed, rate_limited: rejected, errored, cut: canceled, .. } =
+            model.counts;
+        let mut outcomes = Outcomes { completed, rejected, errored, canceled, ..Outcomes::default() };
+        outcomes.count_rest_as_unfinished(attempts);
+        let used = model.utilization();
+        run_row("model", name, &outcomes, &model.latency_ms, &model.bill, [None, used])
+    });
     document(
         header.concat().into_iter().map(str::to_owned).collect(),
-        [requests].into_iter().chain(rows),
+        [requests].into_iter().chain(rows).chain(models),
         result.partial,
     )
 }

@@ -4,7 +4,7 @@ use super::figures::{self, per_second, share, times};
 use crate::{
     base::text::{count, counted, dollars, duration_ms, percent, shorten},
     record::{CriticalPath, Explanation, Outcome},
-    result::{AgentRow, RunResult, StudyKind, StudyResult, Threshold, Variant, Verdict},
+    result::{AgentRow, RowNames, RunResult, StudyKind, StudyResult, Threshold, Variant, Verdict},
 };
 
 const NOTABLE_FAILURES: f64 = 0.01;
@@ -38,9 +38,13 @@ pub fn of_run(result: &RunResult) -> String {
 
 /// The threshold behind one of a result's verdicts.
 pub fn threshold(result: &RunResult, verdict: &Verdict) -> Option<Threshold> {
-    let agents: Vec<_> = result.agents.keys().map(String::as_str).collect();
-    let tools: Vec<_> = result.tools.keys().map(String::as_str).collect();
-    Threshold::parse(&verdict.threshold, &agents, &tools).ok()
+    let rows = RowNames {
+        agents: result.agents.keys().map(String::as_str).collect(),
+        models: result.models.keys().map(String::as_str).collect(),
+        tools: result.tools.keys().map(String::as_str).collect(),
+        has_tapped_tools: false,
+    };
+    Threshold::parse(&verdict.threshold, &rows).ok()
 }
 
 fn counts_outcomes(key: &str) -> bool {

@@ -7,8 +7,11 @@ use super::{
     overview::Tone,
 };
 use crate::{
-    base::text::{count, dollars, percent},
-    record::Causes,
+    base::{
+        text::{bytes, count, dollars, number, percent},
+        units::ratio,
+    },
+    record::{Causes, UsageSource},
     result::{AgentRow, Bill, Estimate, RunResult, StudyResult, TaskRow},
 };
 
@@ -135,14 +138,71 @@ pub fn agents(result: &RunResult, most: usize) -> Grid {
     Grid::new(&["Agent", "Replicas", "Tasks", "Completed", "p50", "p99", "Cost", "Queue p99", "Slots used"], 1, rows)
 }
 
+/// Those that were called, the dearest first.
+pub fn models(result: &RunResult, most: usize) -> Grid {
+    let mut models: Vec<_> = result.models.iter().filter(|(_, model)| model.counts.attempts > 0).collect();
+    models.sort_by(|a, b| b.1.bill.usd.unwrap_or(0.0).total_cmp(&a.1.bill.usd.unwrap_or(0.0)));
+    let rows = models.into_iter().take(most).map(|(name, model)| {
+        let (counts, tokens) = (model.counts, |tokens: Option<u64>| tokens.map_or(UNKNOWN.into(), Cell::count));
+        let used = model.utilization();
+        let mut cells = vec![if model.real { format!("{name} (real)") } else { name.clone() }.into()];
+        cells.extend([counts.calls, counts.rate_limited, counts.errored + counts.cut].map(Cell::count));
+        cells.extend(
+            [model.first_token_ms.p50, model.latency_ms.p50, model.latency_ms.p99]
+                .map(|ms| ms.map_or("–".into(), |_| Cell::time(ms))),
+        );
+        cells.extend([model.bill.tokens_in, model.bill.tokens_out].map(tokens));
+        cells.extend([Cell::bill(&model.bill), Cell::figure(used.map_or("–".to_owned(), percent), used)]);
+        cells
+    });
+    let header =
+        ["Model", "Calls", "429s", "Failed", "First token", "p50", "p99", "Tokens in", "Out", "Cost", "Limit used"];
+    Grid::new(&header, 1, rows)
+}
+
+/// What is known of real agents from below: by their model calls, their spans or their processes.
+pub fn real_agents(result: &RunResult, most: usize) -> Grid {
+    let is_seen = |agent: &AgentRow| agent.usage_source > Some(UsageSource::Reported) || agent.process.is_some();
+    let rows = result.agents.iter().filter(|(_, agent)| is_seen(agent)).take(most).map(|(name, agent)| {
+        let source =
+            agent.usage_source.map_or(UNKNOWN, |source| ["its replies", "its spans", "model calls"][source as usize]);
+        let each = agent.model_calls.and_then(|calls| ratio(calls as f64, agent.row.tasks as f64));
+        let (overhead, process) = (agent.overhead_ms.unwrap_or_default(), agent.process);
+        vec![
+            name.into(),
+            source.into(),
+            agent.model_calls.map_or(UNKNOWN.into(), Cell::count),
+            Cell::figure(each.map_or(UNKNOWN.to_owned(), number), each),
+            Cell::time(overhead.mean),
+            Cell::time(overhead.p99),
+            process.map_or("–".into(), |process| Cell::figure(number(process.cores), Some(process.cores))),
+            process.map_or("–".into(), |process| {
+                Cell::figure(bytes((process.peak_memory_mb * 1e6) as u64), Some(process.peak_memory_mb))
+            }),
+        ]
+    });
+    Grid::new(
+        &["Real agent", "Tokens from", "Model calls", "A task", "Overhead, mean", "p99", "Cores", "Memory"],
+        2,
+        rows,
+    )
+}
+
 pub fn tools(result: &RunResult, most: usize) -> Grid {
     let mut tools: Vec<_> = result.tools.iter().collect();
     tools.sort_by(|a, b| b.1.usd.total_cmp(&a.1.usd));
     let rows = tools.into_iter().take(most).map(|(name, tool)| {
         let [p50, p99] = [tool.latency_ms.p50, tool.latency_ms.p99].map(Cell::time);
-        vec![name.as_str().into(), Cell::count(tool.calls), p50, p99, Cell::figure(dollars(tool.usd), Some(tool.usd))]
+        vec![
+            name.as_str().into(),
+            Cell::count(tool.calls),
+            Cell::count(tool.errored),
+            p50,
+            p99,
+            Cell::figure(dollars(tool.usd), Some(tool.usd)),
+        ]
     });
-    Grid::new(&["Tool", "Calls", "p50", "p99", "Cost"], 1, rows)
+    Grid::new(&["Tool", "Calls", "Failed", "p50", "p99", "Cost"], 1, rows)
 }
 
 pub fn causes(causes: &Causes, most: usize) -> Grid {

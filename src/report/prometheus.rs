@@ -9,7 +9,7 @@ use prometheus::{
 use crate::{
     base::text::printable,
     record::{Outcome, Outcomes, Percentiles},
-    result::{AgentRow, RunResult},
+    result::{AgentRow, ModelRow, RunResult},
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -80,6 +80,34 @@ impl Families {
         self.gauge(open, labels, Some(outcomes.unfinished as f64));
     }
 
+    fn model(&mut self, name: &str, ModelRow { counts, bill, latency_ms, .. }: &ModelRow) {
+        let model = ("model", name);
+        let ends = [
+            ("answered", counts.calls),
+            ("rate_limited", counts.rate_limited),
+            ("errored", counts.errored),
+            ("cut", counts.cut),
+        ];
+        for (outcome, count) in ends {
+            self.counter(
+                ("model_calls_total", "Model calls that have ended, by outcome."),
+                &[model, ("outcome", outcome)],
+                Some(count as f64),
+            );
+        }
+        let latency = ("model_call_duration_seconds", "Latency of answered model calls since the start.");
+        self.summary(latency, &[model], latency_ms, counts.calls);
+        self.counter(("model_cost_usd_total", "US dollars known to be spent on a model."), &[model], bill.usd);
+        for (kind, tokens) in [("input", bill.tokens_in), ("output", bill.tokens_out)] {
+            let tokens = tokens.map(|tokens| tokens as f64);
+            self.counter(
+                ("model_tokens_total", "Tokens known to be used on a model."),
+                &[model, ("type", kind)],
+                tokens,
+            );
+        }
+    }
+
     fn agent(&mut self, name: &str, AgentRow { row, queue_ms, utilization, .. }: &AgentRow) {
         let agent = ("agent", name);
         let ended = ("tasks_total", "Tasks that have ended, by outcome.");
@@ -124,6 +152,9 @@ pub fn metrics(so_far: &RunResult, has_load: bool) -> String {
     }
     for (name, agent) in &so_far.agents {
         families.agent(name, agent);
+    }
+    for (name, model) in &so_far.models {
+        families.model(name, model);
     }
     let families: Vec<_> = families.0.into_values().collect();
     TextEncoder::new().encode_to_string(&families).expect("every family has a name and a sample")

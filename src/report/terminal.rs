@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     base::text::{count, counted, dollars, duration_ms, percent, printable, shorten},
-    record::{Causes, Percentiles},
+    record::{Causes, Percentiles, UsageSource},
     result::{RunResult, Verdict},
 };
 
@@ -22,6 +22,8 @@ pub fn summary(result: &RunResult, title: &str) -> String {
         headlines(result),
         depths(result),
         agents(result),
+        grid::real_agents(result, MOST_ROWS).text(),
+        grid::models(result, MOST_ROWS).text(),
         grid::tools(result, MOST_ROWS).text(),
         channels(result),
         lineage(result),
@@ -109,6 +111,7 @@ fn headlines(result: &RunResult) -> String {
     if cost.bill.tokens_in != Some(0) || cost.bill.tokens_out != Some(0) {
         let reported = cost
             .reported_share
+            .filter(|_| result.agents.values().all(|agent| agent.usage_source <= Some(UsageSource::Reported)))
             .map(|share| format!(" · {} of real tasks reported usage", percent(share)))
             .unwrap_or_default();
         let cached =
@@ -146,9 +149,10 @@ fn cost_line(result: &RunResult) -> String {
 
 fn multipliers_line(result: &RunResult) -> String {
     let (multipliers, bill) = (&result.multipliers, &result.cost.bill);
-    if multipliers.calls.is_none() && result.partial {
+    let is_unknown = multipliers.calls.or(multipliers.cost).or(multipliers.tokens).is_none();
+    if is_unknown && result.partial {
         return "unknown: the result is partial".to_owned();
-    } else if multipliers.calls.is_none() && result.agents.values().any(|agent| agent.real) {
+    } else if is_unknown && result.agents.values().any(|agent| agent.real) {
         return "unknown: no hop behind the real agent was seen".to_owned();
     }
     let all = [
@@ -200,7 +204,7 @@ fn depths(result: &RunResult) -> String {
 
 fn agents(result: &RunResult) -> String {
     let is_lone = result.agents.len() == 1 && result.tasks == result.requests.offered;
-    if is_lone && result.agents[0].utilization.is_none() {
+    if is_lone && result.agents[0].utilization.is_none() || result.agents.is_empty() {
         return String::new();
     }
     let rows = grid::agents(result, MOST_ROWS).text();

@@ -3,6 +3,7 @@
 mod bench;
 mod delays;
 mod generator;
+mod metered;
 mod partial;
 mod reliability;
 mod schema;
@@ -20,21 +21,23 @@ mod wire_notes;
 pub use self::{
     bench::*,
     generator::{CpuUse, Generator},
+    metered::ModelLabel,
     partial::*,
     schema::*,
     stability::{UNSTABLE, callers_see_growth},
     study::*,
     summarize::{AgentLabel, Heading},
-    threshold::{Threshold, ThresholdError, lookup},
+    threshold::{RowNames, Threshold, ThresholdError, lookup},
     totals::{Arrivals, RawTotals},
     what_if::WhatIf,
 };
 #[doc(inline)]
 pub use self::{
+    metered::{ModelRow, ProcessRow},
     schema::{
         AgentRow, Bill, ChannelRow, Cost, DepthRow, Mode, Multipliers, Requests, Stop, StopCause, TaskRow, ToolRow,
     },
     threshold::Verdict,
 };
 #[doc(inline)]
-pub use crate::record::{Attempts, Outcome, Outcomes, Percentiles};
+pub use crate::record::{Attempts, ModelCalls, ModelUsage, Outcome, Outcomes, Percentiles, PriceUsed, UsageSource};

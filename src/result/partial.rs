@@ -100,6 +100,7 @@ impl RunResult {
     pub fn leave_out(&mut self, counted_elsewhere: impl Fn(&str) -> bool) {
         self.make_totals_lower_bounds();
         self.agents.retain(|name, _| !counted_elsewhere(name));
+        self.models.retain(|_, model| model.counts.attempts > 0);
         self.tools.retain(|_, tool| tool.calls > 0);
         (self.cost.usd_per_completed, self.cost.wasted_usd, self.cost.unattributed_usd) = (None, None, None);
         self.multipliers = Multipliers::default();

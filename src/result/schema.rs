@@ -1,12 +1,15 @@
 //! The result format. `docs/result.md` describes every key.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Generator, Merged, PartialResult, Verdict};
+use super::{Generator, Merged, ModelRow, PartialResult, ProcessRow, Verdict};
 use crate::record::{
-    Attempts, Batch, Causes, Checks, Explanation, LineageCount, Outcomes, Percentiles, StoredLatencies, Streaming,
+    Attempts, Batch, Causes, Checks, Explanation, LineageCount, ModelUsage, Outcomes, Percentiles, StoredLatencies,
+    Streaming, UsageSource,
 };
 
 /// The version of the result format.
@@ -50,6 +53,8 @@ pub struct RunResult {
     pub notes: Vec<String>,
     pub depths: Vec<DepthRow>,
     pub agents: IndexMap<String, AgentRow>,
+    #[serde(default)]
+    pub models: IndexMap<String, ModelRow>,
     pub tools: IndexMap<String, ToolRow>,
     pub channels: IndexMap<String, ChannelRow>,
     pub errors: Causes,
@@ -177,11 +182,32 @@ pub struct AgentRow {
     pub row: TaskRow,
     pub queue_ms: Percentiles,
     pub utilization: Option<f64>,
+    /// Where a real agent's tokens are known from.
+    #[serde(default)]
+    pub usage_source: Option<UsageSource>,
+    /// Answered ones.
+    #[serde(default)]
+    pub model_calls: Option<u64>,
+    /// A real task's time outside its model, its tools and its calls.
+    #[serde(default)]
+    pub overhead_ms: Option<Percentiles>,
+    /// A real agent's use of each model, and its calls to each tool, on hopmeter's port.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub models: BTreeMap<String, ModelUsage>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools: BTreeMap<String, u64>,
+    /// The tasks that a real agent was seen to cause at each agent.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub callees: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<ProcessRow>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolRow {
     pub calls: u64,
+    #[serde(default)]
+    pub errored: u64,
     pub latency_ms: Percentiles,
     pub usd: f64,
 }
@@ -214,6 +240,7 @@ pub struct IntervalRow {
 /// A fault of the scenario's timeline.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FaultRow {
+    /// Or the model or tool.
     pub agent: String,
     /// Such as `outage`, `3× slower` or `20% errors`.
     pub what: String,

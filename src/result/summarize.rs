@@ -4,12 +4,12 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentRow, Bill, ChannelRow, Cost, DepthRow, FORMAT, IntervalRow, Mode, Multipliers, Requests, RunResult, TaskRow,
-    TimelineRows, ToolRow, UNSTABLE, stability::is_unstable, throughput::throughput,
+    AgentRow, Bill, ChannelRow, Cost, DepthRow, FORMAT, IntervalRow, Mode, ModelLabel, Multipliers, Requests,
+    RunResult, TaskRow, TimelineRows, ToolRow, UNSTABLE, stability::is_unstable, throughput::throughput,
 };
 use crate::{
     base::units::{MILLISECOND, Nanos, ratio, seconds, usd},
-    record::{Counters, Latencies, Ledger, Percentiles, Queues, Spend, StoredLatencies},
+    record::{Counters, Latencies, Ledger, Percentiles, Queues, Spend, StoredLatencies, ToolCounters, UsageSource},
 };
 
 const CHANNELS: [&str; 4] = ["blocking", "stream", "poll", "push"];
@@ -22,6 +22,11 @@ pub struct Heading {
     pub elapsed: Nanos,
     pub agents: Vec<AgentLabel>,
     pub tools: Vec<String>,
+    /// Those of them that are taps, whose calls count under their own names.
+    #[serde(default)]
+    pub tapped_tools: Vec<String>,
+    #[serde(default)]
+    pub models: Vec<ModelLabel>,
     /// The load calls a real agent, whose inner hops show only if they pass through hopmeter.
     pub real_target: bool,
     /// Histograms take longer to pack than the rest, and a run in progress doesn't need them.
@@ -59,11 +64,7 @@ impl HistogramStore {
 }
 
 impl Spend {
-    fn tokens(&self) -> u64 {
-        self.tokens_in + self.tokens_out
-    }
-
-    fn bill(&self) -> Bill {
+    pub(super) fn bill(&self) -> Bill {
         let tokens_known = self.uncounted == 0 || self.tokens() > 0;
         Bill {
             usd: (self.unpriced == 0 || self.picos > 0).then(|| usd(self.picos)),
@@ -78,6 +79,7 @@ impl Spend {
 impl Ledger {
     pub fn summarize(mut self, heading: &Heading, queues: Queues) -> RunResult {
         self.settle();
+        self.allow_for_missing_spans();
         let batches = self.cohorts.batches();
         let unstable = is_unstable(&self, &batches, queues, heading.mode);
         let mut store = HistogramStore(heading.with_histograms.then(IndexMap::new));
@@ -89,7 +91,7 @@ impl Ledger {
                 both
             },
         );
-        let mut spend = Spend::default();
+        let mut spend = self.unowned;
         for agent in &self.agents {
             spend += agent.spend;
         }
@@ -98,7 +100,8 @@ impl Ledger {
         let mut multipliers = self.multipliers(heading, tasks, &spend);
         multipliers.latency = latency.mean_ms().and_then(|mean| {
             let (own_time, count) = self.own_time;
-            ratio(mean * MILLISECOND as f64 * count as f64, own_time as f64).filter(|_| !heading.real_target)
+            ratio(mean * MILLISECOND as f64 * count as f64, own_time as f64)
+                .filter(|_| !heading.real_target || self.knows_own_time())
         });
         RunResult {
             format: FORMAT,
@@ -110,7 +113,7 @@ impl Ledger {
             success_rate: ratio(self.requests.completed as f64, self.offered as f64),
             throughput_per_s: throughput(&self, &batches),
             unstable,
-            notes: unstable.then(|| UNSTABLE.to_owned()).into_iter().collect(),
+            notes: unstable.then(|| UNSTABLE.to_owned()).into_iter().chain(self.metering_notes(heading)).collect(),
             backlog: self.backlog,
             latency_ms: store.put("latency_ms", &latency),
             latency_all_ms: store.put("latency_all_ms", &all),
@@ -124,6 +127,7 @@ impl Ledger {
             multipliers,
             depths: self.depth_rows(heading, &mut store),
             agents: self.agent_rows(heading, window, &mut store),
+            models: self.model_rows(heading, &mut store),
             tools: self.tool_rows(heading, &mut store),
             channels: self.channel_rows(&mut store),
             timeline: self.timeline_rows(heading),
@@ -134,11 +138,12 @@ impl Ledger {
     }
 
     fn multipliers(&self, heading: &Heading, tasks: u64, spend: &Spend) -> Multipliers {
-        if heading.real_target && self.behind_real == 0 {
+        let sees_tasks = (!heading.real_target || self.behind_real > 0) && !self.has_unseen_tasks();
+        if !sees_tasks && !self.is_metered() {
             return Multipliers::default();
         }
         Multipliers {
-            calls: ratio(tasks as f64, (self.offered - self.requests.dropped) as f64),
+            calls: ratio(tasks as f64, (self.offered - self.requests.dropped) as f64).filter(|_| sees_tasks),
             // With part of the base unknown, the ratio is not even a bound.
             cost: ratio(spend.picos as f64, self.base.picos as f64).filter(|_| self.base.unpriced == 0),
             tokens: ratio(spend.tokens() as f64, self.base.tokens() as f64).filter(|_| self.base.uncounted == 0),
@@ -148,8 +153,12 @@ impl Ledger {
 
     fn cost(&self, heading: &Heading, spend: &Spend) -> Cost {
         let bill = spend.bill();
-        let real =
-            || self.agents.iter().zip(&heading.agents).filter(|(_, label)| label.real).map(|(counters, _)| counters);
+        let (mut real_tasks, mut reporting) = (0, 0);
+        for (agent, counters) in (0..).zip(&self.agents).filter(|(agent, _)| heading.agents[*agent as usize].real) {
+            let is_metered = self.real.get(&agent).is_some_and(|real| real.source > Some(UsageSource::Reported));
+            real_tasks += counters.tasks;
+            reporting += if is_metered { counters.tasks } else { counters.reporting };
+        }
         Cost {
             bill,
             tokens_cached: self.tokens_cached,
@@ -166,16 +175,17 @@ impl Ledger {
                 .usd
                 .map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed + self.pending))),
             unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),
-            reported_share: ratio(
-                real().map(|counters| counters.reporting).sum::<u64>() as f64,
-                real().map(|counters| counters.tasks).sum::<u64>() as f64,
-            ),
+            reported_share: ratio(reporting as f64, real_tasks as f64),
         }
     }
 
     fn depth_rows(&self, heading: &Heading, store: &mut HistogramStore) -> Vec<DepthRow> {
         let known = self.depths.iter().enumerate().skip(1).map(|(depth, counters)| (Some(depth), counters));
-        let unknown = self.depths.first().filter(|counters| counters.tasks > 0).map(|counters| (None, counters));
+        let unknown = self
+            .depths
+            .first()
+            .filter(|counters| counters.tasks > 0 || counters.spend != Spend::default())
+            .map(|counters| (None, counters));
         let (mut tasks, mut spend) = (0, Spend::default());
         let row = |(index, (depth, counters)): (usize, (Option<usize>, &Counters))| {
             tasks += counters.tasks;
@@ -190,24 +200,32 @@ impl Ledger {
     }
 
     fn agent_rows(&self, heading: &Heading, window: Nanos, store: &mut HistogramStore) -> IndexMap<String, AgentRow> {
-        let row = |(label, counters): (&AgentLabel, &Counters)| {
+        let row = |(agent, (label, counters)): (usize, (&AgentLabel, &Counters))| {
             let key = format!("agents.{}", label.name);
-            let row = AgentRow {
+            let mut row = AgentRow {
                 real: label.real,
                 replicas: label.replicas,
                 row: store.task_row(&key, counters),
                 queue_ms: store.put(format_args!("{key}.queue_ms"), &counters.queue),
                 utilization: label.slots.and_then(|slots| ratio(counters.busy as f64, slots as f64 * window as f64)),
+                ..AgentRow::default()
             };
+            self.add_metering(&mut row, agent, heading, store);
             (label.name.clone(), row)
         };
-        heading.agents.iter().zip(&self.agents).map(row).collect()
+        heading.agents.iter().zip(&self.agents).enumerate().map(row).collect()
     }
 
     fn tool_rows(&self, heading: &Heading, store: &mut HistogramStore) -> IndexMap<String, ToolRow> {
-        let rows = heading.tools.iter().zip(&self.tools).map(|(name, counters)| {
-            let latency_ms = store.put(format_args!("tools.{name}.latency_ms"), &counters.latency);
-            (name.clone(), ToolRow { calls: counters.calls, latency_ms, usd: usd(counters.picos) })
+        let mut all: IndexMap<&String, ToolCounters> = IndexMap::new();
+        let named = heading.tools.iter().zip(&self.tools);
+        let named = named.filter(|(name, counters)| counters.calls > 0 || !heading.tapped_tools.contains(name));
+        for (name, counters) in named.chain(&self.tapped_tools) {
+            all.entry(name).or_default().merge(counters);
+        }
+        let rows = all.into_iter().map(|(name, ToolCounters { calls, errored, latency, picos })| {
+            let latency_ms = store.put(format_args!("tools.{name}.latency_ms"), &latency);
+            (name.clone(), ToolRow { calls, errored, latency_ms, usd: usd(picos) })
         });
         rows.collect()
     }

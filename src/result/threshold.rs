@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentRow, ChannelRow, DepthRow, Generator, RunResult, ToolRow};
+use super::{AgentRow, ChannelRow, DepthRow, Generator, ModelRow, ProcessRow, RunResult, ToolRow};
 use crate::{
     base::text::suggest,
-    record::{Checks, LineageCount, Streaming},
+    record::{Checks, LineageCount, Percentiles, Streaming},
 };
 use crate::{base::units::millis, import::quantity::parse_time};
 
@@ -28,6 +28,16 @@ pub struct Threshold {
     key: String,
     comparison: usize,
     limit: f64,
+}
+
+/// The rows that a result can have.
+#[derive(Default)]
+pub struct RowNames<'a> {
+    pub agents: Vec<&'a str>,
+    pub models: Vec<&'a str>,
+    pub tools: Vec<&'a str>,
+    /// A real server's tools have names of their own.
+    pub has_tapped_tools: bool,
 }
 
 #[derive(Debug)]
@@ -57,19 +67,24 @@ fn error(what: impl Into<String>, hint: impl Into<String>) -> ThresholdError {
 
 /// The value at a dotted key. List items are numbered from 0.
 pub fn lookup<'a>(result: &'a Value, key: &str) -> Option<&'a Value> {
-    key.split('.').try_fold(result, |value, part| value.get(part).or_else(|| value.get(part.parse::<usize>().ok()?)))
+    // A model's name may hold dots.
+    let ends = key.match_indices('.').map(|(end, _)| end).chain([key.len()]);
+    ends.into_iter().find_map(|end| {
+        let inner = result.get(&key[..end]).or_else(|| result.get(key[..end].parse::<usize>().ok()?))?;
+        key.get(end + 1..).map_or(Some(inner), |rest| lookup(inner, rest))
+    })
 }
 
 impl Threshold {
-    /// The key must be one that a result with these agents and tools can have.
-    pub fn parse(text: &str, agents: &[&str], tools: &[&str]) -> Result<Self, ThresholdError> {
+    /// The key must be one that a result with these rows can have.
+    pub fn parse(text: &str, rows: &RowNames<'_>) -> Result<Self, ThresholdError> {
         let plain = text.replace('≤', "<=").replace('≥', ">=");
         let split =
             COMPARISONS.iter().enumerate().find_map(|(index, (sign, _))| Some((index, plain.split_once(sign)?)));
         let Some((comparison, (key, limit))) = split else {
             return Err(error("there is no comparison", "write it as in \"latency_ms.p99 < 2000\""));
         };
-        let key = canonical_key(key.trim(), agents, tools)?;
+        let key = canonical_key(key.trim(), rows)?;
         let limit = parse_limit(limit.trim(), &key).ok_or_else(|| {
             error(
                 format!("`{}` is not a limit for `{key}`", limit.trim()),
@@ -137,15 +152,29 @@ fn parse_limit(text: &str, key: &str) -> Option<f64> {
     limit.filter(|limit: &f64| limit.is_finite())
 }
 
+/// A model's or a tool's name stays whole, dots and all.
+fn parts_of<'k>(key: &'k str, rows: &RowNames<'_>) -> Vec<&'k str> {
+    let split = |key: &'k str| key.split(['.', '[', ']']).filter(|part| !part.is_empty());
+    let (table, rest) = key.split_once('.').unwrap_or((key, ""));
+    let starts_rest = |name: &&&str| rest.strip_prefix(**name).is_some_and(|after| after.starts_with('.'));
+    match rows.models.iter().chain(&rows.tools).filter(starts_rest).map(|name| name.len()).max() {
+        Some(length) => [table, &rest[..length]].into_iter().chain(split(&rest[length..])).collect(),
+        None => split(key).collect(),
+    }
+}
+
 /// Checks a key against the shape of a result, and gives it in the result's own spelling.
-fn canonical_key(key: &str, agents: &[&str], tools: &[&str]) -> Result<String, ThresholdError> {
+fn canonical_key(key: &str, rows: &RowNames<'_>) -> Result<String, ThresholdError> {
     const ANY: &str = "*";
     fn any<T: Default>() -> indexmap::IndexMap<String, T> {
         [(ANY.to_owned(), T::default())].into()
     }
+    let (overhead_ms, process) = (Some(Percentiles::default()), Some(ProcessRow::default()));
+    let agent = AgentRow { overhead_ms, process, ..AgentRow::default() };
     let shape = RunResult {
         depths: vec![DepthRow::default()],
-        agents: any::<AgentRow>(),
+        agents: [(ANY.to_owned(), agent)].into(),
+        models: any::<ModelRow>(),
         tools: any::<ToolRow>(),
         channels: any::<ChannelRow>(),
         lineage: any::<LineageCount>(),
@@ -156,7 +185,7 @@ fn canonical_key(key: &str, agents: &[&str], tools: &[&str]) -> Result<String, T
     };
     let shape = serde_json::to_value(shape).expect("a result has only string keys");
     let (mut value, mut path) = (&shape, Vec::new());
-    for part in key.replace("p99.9", "p999").split(['.', '[', ']']).filter(|part| !part.is_empty()) {
+    for part in parts_of(&key.replace("p99.9", "p999").replace('"', ""), rows) {
         let unknown = |hint| error(format!("the result has no key `{key}`"), hint);
         let names: Vec<&str> = match (value, path.first().map(String::as_str)) {
             (Value::Array(rows), _) if !rows.is_empty() => {
@@ -166,8 +195,10 @@ fn canonical_key(key: &str, agents: &[&str], tools: &[&str]) -> Result<String, T
                 value = &rows[0];
                 continue;
             }
-            (Value::Object(_), Some("tools")) if path.len() == 1 => tools.to_vec(),
-            (Value::Object(_), Some("agents" | "lineage")) if path.len() == 1 => agents.to_vec(),
+            (Value::Object(_), Some("tools")) if path.len() == 1 && rows.has_tapped_tools => vec![part],
+            (Value::Object(_), Some("tools")) if path.len() == 1 => rows.tools.clone(),
+            (Value::Object(_), Some("models")) if path.len() == 1 => rows.models.clone(),
+            (Value::Object(_), Some("agents" | "lineage")) if path.len() == 1 => rows.agents.clone(),
             (Value::Object(_), Some("channels")) if path.len() == 1 => vec!["blocking", "stream", "poll", "push"],
             (Value::Object(keys), _) => keys.keys().map(String::as_str).collect(),
             _ => return Err(unknown(format!("`{}` has no keys below it", path.join(".")))),

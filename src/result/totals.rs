@@ -78,7 +78,7 @@ impl RawTotals {
             real_target: callers.iter().any(|(totals, _)| totals.heading.real_target),
             ..all[0].0.heading.clone()
         };
-        let mut ledger = Ledger::new(heading.agents.len(), heading.tools.len());
+        let mut ledger = Ledger::new(heading.agents.len(), heading.tools.len(), heading.models.len());
         let (mut observed, mut cpu, mut queues) = (Observed::default(), CpuUse::default(), Queues::default());
         for (totals, offset) in all {
             ledger.merge(&totals.ledger, *offset);

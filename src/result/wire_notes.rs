@@ -1,12 +1,14 @@
 //! Notes on what a run saw on the wire.
 
-use super::RunResult;
+use std::collections::BTreeSet;
+
+use super::{Multipliers, RunResult};
 use crate::{
     base::{
         text::{counted, duration},
         units::{MILLISECOND, Nanos},
     },
-    record::Observed,
+    record::{Observed, UsageSource},
 };
 
 impl RunResult {
@@ -61,6 +63,7 @@ impl RunResult {
             ));
         }
         self.note_uncalled(observed, has_load);
+        self.note_services(observed);
         let untraced: Vec<_> = observed.lineage.iter().filter(|(_, count)| count.untraced > 0).collect();
         if has_load && !untraced.is_empty() {
             let places: Vec<_> = untraced
@@ -72,6 +75,27 @@ impl RunResult {
                 "Trace context was dropped on the way to {}. Their depth is unknown and their cost unattributed; have the caller forward `traceparent`.",
                 places.join(", ")
             ));
+        }
+    }
+
+    fn note_services(&mut self, observed: &Observed) {
+        let list = |names: &BTreeSet<String>| names.iter().take(5).cloned().collect::<Vec<_>>().join("`, `");
+        let advice = "Give each a table under [agents] with its `url`, named as its `service.name` is.";
+        if observed.services_of_target.len() > 1 {
+            let services = list(&observed.services_of_target);
+            self.notes.push(format!(
+                "The spans of `{services}` were all counted for one agent, so the multipliers are unknown. {advice}"
+            ));
+            self.multipliers = Multipliers::default();
+        }
+        if !observed.unknown_services.is_empty() {
+            let services = list(&observed.unknown_services);
+            self.notes.push(format!(
+                "The model calls in the spans of `{services}` are no agent's, and are left out. {advice}"
+            ));
+            if self.agents.values().any(|agent| agent.real && agent.usage_source < Some(UsageSource::Model)) {
+                self.make_totals_lower_bounds();
+            }
         }
     }
 

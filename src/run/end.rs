@@ -10,13 +10,14 @@ use crate::{
     base::units::{MILLISECOND, Nanos, Picos, SECOND},
     engine::{Engine, OtherNodes, Sink, futile_polling_time},
     result::Stop,
+    scenario::AgentId,
 };
 
 /// With no timer set and no input for this long, no message is still on its way.
 const QUIET_TIME: Nanos = 400 * MILLISECOND;
 /// How long a real agent's abandoned attempts are waited for.
 const ORPHAN_WAIT: Nanos = 2 * SECOND;
-/// The same while a budget needs their cost to go on.
+/// The same while a budget needs their cost to go on, or while they are seen to spend.
 const ORPHAN_WAIT_OF_BUDGET: Nanos = 90 * SECOND;
 
 /// When to stop waiting for tasks. While arrivals go on, that is never.
@@ -50,6 +51,18 @@ impl<T: PartialEq> Quiet<T> {
 pub struct LocalEnd {
     quiet: Quiet<u64>,
     mocks_ended: Option<Nanos>,
+    /// When a call to a model or a tool was last seen open.
+    last_service_call: Nanos,
+}
+
+/// Whether real agents send spans to this process.
+#[derive(Clone, Copy)]
+pub enum Spans {
+    Impossible,
+    Possible,
+    Seen,
+    /// They were started with a short delay for that.
+    Prompt,
 }
 
 impl LocalEnd {
@@ -65,8 +78,32 @@ impl LocalEnd {
         }
         let load = engine.load_status();
         let since = if load.is_over() { load.last_end } else { *self.mocks_ended.get_or_insert(now) };
-        let wait = if engine.is_paused() { ORPHAN_WAIT_OF_BUDGET } else { ORPHAN_WAIT };
-        engine.open_real_tasks() == 0 || now >= since + wait
+        // An orphan goes on calling its model, and the gaps between those calls are short.
+        if engine.open_service_calls() > 0 {
+            self.last_service_call = now;
+        }
+        let is_spending = self.last_service_call > load.last_end && now < self.last_service_call + ORPHAN_WAIT;
+        let wait = if engine.is_paused() || is_spending { ORPHAN_WAIT_OF_BUDGET } else { ORPHAN_WAIT };
+        engine.open_real_tasks() == 0 && !is_spending || now >= since + wait
+    }
+
+    /// Call it once the run is over otherwise. An exporter sends its spans in batches, some time after their end.
+    pub fn has_all_spans<S: Sink>(&self, engine: &Engine<S>, now: Nanos, spans: Spans) -> bool {
+        /// A little more than OpenTelemetry's default delay, and than the one that started agents are given.
+        const USUAL_WAIT: Nanos = 5500 * MILLISECOND;
+        const PROMPT_WAIT: Nanos = 1200 * MILLISECOND;
+        let (plan, ledger) = (engine.plan(), engine.ledger());
+        let source = |agent: AgentId| ledger.real.get(&agent).and_then(|real| real.source);
+        let real = || plan.agent_ids().filter(|&agent| plan.agent(agent).remote.is_some());
+        let wants_tokens =
+            |agent| !plan.models.is_empty() || plan.agent(agent).price.is_some_and(|price| price.counts_tokens());
+        let wait = match spans {
+            Spans::Prompt => PROMPT_WAIT,
+            Spans::Seen => USUAL_WAIT,
+            Spans::Possible if real().any(|agent| source(agent).is_none() && wants_tokens(agent)) => USUAL_WAIT,
+            Spans::Possible | Spans::Impossible => 0,
+        };
+        now >= engine.load_status().last_end + wait
     }
 }
 

@@ -9,7 +9,7 @@ mod summary;
 mod traces;
 
 pub use early_stop::{failed_threshold, may_stop_early};
-pub use end::{ClusterEnd, LocalEnd, NodeStatus, drain_deadline, is_cut_off};
+pub use end::{ClusterEnd, LocalEnd, NodeStatus, Spans, drain_deadline, is_cut_off};
 pub use progress::{Progress, ProgressSample};
 pub use summary::{Snapshot, finish, raw_totals};
 pub use traces::TraceCollector;

@@ -8,7 +8,7 @@ use crate::{
     },
     engine::{Engine, OtherNodes, Sink, StuckTasks},
     result::RunResult,
-    scenario::{Load, Shape},
+    scenario::{DEFAULT_MODEL, Load, Model, Shape},
 };
 
 pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
@@ -25,6 +25,7 @@ pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
         }
     }
     notes.extend(engine.shortfalls().map(|(agent, why)| shortfall(&plan.agent(agent).name, why)));
+    notes.extend(unused_model(engine, result));
     if load.delay > 0 {
         notes.push(format!(
             "The budget held the load back for {} in all, to learn what requests cost. Rates leave that time out.",
@@ -49,6 +50,18 @@ pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// An agent that ignores the address may be spending real money.
+fn unused_model<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Option<String> {
+    let is_meant_for_calls = |model: &Model| model.upstream.is_some() || model.name == DEFAULT_MODEL;
+    let is_unused = engine.ledger().models.iter().all(|model| model.counts.attempts == 0);
+    let (name, _) = result.agents.iter().find(|(_, agent)| agent.real && agent.row.tasks > 0)?;
+    (is_unused && engine.plan().models.iter().any(is_meant_for_calls)).then(|| {
+        format!(
+            "No model call reached hopmeter. If `{name}` has a model, it called some other address: have it take that from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
+        )
+    })
 }
 
 /// A conversation's later turns wait for its earlier ones, so a short run is over before it has reached its rate.

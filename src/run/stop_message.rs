@@ -36,8 +36,11 @@ fn budget<S: Sink>(engine: &Engine<S>, why: BudgetStop) -> String {
             "The budget can't be measured: no request has shown what it costs. Mend the errors, or raise `timeout`."
                 .to_owned()
         }
+        BudgetStop::NoPrice => {
+            "The budget can't be measured: a model has no known price. Give one (--price-input and --price-output, or `price`), or set the budget in tokens.".to_owned()
+        }
         BudgetStop::NoUsage(agent) => format!(
-            "The budget can't be measured: `{}` reports no token usage. Name its key with `usage`, or price it by `task`.",
+            "The budget can't be measured: `{}` reports no token usage. Meter its model with --model URL, name its key with `usage`, or price it by `task`.",
             name(agent)
         ),
         BudgetStop::PartialUsage(agent, why) => {

@@ -8,8 +8,8 @@ use crate::{
     },
     engine::{Engine, Sink, Totals},
     record::Counters,
-    result::{AgentLabel, FaultRow, Generator, Heading, Mode, RawTotals, RunResult, UNSTABLE},
-    scenario::{Agent, Fault, FaultEffect, Plan},
+    result::{AgentLabel, FaultRow, Generator, Heading, Mode, ModelLabel, RawTotals, RunResult},
+    scenario::{Agent, Fault, FaultEffect, Model, Plan, Tool},
 };
 
 /// The result as of `now`, with whatever is still open counted as unfinished. Thresholds aren't judged.
@@ -26,9 +26,7 @@ pub fn finish<S: Sink>(
     let mut result = RunResult { generator, ..totals.ledger.summarize(&heading, totals.queues) };
     result.stopped = engine.final_stop_reason().map(|reason| describe(engine, &reason));
     result.scenario = plan.source.clone();
-    for agent in &plan.agents {
-        result.faults.extend(agent.faults.iter().map(|fault| fault_row(agent, fault)));
-    }
+    result.faults = plan.faults().map(|(name, replicas, fault)| fault_row(name, replicas, fault)).collect();
     result.notes.extend(notes(engine, &result));
     result.explanation = traces.map(|traces| traces.finish(engine.close_traces((result.elapsed_s * 1e9) as Nanos)));
     result
@@ -37,8 +35,10 @@ pub fn finish<S: Sink>(
 /// A live process's totals in the form that adds up with others'. `notes` are those of its result.
 pub fn raw_totals(plan: &Plan, totals: Totals, notes: &[String]) -> RawTotals {
     let heading = Heading { with_histograms: true, ..heading(plan, Mode::Live, &totals) };
-    // Whether queues grow is judged anew on the sum.
-    let notes = notes.iter().filter(|note| *note != UNSTABLE).cloned().collect();
+    // What follows from the totals is judged anew on the sum.
+    let of_totals =
+        if notes.is_empty() { Vec::new() } else { totals.ledger.clone().summarize(&heading, totals.queues).notes };
+    let notes = notes.iter().filter(|note| !of_totals.contains(note)).cloned().collect();
     let Totals { ledger, arrivals, queues, .. } = totals;
     RawTotals { ledger, heading, arrivals, queues, notes, ..RawTotals::default() }
 }
@@ -87,24 +87,40 @@ fn heading(plan: &Plan, mode: Mode, totals: &Totals) -> Heading {
             plan.agents.iter().zip(&totals.ledger.agents).any(|(agent, counters)| is_real(agent) && counters.tasks > 0)
         }
     };
-    let (agents, tools) = (plan.agents.iter().map(label).collect(), plan.tools.clone());
-    Heading { mode, seed: plan.seed, elapsed: totals.elapsed, agents, tools, real_target, with_histograms: false }
+    let model = |model: &Model| ModelLabel {
+        name: model.name.clone(),
+        real: mode == Mode::Live && model.upstream.is_some(),
+        requests_per_s: model.requests.map(|limit| limit.per_s),
+        tokens_per_s: model.tokens.map(|limit| limit.per_s),
+    };
+    let name = |tool: &Tool| tool.name.clone();
+    Heading {
+        mode,
+        seed: plan.seed,
+        elapsed: totals.elapsed,
+        agents: plan.agents.iter().map(label).collect(),
+        tools: plan.tools.iter().map(name).collect(),
+        tapped_tools: plan.tools.iter().filter(|tool| tool.upstream.is_some()).map(name).collect(),
+        models: plan.models.iter().map(model).collect(),
+        real_target,
+        with_histograms: false,
+    }
 }
 
-fn fault_row(agent: &Agent, fault: &Fault) -> FaultRow {
+fn fault_row(name: &str, replicas: u32, fault: &Fault) -> FaultRow {
     let effect = match fault.effect {
         FaultEffect::Errors(1.0) => "outage".to_owned(),
         FaultEffect::Errors(share) => format!("{} errors", percent(share)),
         FaultEffect::Slowdown(f64::INFINITY) => "frozen".to_owned(),
         FaultEffect::Slowdown(factor) => format!("{factor}× slower"),
     };
-    let what = if fault.replicas < agent.replicas {
+    let what = if fault.replicas < replicas {
         format!("{effect} on {}", counted(fault.replicas.into(), "replica"))
     } else {
         effect
     };
     FaultRow {
-        agent: agent.name.clone(),
+        agent: name.to_owned(),
         what,
         from_s: seconds(fault.from),
         to_s: (fault.to < Nanos::MAX).then(|| seconds(fault.to)),

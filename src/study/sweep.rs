@@ -180,10 +180,7 @@ pub fn sweep_shard(
 }
 
 fn result_key(key: &str, plan: &Plan) -> Result<String, Problems> {
-    let agents: Vec<_> = plan.agents.iter().map(|agent| agent.name.as_str()).collect();
-    let parsed =
-        Threshold::parse(&format!("{key} > 0"), &agents, &plan.tools.iter().map(String::as_str).collect::<Vec<_>>());
-    parsed
+    Threshold::parse(&format!("{key} > 0"), &crate::scenario::row_names(&plan.agents, &plan.models, plan.tools.iter()))
         .map(|threshold| threshold.key().to_owned())
         .map_err(|error| Problems::one("--metric", "", Diagnostic::new(error.what, error.hint)))
 }

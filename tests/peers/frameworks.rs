@@ -1,16 +1,12 @@
 //! hopmeter on default settings, with agents on four real frameworks. Their fake model keeps the true totals.
 
-use std::{
-    net::TcpStream,
-    process::{Child, Stdio},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use hopmeter::{Options, RunResult};
 use serde_json::Value;
 
 use crate::{
-    sdk::python,
+    sdk::{Server, python},
     support::{
         aimed_at, assert_near,
         binary::{folder_with, hopmeter},
@@ -21,61 +17,30 @@ use crate::{
 
 const PRICE: &str = "price = { input = 3, output = 15, cached = 0.3 }";
 /// Two model calls: 1,500 tokens at $3, 1,000 cached at $0.30 and 240 out at $15, for a million.
-const USD_A_TASK: f64 = 0.0084;
+pub const USD_A_TASK: f64 = 0.0084;
 
-struct Server {
-    url: String,
-    port: u16,
-    process: Child,
-}
-
-impl Server {
-    /// Starts the script in the environment of that name.
-    fn start(name: &str, script: &str, flags: &[&str]) -> Self {
-        let port = free_port();
-        let mut command = python(name, &format!("../frameworks/{script}"));
-        command.args(["--port", &port.to_string()]).args(flags).stdout(Stdio::null()).stderr(Stdio::null());
-        Self {
-            url: format!("http://127.0.0.1:{port}"),
-            port,
-            process: command.spawn().expect("run scripts/install_peers.sh first"),
-        }
-    }
-
-    /// A framework's first start compiles thousands of modules.
-    fn ready(mut self) -> Self {
-        let started = Instant::now();
-        while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
-            assert!(
-                started.elapsed().as_secs() < 300 && self.process.try_wait().unwrap().is_none(),
-                "it never started"
-            );
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        self
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
-    }
-}
-
-struct Model(Server);
+pub struct Model(Server);
 
 impl Model {
-    fn start() -> Self {
-        Self(Server::start("fake", "fake_model.py", &[]).ready())
+    pub fn url(&self) -> &str {
+        &self.0.url
+    }
+
+    pub fn start() -> Self {
+        Self(Server::start("fake", "../frameworks/fake_model.py", &[]).ready())
     }
 
     fn agent(&self, framework: &str, flags: &[&str]) -> Server {
         let url = format!("{}/v1", self.0.url);
-        Server::start(framework, &format!("{framework}_agent.py"), &[&["--model-url", &url], flags].concat())
+        Server::start(
+            framework,
+            &format!("../frameworks/{framework}_agent.py"),
+            &[&["--model-url", &url], flags].concat(),
+        )
     }
 
     /// The totals since they were last taken.
-    fn take_truth(&self) -> Value {
+    pub fn take_truth(&self) -> Value {
         let truth = get(&format!("{}/truth", self.0.url)).json();
         try_http(&format!("{}/reset", self.0.url), "POST", &[], b"{}").unwrap();
         truth

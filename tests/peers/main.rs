@@ -7,5 +7,7 @@ mod support;
 mod as_client;
 mod as_server;
 mod frameworks;
+mod metering;
+mod providers;
 mod public_data;
 mod sdk;

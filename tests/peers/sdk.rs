@@ -1,8 +1,10 @@
 //! Starts the agents in `agents/`.
 
 use std::{
+    net::TcpStream,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use serde_json::Value;
@@ -12,7 +14,7 @@ use crate::support::{
     stub::{get, try_http},
 };
 
-fn in_project(path: &str) -> PathBuf {
+pub fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
@@ -89,6 +91,50 @@ impl Agent {
 }
 
 impl Drop for Agent {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+/// A program that takes `--port`.
+pub struct Server {
+    pub url: String,
+    port: u16,
+    process: Child,
+}
+
+impl Server {
+    /// Starts a script in the environment of that name.
+    pub fn start(name: &str, script: &str, flags: &[&str]) -> Self {
+        let mut command = python(name, script);
+        command.args(flags);
+        Self::run(command, free_port())
+    }
+
+    pub fn run(mut command: Command, port: u16) -> Self {
+        command.args(["--port", &port.to_string()]).stdout(Stdio::null()).stderr(Stdio::null());
+        Self {
+            url: format!("http://127.0.0.1:{port}"),
+            port,
+            process: command.spawn().expect("run scripts/install_peers.sh first"),
+        }
+    }
+
+    /// A framework's first start compiles thousands of modules.
+    pub fn ready(mut self) -> Self {
+        let started = Instant::now();
+        while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
+            assert!(
+                started.elapsed().as_secs() < 300 && self.process.try_wait().unwrap().is_none(),
+                "it never started"
+            );
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        self
+    }
+}
+
+impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod below;
 mod bills;
 mod codecs;
 mod commands;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    CHECKPOINT_FILE, Output, RESULT_FILE, all_of, checkpoint::Checkpoints, json, note, was_cut_off, write_file,
+    CHECKPOINT_FILE, Output, RESULT_FILE, SPANS_FILE, all_of, checkpoint::Checkpoints, json, note, was_cut_off,
+    write_file,
 };
 use crate::{
     Fleet, RunResult,
@@ -24,6 +25,11 @@ impl Output {
         self.in_folder(CHECKPOINT_FILE).or_else(|| is_paid.then(|| stray_path("checkpoint")))
     }
 
+    /// Where the spans that agents send are kept.
+    pub fn spans_path(&self) -> Option<PathBuf> {
+        self.in_folder(SPANS_FILE)
+    }
+
     /// Saves a live search's trials so far.
     pub fn save_checkpoint(study: &StudyResult, path: &Path) {
         if let Err(error) = write_file(path, json(study).as_bytes()) {
@@ -39,7 +45,7 @@ impl Output {
         title: &str,
         exporting: Option<Exporting>,
     ) -> anyhow::Result<Exit> {
-        let is_paid = fleet.plan().agents.iter().any(|agent| agent.remote.is_some());
+        let is_paid = fleet.plan().is_paid();
         let mut checkpoints = self.checkpoint_path(is_paid).map(|path| Checkpoints::start(&fleet, path)).transpose()?;
         let result = fleet.wait(|progress| {
             if let Some(checkpoints) = &mut checkpoints {

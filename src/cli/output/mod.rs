@@ -25,6 +25,7 @@ use crate::{
 
 const RESULT_FILE: &str = "result.json";
 const CHECKPOINT_FILE: &str = "checkpoint.json";
+const SPANS_FILE: &str = "spans.jsonl";
 const PAGE_FILE: &str = "report.html";
 
 /// Goes through all of them, and names every failure.

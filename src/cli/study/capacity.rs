@@ -4,14 +4,16 @@ use std::path::Path;
 
 use super::Repeats;
 use crate::{
-    Source,
+    Options, Source,
     base::{
+        diagnostic::Diagnostic,
         system::raise_file_limit,
         text::{counted, duration, duration_ms, number},
         units::Nanos,
     },
     cli::{
         Exit,
+        below::{self, Below},
         flags::{Changes, Serving},
         load::{Calls, fill_in_safe_defaults},
         output::{Output, note},
@@ -49,6 +51,11 @@ pub struct Args {
     #[command(flatten)]
     calls: Calls,
     #[command(flatten)]
+    below: Below,
+    /// Live: run each agent's `command`, pointed at hopmeter, and end it afterwards
+    #[arg(long, requires = "live")]
+    start: bool,
+    #[command(flatten)]
     serving: Serving,
     #[command(flatten)]
     output: Output,
@@ -83,12 +90,24 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
         source.set("--step", "load.duration", "1min")?;
     }
     args.budget.iter().try_for_each(|budget| source.set("--budget", "load.budget", budget))?;
+    if is_real {
+        args.below.apply(&mut source, args.serving.port)?;
+    } else if args.below.starts() {
+        return Err(Diagnostic::new(
+            "a command after `--` starts the agent at an address",
+            "give a scenario's agents a `command`, and use --live --start",
+        )
+        .into());
+    } else {
+        args.below.model.apply(&mut source)?;
+    }
     args.changes.apply(&mut source)?;
     if is_real {
         fill_in_safe_defaults(&mut source)?;
     }
     args.output.prepare(&source)?;
-    let serving = args.serving.options();
+    let launcher = if args.start || args.below.starts() { below::launcher(&source.compile()?, true)? } else { None };
+    let serving = Options { launcher, ..args.serving.options() };
     let checkpoint = args.output.checkpoint_path(is_real || args.live);
     let (study, interrupted) = args.repeats.watch(serving.threads, |options| {
         if !is_real && !args.live {
@@ -103,6 +122,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
             }
         })
     })?;
+    below::show_last_words(&serving);
     let study = study?;
     args.output.deliver_study(&study, &report::study::summary(&study, source.name()))?;
     if let Some(path) = checkpoint {

@@ -30,6 +30,8 @@ pub struct Forecast {
     sizes: f64,
     ended: f64,
     longest: Nanos,
+    time_of_ended: f64,
+    dearest: f64,
 }
 
 struct OpenRequest {
@@ -79,6 +81,8 @@ impl Forecast {
         self.size_of_open -= size;
         self.ended += 1.0;
         self.longest = self.longest.max(now - since);
+        self.time_of_ended += (now - since) as f64;
+        self.dearest = self.dearest.max(spent);
         if spent > 0.0 || has_completed {
             (self.samples, self.sum, self.squares) =
                 (self.samples + 1.0, self.sum + spent, self.squares + spent * spent);
@@ -133,13 +137,16 @@ impl Forecast {
         let variance =
             ((self.squares - self.sum * self.sum / self.samples).max(0.0) + 4.0 * cost * cost) / self.samples;
         let patience = if self.is_varied { self.longest } else { 2 * self.longest };
-        let is_straggler = |request: &&OpenRequest| now - request.since > patience;
-        let stragglers = self.open.values().take(MOST_STRAGGLERS).take_while(is_straggler).count();
+        let older_than = |age: Nanos| {
+            self.open.values().take(MOST_STRAGGLERS).take_while(|request| now - request.since > age).count() as f64
+        };
+        // Once one of a slow and dear kind has ended, the rest of that kind are still open.
+        let slow = if self.is_varied { older_than((2.0 * self.time_of_ended / self.ended) as Nanos) } else { 0.0 };
         // A kind that none of the first n requests was of may still be one in n. Later samples favour the quick kinds.
         let settled = self.open.values().next().map_or(self.started, |oldest| oldest.started_before);
         let unseen = if self.is_varied && open > 0.0 { (open + 1.0) / settled.max(1) as f64 } else { 0.0 };
-        let dear = stragglers as f64 + unseen;
-        2.0 * (variance * (open + open * open / self.samples)).sqrt() + dear * DEAR_KIND * cost
+        let dear = (older_than(patience) + unseen) * DEAR_KIND * cost + slow * (self.dearest - cost).max(0.0);
+        2.0 * (variance * (open + open * open / self.samples)).sqrt() + dear
     }
 
     /// Whether one more request may start. Call it only once it isn't blind.

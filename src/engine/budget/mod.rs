@@ -26,6 +26,8 @@ pub enum BudgetStop {
     Reached(Unit, u64),
     /// No request has shown what it costs.
     NoSample,
+    /// A budget in dollars has met tokens with no price.
+    NoPrice,
     /// The agent reports no usage.
     NoUsage(AgentId),
     /// The agent's usage may be short by any amount.
@@ -39,10 +41,10 @@ pub enum Unit {
 }
 
 impl Unit {
-    fn of(self, spend: &Spend) -> u128 {
+    pub(super) fn of(self, spend: &Spend) -> u128 {
         match self {
             Self::Picos => spend.picos,
-            Self::Tokens => (spend.tokens_in + spend.tokens_out).into(),
+            Self::Tokens => spend.tokens().into(),
         }
     }
 }

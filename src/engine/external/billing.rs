@@ -13,7 +13,7 @@ use crate::{
         context::{Context, Deferred},
         recorder::TaskRef,
     },
-    record::{Outcome, Spend},
+    record::{Outcome, Spend, UsageSource},
     scenario::{AgentId, Plan},
 };
 
@@ -21,12 +21,12 @@ use crate::{
 const MOST_SILENCE: u32 = 12;
 const SILENCE_OF_A_COMPLETED_TASK: u32 = 4;
 /// Minus one, for the counts in a [`Spend`], which wrap.
-const ONE_LESS: u64 = u64::MAX;
+pub(super) const ONE_LESS: u64 = u64::MAX;
 
 fn budget_counts_tokens_of(plan: &Plan, agent: AgentId) -> bool {
     let Some(budget) = plan.load.as_ref().map(|load| load.budget) else { return false };
     budget.tokens.is_some()
-        || budget.picos.is_some() && plan.agent(agent).price.is_some_and(|price| price.counts_tokens())
+        || budget.picos.is_some() && plan.agent(agent).price.is_none_or(|price| price.counts_tokens())
 }
 
 impl ExternalTasks {
@@ -35,10 +35,14 @@ impl ExternalTasks {
         let Some(task) = self.tasks.get_mut(id).filter(|task| task.has_started.is_none()) else { return };
         task.has_started = Some(has_started);
         task.has_reported |= !has_started;
-        let price = cx.plan.agent(task.agent).price;
-        let is_now_known = price.map_or(!has_started, |price| price.task > 0);
-        let picos = price.filter(|_| has_started).map_or(0, |price| price.task.into());
-        self.charge(cx, id, Spend { picos, unpriced: if is_now_known { ONE_LESS } else { 0 }, ..Spend::default() });
+        let known = Spend { unpriced: ONE_LESS, ..Spend::default() };
+        match cx.plan.agent(task.agent).price {
+            None if !has_started => self.charge_reported(cx, id, known, 0),
+            Some(price) if price.task > 0 => {
+                self.charge(cx, id, Spend { picos: if has_started { price.task.into() } else { 0 }, ..known });
+            }
+            _ => {}
+        }
         if !has_started {
             self.set_running(cx, id, false);
         }
@@ -49,7 +53,9 @@ impl ExternalTasks {
         let Some(task) = self.tasks.get_mut(id) else { return };
         let (agent, lineage, had_reported) =
             (task.agent, task.lineage, std::mem::replace(&mut task.has_reported, true));
-        self.silence.insert(agent, None);
+        if !self.use_source(cx, agent, UsageSource::Reported) {
+            return;
+        }
         let price = cx.plan.agent(agent).price.unwrap_or_default();
         let gaps: Vec<_> = price.gaps(&usage).collect();
         if lineage.is_measured() {
@@ -59,12 +65,18 @@ impl ExternalTasks {
             self.shortfalls.extend(gaps.iter().map(|&gap| (agent, gap)));
         }
         let (picos, unpriced) = (price.at_least(&usage), gaps.len() as u64);
-        self.charge(
+        let (tokens_in, tokens_out) = (usage.input, usage.output);
+        self.charge_reported(
             cx,
             id,
-            Spend { picos: picos.into(), tokens_in: usage.input, tokens_out: usage.output, unpriced, uncounted: 0 },
+            Spend { picos: picos.into(), tokens_in, tokens_out, unpriced, uncounted: 0 },
+            usage.cached,
         );
-        cx.recorder.cache_read(TaskRef::Real(id.index()), &lineage, usage.cached);
+        cx.recorder.cache_read(Some(TaskRef::Real(id.index())), &lineage, usage.cached);
+        if cx.plan.agent(agent).price.is_none() && cx.plan.load.as_ref().is_some_and(|load| load.budget.picos.is_some())
+        {
+            cx.deferred.push(Deferred::StopArrivals(StopReason::Budget(BudgetStop::NoPrice)));
+        }
         if let Some(reached) = cx.budget.reserve(lineage.known_request(), price.at_most(&usage) - picos) {
             cx.deferred.push(Deferred::StopLoad(StopReason::Budget(reached)));
         }
@@ -73,6 +85,9 @@ impl ExternalTasks {
     /// The task's reports may not be the whole of what it spent.
     pub fn add_shortfall<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, why: Shortfall) {
         let Some(task) = self.tasks.get_mut(id).filter(|task| !task.is_short) else { return };
+        if cx.recorder.usage_source(task.agent) > Some(UsageSource::Reported) {
+            return;
+        }
         // The agent behind the tool has called in, and is billed by itself.
         if why == Shortfall::AgentTool && self.inbound_calls > task.inbound_calls_before {
             return;
@@ -101,11 +116,8 @@ impl ExternalTasks {
         }
         let change = if is_settled { ONE_LESS } else { 1 };
         let by_tokens = cx.plan.agent(task.agent).price.is_some_and(|price| price.counts_tokens());
-        self.charge(
-            cx,
-            id,
-            Spend { uncounted: change, unpriced: if by_tokens { change } else { 0 }, ..Spend::default() },
-        );
+        let spend = Spend { uncounted: change, unpriced: if by_tokens { change } else { 0 }, ..Spend::default() };
+        self.charge_reported(cx, id, spend, 0);
     }
 
     /// `None` if the task is no longer open.
@@ -130,6 +142,27 @@ impl ExternalTasks {
         *silence += if outcome == Outcome::Completed { SILENCE_OF_A_COMPLETED_TASK } else { 1 };
         if *silence >= MOST_SILENCE {
             cx.deferred.push(Deferred::StopArrivals(StopReason::Budget(BudgetStop::NoUsage(agent))));
+        }
+    }
+
+    /// Notes that an agent has a source of usage, and returns whether that is its best.
+    pub(super) fn use_source<S: Sink>(&mut self, cx: &mut Context<S>, agent: AgentId, source: UsageSource) -> bool {
+        let best = &mut cx.recorder.real(agent).source;
+        if *best < Some(source) {
+            *best = Some(source);
+            self.silence.insert(agent, None);
+            self.shortfalls.retain(|(of, _)| *of != agent);
+        }
+        *best == Some(source)
+    }
+
+    /// Charges what follows from a task's reports, or from their absence, unless its agent has a better source.
+    pub(super) fn charge_reported<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, spend: Spend, cached: u64) {
+        let task = &mut self.tasks[id.index()];
+        if cx.recorder.usage_source(task.agent) <= Some(UsageSource::Reported) {
+            task.unknowns += Spend { unpriced: spend.unpriced, uncounted: spend.uncounted, ..Spend::default() };
+            cx.recorder.book(task.agent, UsageSource::Reported, &task.lineage, spend, cached);
+            self.charge(cx, id, spend);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Finds the place in the run of a call that comes from outside.
 
-use super::ExternalTasks;
+use super::{ExternalTasks, Wait};
 use crate::{
     base::random::{Key, Purpose},
     engine::{Attribution, Lineage, LoadStatus, Parent, RealTaskId, Sink, context::Context},
@@ -50,7 +50,11 @@ impl ExternalTasks {
                 Parent::Nobody,
             )
         };
-        let (lineage, parent) = match call.context {
+        let context = match (call.context, self.only_request().filter(|_| self.has_model_calls)) {
+            (InboundContext::None, Some(request)) => InboundContext::Trace { request, span: Key(0) },
+            (context, _) => context,
+        };
+        let (lineage, parent) = match context {
             InboundContext::Caller(caller) => match self.task_with_key(caller.request, caller.key) {
                 Some(parent) => self.below_task(parent),
                 None => (below(caller, fresh.key), Parent::Nobody),
@@ -71,7 +75,16 @@ impl ExternalTasks {
             _ => unjoined(cx.now >= cx.recorder.measured_from(), Attribution::Unattributed),
         };
         if lineage.is_measured() {
-            cx.recorder.task_behind_real();
+            cx.recorder.task_behind_real(parent);
+        }
+        match parent {
+            Parent::RealTask(parent) => {
+                self.set_waiting(cx, parent, Wait::Peer, true);
+                if lineage.is_measured() {
+                    *cx.recorder.real(self.tasks[parent.index()].agent).callees.entry(call.agent).or_default() += 1;
+                }
+            }
+            _ => self.note_unjoined_hop(call.agent),
         }
         if let (Parent::RealTask(parent), Some(tracer)) = (parent, cx.recorder.tracer()) {
             tracer.external_call(parent.index(), call.agent, &lineage, cx.now);

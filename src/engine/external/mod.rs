@@ -1,16 +1,31 @@
-//! Real agents' tasks, which the engine only keeps accounts of, and the calls that come in from real agents.
+//! Real agents' tasks, which the engine only keeps accounts of, and what real agents call: agents, models and tools.
 //!
 //! A real agent passes no cost up with its result. What is spent behind one is joined to it by the trace context that
 //! it forwards, and counts as useful only if its own result is.
 
+mod allowance;
 mod billing;
 mod inbound;
+mod join;
+mod service_types;
+mod services;
+mod waits;
 
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-pub use self::inbound::{InboundCall, InboundContext};
+use self::{
+    allowance::Allowance,
+    services::ServiceCall,
+    waits::{TaskWaits, Watched},
+};
+pub use self::{
+    inbound::{InboundCall, InboundContext},
+    join::OutsideCaller,
+    service_types::*,
+    waits::Wait,
+};
 use super::{
     Attribution, Lineage, Parent, RealTaskId, Sink, State, TaskId,
     arena::{Arena, tag},
@@ -23,7 +38,7 @@ use crate::{
         usage::{Shortfall, Usage},
     },
     record::{Outcome, Spend},
-    scenario::AgentId,
+    scenario::{AgentId, Plan},
 };
 
 pub(super) struct ExternalTasks {
@@ -36,6 +51,17 @@ pub(super) struct ExternalTasks {
     shortfalls: BTreeSet<(AgentId, Shortfall)>,
     /// By agent: how much its lack of usage weighs so far. It is `None` once one of its tasks has reported any.
     silence: FxHashMap<AgentId, Option<u32>>,
+    watched: FxHashMap<AgentId, Watched>,
+    /// Hops whose caller isn't known.
+    unjoined_hops: u64,
+    /// The open calls to models and tools, and how many there have been.
+    service_calls: Arena<tag::Service, ServiceCall>,
+    outside_calls: u64,
+    has_model_calls: bool,
+    /// By model, and then one for them all.
+    allowances: Vec<Allowance>,
+    /// A budget in dollars has met a model with no price.
+    has_unpriced_budget: bool,
 }
 
 struct RealTask {
@@ -55,6 +81,10 @@ struct RealTask {
     /// How many calls had come from outside when it began.
     inbound_calls_before: u64,
     delivery: Option<EarlyDelivery>,
+    /// What it has added to the counts of unknown bills, for want of reports.
+    unknowns: Spend,
+    is_asking: bool,
+    waits: TaskWaits,
 }
 
 /// The end of a task whose usage is still being fetched.
@@ -98,13 +128,20 @@ pub struct RealUpdate {
 }
 
 impl ExternalTasks {
-    pub fn new() -> Self {
+    pub fn new(plan: &Plan) -> Self {
         Self {
             tasks: Arena::new(0),
             by_request: FxHashMap::default(),
             inbound_calls: 0,
             shortfalls: BTreeSet::new(),
             silence: FxHashMap::default(),
+            watched: FxHashMap::default(),
+            unjoined_hops: 0,
+            service_calls: Arena::new(0),
+            outside_calls: 0,
+            has_model_calls: false,
+            allowances: vec![Allowance::default(); plan.models.len() + 1],
+            has_unpriced_budget: false,
         }
     }
 
@@ -130,7 +167,11 @@ impl ExternalTasks {
             children: 0,
             inbound_calls_before: self.inbound_calls,
             delivery: None,
+            unknowns: Spend::default(),
+            is_asking: false,
+            waits: TaskWaits::default(),
         });
+        self.watch(cx, id);
         cx.progressed = cx.now;
         cx.recorder.task_arrived(agent, &lineage);
         cx.hold_budget(&lineage, true);
@@ -140,9 +181,13 @@ impl ExternalTasks {
         if may_call_back && lineage.attribution != Attribution::Unattributed {
             self.by_request.entry(lineage.request).or_default().push(id);
         }
-        // Until it is seen to start, a price for each task may or may not be due.
-        let is_unpriced = cx.plan.agent(agent).price.is_none_or(|price| price.task > 0);
-        self.charge(cx, id, Spend { unpriced: is_unpriced.into(), ..Spend::default() });
+        let unpriced = Spend { unpriced: 1, ..Spend::default() };
+        match cx.plan.agent(agent).price {
+            None => self.charge_reported(cx, id, unpriced, 0),
+            // Until it is seen to start, a price for each task may or may not be due.
+            Some(price) if price.task > 0 => self.charge(cx, id, unpriced),
+            Some(_) => {}
+        }
         self.set_running(cx, id, true);
         id
     }
@@ -166,7 +211,11 @@ impl ExternalTasks {
         self.close_bill(cx, id, outcome)?;
         let task = self.tasks.remove(id.index());
         let (end, outcome) = task.delivery.map_or((cx.now, outcome), |delivery| (delivery.at, delivery.outcome));
+        let is_seen_whole = self.stop_watching(cx, &task, end, outcome);
         if let Some(tracer) = cx.recorder.tracer() {
+            if let Some(is_whole) = is_seen_whole {
+                tracer.settle_bill(TaskRef::Real(id.index()), is_whole, task.unknowns);
+            }
             tracer.task_ended(TaskRef::Real(id.index()), outcome, end);
         }
         if let Some(open) = self.by_request.get_mut(&task.lineage.request) {
@@ -195,13 +244,22 @@ impl ExternalTasks {
         }
     }
 
-    /// The task's result will reach no other real task. Returns its lineage if it is open.
-    pub fn detach(&mut self, id: RealTaskId) -> Option<Lineage> {
+    /// The task's result will reach no other real task. If it is open, this returns its lineage and the parent that it had.
+    pub fn detach(&mut self, id: RealTaskId) -> Option<(Lineage, Parent)> {
         let task = self.tasks.get_mut(id)?;
-        if let Parent::RealTask(_) = task.parent {
+        let parent = task.parent;
+        if let Parent::RealTask(_) = parent {
             task.parent = Parent::Nobody;
         }
-        Some(task.lineage)
+        Some((task.lineage, parent))
+    }
+
+    /// The task has asked a question, or got its answer.
+    pub fn set_asking<S: Sink>(&mut self, cx: &mut Context<S>, id: RealTaskId, is_asking: bool) {
+        self.set_running(cx, id, !is_asking);
+        if self.tasks.get_mut(id).is_some_and(|task| std::mem::replace(&mut task.is_asking, is_asking) != is_asking) {
+            self.set_waiting(cx, id, Wait::Peer, is_asking);
+        }
     }
 
     /// Takes a wait that was the driver's own out of a task's latency.
@@ -233,7 +291,7 @@ mod tests {
     #[test]
     fn a_bill_is_open_while_its_task_runs_and_exact_once_that_has_reported_and_ended() {
         let mut cx = context("agents.a = { url = 'http://127.0.0.1:1', price = { input = 1, output = 2 } }");
-        let mut external = ExternalTasks::new();
+        let mut external = ExternalTasks::new(&cx.plan);
         let id = external.begin(&mut cx, 0, Lineage { depth: 1, ..Lineage::default() }, Parent::Nobody, false);
         external.note_start(&mut cx, id, true);
         external.add_usage(&mut cx, id, Usage { input: 3, output: 4, ..Usage::default() });

@@ -10,7 +10,7 @@ use crate::{
         shared::TokenBucket, timer::TimerTarget,
     },
     record::Spend,
-    scenario::{Agent, AgentId, Plan, Work},
+    scenario::{Agent, AgentId, Break, Plan, Work},
 };
 
 pub struct Admission {
@@ -71,8 +71,8 @@ impl<T> Host<T> {
     ) -> bool {
         let (plan, task) = (cx.plan.clone(), &self.tasks[index]);
         let (id, agent) = (task.agent, plan.agent(task.agent));
-        if let Some(how) = agent.fault(task.replica, cx.now, task.lineage.key) {
-            self.end_task(cx, index, Ending::Broken(how));
+        if agent.faults.error(task.replica, cx.now, task.lineage.key).is_some() {
+            self.end_task(cx, index, Ending::Broken(Break::Error));
             return false;
         }
         if let Some(&unknowns) = self.admission.unknowns.get(&id) {

@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{
     base::units::{Nanos, Picos},
-    scenario::{Action, AgentId, Plan, Question},
+    scenario::{Action, AgentId, ModelId, Plan, Question},
 };
 
 /// `T` is the driver's server handle.
@@ -151,17 +151,24 @@ impl<T> Host<T> {
         true
     }
 
-    /// The result of a task that was called from outside will reach no real task. Returns its lineage if it is open.
-    pub fn detach(&mut self, task: TaskId) -> Option<Lineage> {
+    /// The result of a task that was called from outside will reach no real task. If it is open, this returns its
+    /// lineage and the parent that it had.
+    pub fn detach(&mut self, task: TaskId) -> Option<(Lineage, Parent)> {
         let lineage = self.tasks.get(task)?.lineage;
-        if let Some(Parent::RealTask(_)) = self.parents.get(&task.index()) {
+        let parent = self.parents.get(&task.index()).copied().unwrap_or(Parent::Nobody);
+        if let Parent::RealTask(_) = parent {
             self.parents.remove(&task.index());
         }
-        Some(lineage)
+        Some((lineage, parent))
     }
 
     pub fn len(&self) -> usize {
         self.tasks.len()
+    }
+
+    /// Real agents' calls share a model's limits with the mocks' steps.
+    pub fn provider(&mut self, model: ModelId) -> &mut Provider {
+        &mut self.providers[model as usize]
     }
 
     pub fn slots(&self) -> &Slots {

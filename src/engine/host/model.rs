@@ -4,13 +4,13 @@ use super::{Host, task::Phase};
 use crate::{
     base::{
         limits,
-        random::{Key, Purpose},
         units::{Nanos, Picos},
     },
     engine::{
         Sink, Update, arena::TaskIndex, context::Context, recorder::TaskRef, shared::Reservation, timer::TimerTarget,
     },
-    scenario::{Model, ModelUse, Plan, Price, Work},
+    record::Spend,
+    scenario::{ModelUse, Plan, Price, Work},
 };
 
 /// What a task's model steps read again.
@@ -19,14 +19,6 @@ pub struct ModelContext {
     pub tokens: u64,
     /// How many of them each model has in its own cache.
     cached: Vec<(u32, u64)>,
-}
-
-impl Model {
-    /// The time to the first token, and from there to the last.
-    #[inline(never)]
-    pub(super) fn times(&self, key: Key, tokens_out: u64) -> (Nanos, Nanos) {
-        (self.first_token.time(key.to(Purpose::Gap)), (tokens_out as f64 * self.token_time) as Nanos)
-    }
 }
 
 impl<T> Host<T> {
@@ -40,13 +32,20 @@ impl<T> Host<T> {
         own_tokens: u64,
     ) -> bool {
         let (model, tokens) = (used.model as usize, own_tokens + self.context_tokens(index, used).0);
+        let lineage = self.tasks[index].lineage;
         match self.providers[model].reserve(&cx.plan.models[model], index, tokens, cx.now) {
             Reservation::Granted => return true,
-            Reservation::Rejected(wait) => self.reject_for_now(cx, index, wait),
+            Reservation::Rejected(wait) => {
+                cx.recorder.model_refused(used.model, &lineage, true);
+                self.reject_for_now(cx, index, wait);
+            }
             Reservation::Queued { ticket, is_first } => {
+                if let Some(counters) = cx.recorder.model(used.model, &lineage) {
+                    counters.counts.delayed += 1;
+                }
                 self.extra(index).ticket = ticket;
                 self.tasks[index].phase = Phase::Throttled;
-                cx.recorder.count(&self.tasks[index].lineage, |attempts| attempts.rate_limited += 1);
+                cx.recorder.count(&lineage, |attempts| attempts.rate_limited += 1);
                 cx.recorder.queue_joined(cx.now, index);
                 if is_first {
                     self.time_next_turn(cx, model, cx.now);
@@ -68,6 +67,9 @@ impl<T> Host<T> {
         let Some(used) = &work.model else { return };
         let (model, ticket) = (used.model as usize, self.extra(index).ticket);
         cx.recorder.queue_left();
+        if let Some(counters) = cx.recorder.model(used.model, &self.tasks[index].lineage).filter(|_| turn.is_none()) {
+            counters.counts.cut += 1;
+        }
         if self.providers[model].leave(&cx.plan.models[model], ticket, turn) {
             self.time_next_turn(cx, model, turn.unwrap_or(cx.now));
         }
@@ -111,7 +113,11 @@ impl<T> Host<T> {
             .saturating_add(cached.saturating_mul(price.cached.unwrap_or(price.input)));
         if cached > 0 {
             self.emit(cx, index, Update::Cached(cached));
-            cx.recorder.cache_read(TaskRef::Mock(index), &self.tasks[index].lineage, cached);
+            cx.recorder.cache_read(Some(TaskRef::Mock(index)), &self.tasks[index].lineage, cached);
+        }
+        if let Some(counters) = cx.recorder.model(used.model, &self.tasks[index].lineage) {
+            counters.spend += Spend { picos: picos.into(), tokens_in: tokens, ..Spend::default() };
+            counters.tokens_cached += cached;
         }
         if used.context {
             let context = &mut self.extra(index).context;
@@ -124,8 +130,26 @@ impl<T> Host<T> {
         (tokens, picos)
     }
 
+    /// `answer` is the call's time to its first token and to its last, unless it was cut.
     #[inline(never)]
-    pub(super) fn keep_output(&mut self, index: TaskIndex, used: &ModelUse, tokens: u64) {
+    pub(super) fn end_model_call<S: Sink>(
+        &mut self,
+        cx: &mut Context<S>,
+        index: TaskIndex,
+        used: &ModelUse,
+        output: Spend,
+        answer: Option<(Nanos, Nanos)>,
+    ) {
+        let (task, tokens) = (&self.tasks[index], output.tokens_out);
+        if let Some((first_token, latency)) = answer {
+            cx.recorder.model_answered(used.model, Some(task.agent), &task.lineage, Some(first_token), latency);
+        }
+        if let Some(counters) = cx.recorder.model(used.model, &task.lineage) {
+            counters.spend += output;
+            if answer.is_none() {
+                counters.counts.cut += 1;
+            }
+        }
         let extra = self.extra(index);
         extra.response.answer_tokens = tokens as u32;
         if used.context {

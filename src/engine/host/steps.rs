@@ -238,13 +238,13 @@ impl<T> Host<T> {
     ) {
         let (plan, task) = (cx.plan.clone(), &mut self.tasks[index]);
         cx.cancel_timer(&mut task.timer);
-        let (op, agent, replica) = (plan.op(task.pc), plan.agent(task.agent), task.replica);
+        let op = plan.op(task.pc);
         let key = task.step_key(op);
         match (&op.action, task.phase) {
             (Action::Work(work), Phase::Working { since }) => {
                 let (before, writing) = self.work_times(cx, index, work, key);
-                let from = if before > 0 { agent.finish(replica, since, before) } else { since };
-                let to = agent.finish(replica, since, before.saturating_add(writing));
+                let from = if before > 0 { self.done_at(&plan, index, work, since, before) } else { since };
+                let to = self.done_at(&plan, index, work, since, before.saturating_add(writing));
                 let done = cx.now.saturating_sub(from) as f64 / (to - from).max(1) as f64;
                 self.end_work(cx, index, work, key, since, done.min(1.0));
             }

@@ -7,8 +7,9 @@ use crate::{
         random::{Key, Purpose},
         units::Nanos,
     },
-    engine::{Sink, arena::TaskIndex, context::Context, timer::TimerTarget},
+    engine::{Ending, Sink, arena::TaskIndex, context::Context, timer::TimerTarget},
     import::TraceRow,
+    record::Spend,
     scenario::{Dist, Plan, Tokens, Work},
 };
 
@@ -57,7 +58,15 @@ impl<T> Host<T> {
         (before, writing.saturating_add(own))
     }
 
-    /// If not, the task waits for its model's provider, or has been rejected.
+    /// When the first `time` of work that began at `since` is done, with the faults of the agent and its model or tool.
+    #[inline(always)]
+    pub(super) fn done_at(&self, plan: &Plan, index: TaskIndex, work: &Work, since: Nanos, time: Nanos) -> Nanos {
+        let time = work.faults(plan).map_or(time, |faults| faults.finish(0, since, time) - since);
+        let task = &self.tasks[index];
+        plan.agent(task.agent).finish(task.replica, since, time)
+    }
+
+    /// If not, the task waits for its model's provider, or has ended.
     #[inline(always)]
     pub(super) fn may_start_work<S: Sink<ServerHandle = T>>(
         &mut self,
@@ -66,6 +75,32 @@ impl<T> Host<T> {
         work: &Work,
         key: Key,
     ) -> bool {
+        work.model.is_none() && work.tool.is_none() || self.may_call(cx, index, work, key)
+    }
+
+    #[inline(never)]
+    fn may_call<S: Sink<ServerHandle = T>>(
+        &mut self,
+        cx: &mut Context<S>,
+        index: TaskIndex,
+        work: &Work,
+        key: Key,
+    ) -> bool {
+        let lineage = self.tasks[index].lineage;
+        if let Some(counters) = work.model.as_ref().and_then(|used| cx.recorder.model(used.model, &lineage)) {
+            counters.counts.attempts += 1;
+        }
+        if let Some(fault) = work.faults(&cx.plan).and_then(|faults| faults.error(0, cx.now, key)) {
+            let is_rate_limit = fault.status == Some(429);
+            if let Some(used) = &work.model {
+                cx.recorder.model_refused(used.model, &lineage, is_rate_limit);
+            }
+            if let Some(counters) = work.tool.as_ref().and_then(|used| cx.recorder.tool(used.tool, &lineage)) {
+                (counters.calls, counters.errored) = (counters.calls + 1, counters.errored + 1);
+            }
+            self.end_task(cx, index, if is_rate_limit { Ending::Rejected } else { Ending::Failed });
+            return false;
+        }
         let Some(used) = &work.model else { return true };
         let tokens = self.tokens_in(&cx.plan, index, work, key) + self.tokens_out(&cx.plan, index, work, key);
         self.reserve_provider(cx, index, used, tokens)
@@ -81,7 +116,12 @@ impl<T> Host<T> {
         key: Key,
     ) -> bool {
         let (tokens_in, picos) = match (self.tokens_in(&cx.plan, index, work, key), &work.model) {
-            (tokens, Some(used)) => self.read_prompt(cx, index, used, tokens),
+            (tokens, Some(used)) => {
+                let (tokens, picos) = self.read_prompt(cx, index, used, tokens);
+                let in_all = tokens + self.tokens_out(&cx.plan, index, work, key);
+                cx.recorder.model_admitted(cx.now, used.model, &self.tasks[index].lineage, in_all);
+                (tokens, picos)
+            }
             (0, None) => (0, 0),
             (tokens, None) => (tokens, self.price(&cx.plan, index, None).of_tokens(tokens, 0)),
         };
@@ -94,8 +134,8 @@ impl<T> Host<T> {
             counters.picos += u128::from(picos);
         }
         let (before, writing) = self.work_times(cx, index, work, key);
+        let end = self.done_at(&cx.plan, index, work, cx.now, before.saturating_add(writing));
         let task = &mut self.tasks[index];
-        let end = cx.plan.agent(task.agent).finish(task.replica, cx.now, before.saturating_add(writing));
         if end == cx.now {
             self.end_work(cx, index, work, key, cx.now, 1.0);
             return true;
@@ -121,7 +161,10 @@ impl<T> Host<T> {
         let picos = if tokens == 0 { 0 } else { self.price(&cx.plan, index, work.model.as_ref()).of_tokens(0, tokens) };
         self.bill(cx, index, picos, 0, tokens);
         if let Some(used) = &work.model {
-            self.keep_output(index, used, tokens);
+            let first_token =
+                self.done_at(&cx.plan, index, work, since, self.work_times(cx, index, work, key).0) - since;
+            let output = Spend { picos: picos.into(), tokens_out: tokens, ..Spend::default() };
+            self.end_model_call(cx, index, used, output, (done == 1.0).then_some((first_token, cx.now - since)));
         }
         let (task, worked) = (&mut self.tasks[index], cx.now - since);
         if let Some(counters) = work.tool.as_ref().and_then(|tool| cx.recorder.tool(tool.tool, &task.lineage)) {

@@ -3,11 +3,14 @@
 mod tracer;
 
 pub use self::tracer::{TaskRef, Tracer};
-use super::{Attribution, Lineage, arena::TaskIndex};
+use super::{Attribution, Lineage, Parent, arena::TaskIndex};
 use crate::{
     base::units::{Nanos, Picos},
-    record::{Activity, Attempts, ChannelCounters, Ledger, Outcome, Pace, Spend, ToolCounters},
-    scenario::{AgentId, Plan},
+    record::{
+        Activity, Attempts, ChannelCounters, Ledger, MOST_NAMES, ModelCounters, Outcome, Pace, RealCounters, Rows,
+        Spend, ToolCounters, UsageSource,
+    },
+    scenario::{AgentId, ModelId, Plan},
 };
 
 pub struct Recorder {
@@ -29,7 +32,7 @@ fn depth_row(lineage: &Lineage) -> usize {
 impl Recorder {
     pub fn new(plan: &Plan, traced_share: f64) -> Self {
         Self {
-            ledger: Ledger::new(plan.agents.len(), plan.tools.len()),
+            ledger: Ledger::new(plan.agents.len(), plan.tools.len(), plan.models.len()),
             tracer: (traced_share > 0.0).then(|| Box::new(Tracer::new(traced_share))),
             measured: (0, Nanos::MAX),
             queued: 0,
@@ -179,10 +182,10 @@ impl Recorder {
             return;
         }
         self.ledger.agents[agent as usize].spend += spend;
-        self.ledger.depths[depth_row(lineage)].spend += spend;
+        self.ledger.depth(depth_row(lineage)).spend += spend;
         self.ledger.timeline.at(now).picos += spend.picos;
-        if let Some(request) = lineage.known_request().filter(|_| spend.tokens_in + spend.tokens_out > 0) {
-            self.ledger.cohorts.record_tokens(request, spend.tokens_in + spend.tokens_out);
+        if let Some(request) = lineage.known_request().filter(|_| spend.tokens() > 0) {
+            self.ledger.cohorts.record_tokens(request, spend.tokens());
         }
         match lineage.attribution {
             Attribution::First => self.ledger.base += spend,
@@ -191,11 +194,28 @@ impl Recorder {
         }
     }
 
-    pub fn cache_read(&mut self, task: TaskRef, lineage: &Lineage, tokens: u64) {
+    /// Spending that is in no request. `likely` is the lineage of a task that may have caused it, which decides its rows.
+    pub fn spend_unjoined(&mut self, now: Nanos, agent: Option<AgentId>, likely: &Lineage, spend: Spend) {
+        if !likely.is_measured() {
+            return;
+        }
+        match agent {
+            Some(agent) => self.spend(now, agent, likely, spend),
+            None => {
+                self.ledger.unowned += spend;
+                self.ledger.timeline.at(now).picos += spend.picos;
+            }
+        }
+        if agent.is_none() || likely.attribution != Attribution::Unattributed {
+            self.ledger.unattributed += spend.picos;
+        }
+    }
+
+    pub fn cache_read(&mut self, task: Option<TaskRef>, lineage: &Lineage, tokens: u64) {
         if lineage.is_measured() {
             self.ledger.tokens_cached += tokens;
         }
-        if let Some(tracer) = self.tracer() {
+        if let Some((tracer, task)) = self.tracer().zip(task) {
             tracer.cache_read(task, tokens);
         }
     }
@@ -204,6 +224,77 @@ impl Recorder {
     #[inline]
     pub fn tool(&mut self, tool: u32, lineage: &Lineage) -> Option<&mut ToolCounters> {
         lineage.is_measured().then(|| &mut self.ledger.tools[tool as usize])
+    }
+
+    /// The same for a real server's tool. Past a number of names, the rest count under that of its tap.
+    pub fn tapped_tool(&mut self, tap: u32, name: &str, lineage: &Lineage) -> Option<&mut ToolCounters> {
+        let all = &self.ledger.tapped_tools;
+        if all.len() >= MOST_NAMES && !all.contains_key(name) {
+            return self.tool(tap, lineage);
+        }
+        lineage.is_measured().then(|| self.ledger.tapped_tools.entry(name.to_owned()).or_default())
+    }
+
+    // Models.
+
+    /// `None` during the warm-up.
+    #[inline]
+    pub fn model(&mut self, model: ModelId, lineage: &Lineage) -> Option<&mut ModelCounters> {
+        lineage.is_measured().then(|| &mut self.ledger.models[model as usize])
+    }
+
+    /// A model's limits have let a call of this many tokens through.
+    pub fn model_admitted(&mut self, now: Nanos, model: ModelId, lineage: &Lineage, tokens: u64) {
+        if let Some(counters) = self.model(model, lineage) {
+            counters.admitted_calls += 1;
+            counters.admitted_tokens += tokens;
+            counters.last_admitted = now;
+        }
+    }
+
+    /// A call was refused, with HTTP 429 or with another error.
+    pub fn model_refused(&mut self, model: ModelId, lineage: &Lineage, is_rate_limit: bool) {
+        if let Some(ModelCounters { counts, .. }) = self.model(model, lineage) {
+            *(if is_rate_limit { &mut counts.rate_limited } else { &mut counts.errored }) += 1;
+        }
+    }
+
+    pub fn model_answered(
+        &mut self,
+        model: ModelId,
+        agent: Option<AgentId>,
+        lineage: &Lineage,
+        first_token: Option<Nanos>,
+        latency: Nanos,
+    ) {
+        let Some(counters) = self.model(model, lineage) else { return };
+        counters.counts.calls += 1;
+        counters.latency.record(latency);
+        if let Some(time) = first_token {
+            counters.first_token.record(time);
+        }
+        if let Some(agent) = agent {
+            self.ledger.agents[agent as usize].model_calls += 1;
+        }
+    }
+
+    // Real agents.
+
+    pub fn real(&mut self, agent: AgentId) -> &mut RealCounters {
+        self.ledger.real.entry(agent).or_default()
+    }
+
+    pub fn usage_source(&self, agent: AgentId) -> Option<UsageSource> {
+        self.ledger.real.get(&agent)?.source
+    }
+
+    /// Remembers spending that a better source would replace.
+    pub fn book(&mut self, agent: AgentId, source: UsageSource, lineage: &Lineage, spend: Spend, cached: u64) {
+        if lineage.is_measured() {
+            let is_unattributed = source == UsageSource::Spans || lineage.attribution == Attribution::Unattributed;
+            let is_base = lineage.attribution == Attribution::First;
+            self.real(agent).book(Rows { source, depth: depth_row(lineage), is_base, is_unattributed }, spend, cached);
+        }
     }
 
     /// From now on, a mock's task is doing this.
@@ -218,8 +309,11 @@ impl Recorder {
         self.ledger.agents[agent as usize].reporting += 1;
     }
 
-    pub fn task_behind_real(&mut self) {
+    pub fn task_behind_real(&mut self, parent: Parent) {
         self.ledger.behind_real += 1;
+        if let Parent::Nobody = parent {
+            self.ledger.unjoined_tasks += 1;
+        }
     }
 
     // Slots and queues. Busy time is the sum of the ends less the sum of the starts.

@@ -148,6 +148,16 @@ impl Tracer {
         }
     }
 
+    /// A real task's model calls were counted in place of its reports, so what it `lacked` of those doesn't matter.
+    pub fn settle_bill(&mut self, task: TaskRef, is_whole: bool, lacked: Spend) {
+        if let Some(Hop { spend, .. }) = self.hop_of(task) {
+            spend.take_back(lacked);
+            if !is_whole {
+                (spend.unpriced, spend.uncounted) = (1, 1);
+            }
+        }
+    }
+
     pub fn cache_read(&mut self, task: TaskRef, tokens: u64) {
         if let Some(hop) = self.hop_of(task) {
             hop.tokens_cached += tokens;

@@ -11,7 +11,21 @@ pub struct TokenBucket {
     full_at: f64,
 }
 
+/// A limit as a provider's headers show it.
+#[derive(Clone, Copy, Debug)]
+pub struct Headroom {
+    pub limit: u64,
+    pub remaining: u64,
+    pub full_in: Nanos,
+}
+
 impl TokenBucket {
+    pub fn headroom(self, limit: RateLimit, now: Nanos) -> Headroom {
+        let full_in = (self.full_at - now as f64).max(0.0);
+        let remaining = (limit.burst - full_in / SECOND as f64 * limit.per_s + 1e-6) as u64;
+        Headroom { limit: limit.burst.round() as u64, remaining, full_in: full_in as Nanos }
+    }
+
     /// How long until it holds this much. What is larger than the whole bucket waits for a full one.
     pub fn wait(self, limit: RateLimit, now: Nanos, amount: f64) -> Nanos {
         (self.full_at - (limit.burst - amount).max(0.0) / limit.per_s * SECOND as f64 - now as f64).round() as Nanos

@@ -7,7 +7,7 @@ mod dedupe;
 mod provider;
 mod slots;
 
-pub use bucket::TokenBucket;
+pub use bucket::{Headroom, TokenBucket};
 pub use cold_start::ColdStarts;
 pub use dedupe::{Dedupe, Original};
 pub use provider::{Provider, Reservation};

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::TokenBucket;
+use super::{Headroom, TokenBucket};
 use crate::{base::units::Nanos, engine::arena::TaskIndex, scenario::Model};
 
 #[derive(Clone, Default)]
@@ -30,17 +30,38 @@ impl Provider {
     }
 
     pub fn reserve(&mut self, model: &Model, task: TaskIndex, tokens: u64, now: Nanos) -> Reservation {
-        let (wait, is_first) = (self.wait(model, tokens, now), self.waiting.is_empty());
-        if wait == 0 && is_first {
-            self.take(model, tokens, now);
-            Reservation::Granted
-        } else if model.rejects {
-            Reservation::Rejected(wait)
-        } else {
-            let ticket = self.waiting.last_key_value().map_or(0, |(last, _)| last + 1);
-            self.waiting.insert(ticket, (task, tokens));
-            Reservation::Queued { ticket, is_first }
+        match self.try_take(model, tokens, now) {
+            Ok(()) => Reservation::Granted,
+            Err(wait) if model.rejects => Reservation::Rejected(wait),
+            Err(_) => {
+                let ticket = self.waiting.last_key_value().map_or(0, |(last, _)| last + 1);
+                self.waiting.insert(ticket, (task, tokens));
+                Reservation::Queued { ticket, is_first: self.waiting.len() == 1 }
+            }
         }
+    }
+
+    /// Fails with how long to wait before trying again.
+    pub fn try_take(&mut self, model: &Model, tokens: u64, now: Nanos) -> Result<(), Nanos> {
+        let wait = self.wait(model, tokens, now);
+        if wait > 0 || !self.waiting.is_empty() {
+            return Err(wait);
+        }
+        self.take(model, tokens, now);
+        Ok(())
+    }
+
+    /// A call that took `estimate` tokens has turned out to use `actual`.
+    pub fn correct(&mut self, model: &Model, estimate: u64, actual: u64, now: Nanos) {
+        if let Some(limit) = model.tokens {
+            self.tokens.take(limit, now, actual as f64 - estimate as f64);
+        }
+    }
+
+    /// What is left of the limits on requests and on tokens.
+    pub fn headroom(&self, model: &Model, now: Nanos) -> [Option<Headroom>; 2] {
+        [(model.requests, self.requests), (model.tokens, self.tokens)]
+            .map(|(limit, bucket)| Some(bucket.headroom(limit?, now)))
     }
 
     /// `turn` is when the task's turn came, if it did. Returns whether it was first in the queue.

@@ -38,6 +38,24 @@ const PROBES: [&str; 11] = [
     "metrics",
 ];
 
+/// Whether an attribute is one that is read, other than a count of tokens. None of them holds a prompt.
+pub fn is_descriptive(key: &str) -> bool {
+    const OTHERS: [&str; 9] = [
+        "service.name",
+        "service.instance.id",
+        "host.name",
+        "http.request.method",
+        "http.method",
+        "error.type",
+        "a2a.task.state",
+        "hopmeter.outcome",
+        "langfuse.observation.usage_details",
+    ];
+    [&ROLE_KEYS[..], &AGENT_KEYS, &TOOL_KEYS, &WORKFLOW_KEYS, &MODEL_KEYS, &PATH_KEYS, &OTHERS]
+        .iter()
+        .any(|keys| keys.contains(&key))
+}
+
 #[derive(Default)]
 pub struct Attributes<'a> {
     /// Nested objects are flattened to dotted keys.

@@ -1,7 +1,9 @@
 //! Reads spans from files of JSON: one document, or many in a row.
 
 mod attributes;
+mod calls;
 mod json;
+pub mod otlp;
 mod record;
 pub mod span;
 mod walk;
@@ -10,6 +12,7 @@ use std::{borrow::Cow, fs::File, io::Read, path::Path};
 
 use serde::de::{DeserializeSeed, IgnoredAny};
 
+pub use self::calls::CallFinder;
 use self::walk::Walk;
 use super::spans::span::{Names, Span};
 use crate::base::{

@@ -84,6 +84,7 @@ impl CommandRunner {
             propagator: &shared.propagator,
             envelope: &self.envelope,
             is_real: self.is_real(),
+            tag: shared.services.tag().filter(|_| self.is_real()),
         };
         match kind {
             CommandKind::Send(earlier, metadata) => {

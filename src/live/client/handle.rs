@@ -83,7 +83,7 @@ impl TaskHandle {
     pub fn start_real_turn(&self, worker: &Rc<Worker>) {
         let shared = &worker.shared;
         worker.engine(|engine, now| match self.real_task() {
-            Some(id) => engine.resume_real_task(id),
+            Some(id) => engine.resume_real_task(now, id),
             None => self.set_real_task(
                 shared,
                 engine.begin_real_task(now, self.agent, self.lineage, Parent::Nobody, shared.server.is_known),

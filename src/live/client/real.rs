@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use hyper::{
     HeaderMap,
     header::{ACCEPT, HeaderValue},
@@ -23,7 +23,7 @@ use crate::{
     live::worker::Worker,
     protocol::client::PollPace,
     result::{Stop, StopCause},
-    scenario::{AgentId, Call, Http, Plan, Remote, Version, Via, WireChoice},
+    scenario::{Call, Http, Remote, Version, Via, WireChoice},
 };
 
 pub struct RealAgent {
@@ -43,41 +43,6 @@ pub struct RealAgent {
     pub fruitless_lookups: Mutex<Option<u32>>,
     /// Whether it ends a stream of messages, once that has been seen.
     pub closes_streams: Mutex<Option<bool>>,
-}
-
-/// Reads the card of every agent with a `url`.
-pub async fn discover_all(plan: &Plan, has_load: bool) -> anyhow::Result<Vec<Option<RealAgent>>> {
-    let budget = plan.load.as_ref().filter(|_| has_load).and_then(|load| load.budget.picos);
-    let discover = async |id: AgentId| {
-        let agent = plan.agent(id);
-        let Some(remote) = &agent.remote else { return Ok(None) };
-        if budget.is_some() && agent.price.is_none() {
-            bail!(
-                "The budget can't be measured: `{}` has no price. Give it one (--price-input and --price-output, or `price`), or set the budget in tokens",
-                agent.name
-            );
-        }
-        let calls = calls_to(plan, id, has_load);
-        RealAgent::discover(&agent.name, remote, &calls)
-            .await
-            .map(Some)
-            .with_context(|| format!("the agent `{}` can't be called", agent.name))
-    };
-    futures_util::future::try_join_all(plan.agent_ids().map(discover)).await
-}
-
-/// The calls that this process makes to an agent. A real agent's own steps are only a stand-in, and make none.
-fn calls_to(plan: &Plan, target: AgentId, has_load: bool) -> Vec<&Call> {
-    let from_load = plan
-        .load
-        .iter()
-        .filter(|load| {
-            has_load && (load.targets.items().contains(&target) || plan.call(load.call).fallback == Some(target))
-        })
-        .map(|load| load.call);
-    let calls = plan.mock_ids().flat_map(|from| plan.calls_from(from));
-    let from_mocks = calls.filter(|(_, to)| *to == target).map(|(call, _)| call);
-    from_load.chain(from_mocks).map(|call| plan.call(call)).collect()
 }
 
 impl RealAgent {

@@ -220,6 +220,7 @@ async fn keep_house(worker: Rc<Worker>) {
         for transport in calls.transports.borrow().values() {
             transport.pool.close_idle();
         }
+        worker.services.pools.close_idle();
         if worker.index == 0 {
             shared.inbox.sweep(shared);
             if !shared.forgotten.1.is_empty() {

@@ -19,8 +19,9 @@ use self::monitor::{WorkerReports, conclude, lock_engine};
 use super::{
     client::{self, WebhookInbox, WorkerClient},
     cluster::{self, Cluster, Split},
+    launch::Launcher,
     options::Options,
-    server::{self, ServerSettings, Taps, TaskStore},
+    server::{self, ServerSettings, Services, Taps, TaskStore},
     shared::{LiveSink, Shared, engine_settings},
     worker::Worker,
 };
@@ -34,7 +35,7 @@ use crate::{
     protocol::{Propagator, TraceIds},
     record::Outcome,
     result::{Mode, RawTotals, RunResult, Stop, StopCause},
-    run::{self, LocalEnd, Progress, ProgressSample, TraceCollector},
+    run::{self, LocalEnd, Progress, ProgressSample, Spans, TraceCollector},
     scenario::Plan,
 };
 
@@ -57,6 +58,7 @@ pub struct Fleet {
     /// Nothing is sent on it: the workers run until it is dropped.
     running: Option<flume::Sender<()>>,
     stopped: flume::Receiver<()>,
+    launcher: Option<Arc<Launcher>>,
 }
 
 impl Fleet {
@@ -78,11 +80,15 @@ impl Fleet {
     fn start(plan: Plan, options: &Options, has_load: bool) -> anyhow::Result<Self> {
         let plan = Arc::new(plan);
         let (cluster, split) = (Cluster::new(&plan, options)?, options.split.clone());
-        let address = SocketAddr::new(options.host, options.port.unwrap_or(0));
+        let address = SocketAddr::new(
+            options.host,
+            options.port.or(options.launcher.as_ref().and_then(|launcher| launcher.port())).unwrap_or(0),
+        );
         let listener = http::block_on(async || http::listen(address))?
             .with_context(|| format!("can't listen on {address}; try another --port"))?;
         let server = ServerSettings::new(&plan, options, listener.local_addr()?, &cluster)?;
-        let real = http::block_on(async || client::discover_all(&plan, has_load).await)??;
+        let propagator = Propagator::new();
+        let services = http::block_on(async || Services::new(&plan, options, &propagator).await)??;
         let threads = options.threads.max(1);
         let (store, stopwatch) = (Arc::new(TaskStore::new(&plan.server)), options.stopwatch.clone());
         let sink = LiveSink::new(store.clone(), stopwatch.clone());
@@ -95,13 +101,15 @@ impl Fleet {
             engine.set_other_nodes(OtherNodes::Active);
         }
         let shared = Arc::new(Shared {
+            real: plan.agents.iter().map(|_| OnceLock::new()).collect(),
             plan,
             engine: Mutex::new(engine),
             store,
             stopwatch,
-            propagator: Propagator::new(),
+            propagator,
             server,
-            real,
+            has_read_cards: false.into(),
+            services,
             cluster,
             inbox: WebhookInbox::new(),
             taps: Taps::default(),
@@ -113,8 +121,11 @@ impl Fleet {
         });
         let (running, stopped) = flume::bounded(0);
         let reports = Arc::new(WorkerReports::new(threads));
-        let mut fleet = Self { shared, split, traces, workers: Vec::new(), reports, running: Some(running), stopped };
+        let (launcher, workers) = (options.launcher.clone(), Vec::new());
+        let mut fleet = Self { shared, split, traces, workers, reports, running: Some(running), stopped, launcher };
+        // An agent may call its model or its tools as it starts, so those are served first.
         let go = fleet.start_workers(listener)?;
+        fleet.find_real_agents()?;
         if has_load {
             fleet.split.start_load(&fleet.shared)?;
         } else if fleet.shared.cluster.node.is_none() {
@@ -123,6 +134,19 @@ impl Fleet {
         (0..threads).try_for_each(|_| go.send(()))?;
         fleet.start_control_client()?;
         Ok(fleet)
+    }
+
+    fn find_real_agents(&self) -> anyhow::Result<()> {
+        let (shared, launcher) = (&self.shared, self.launcher.as_deref());
+        if let Some(launcher) = launcher {
+            launcher.start(&shared.plan, shared.server.address, &self.base_url())?;
+        }
+        http::block_on(async || client::discover_all(shared, launcher).await)??;
+        shared.has_read_cards.store(true, Ordering::Release);
+        if let Some(launcher) = launcher {
+            launcher.start_measuring();
+        }
+        Ok(())
     }
 
     /// On a thread of its own, a shard keeps in touch with the parts, and a part finds the others.
@@ -161,6 +185,7 @@ impl Fleet {
                 drop(ready);
                 gone.recv_async().await.ok()?;
                 let worker = worker?;
+                client::start_housekeeping(&worker);
                 // A part's clock starts with its load.
                 while worker.shared.origin.get().is_none() && !stopped.is_disconnected() {
                     tokio::time::sleep(4 * TICK).await;
@@ -199,6 +224,11 @@ impl Fleet {
         )
     }
 
+    /// The address that models, tools and the receiver of spans are below.
+    pub fn base_url(&self) -> String {
+        self.shared.server.base_url(false, None)
+    }
+
     /// The address of an agent, balanced over its replicas. `None` if it isn't served here.
     pub fn agent_url(&self, name: &str) -> Option<String> {
         let agent = self.shared.server.agent_named(name).filter(|&agent| self.shared.cluster.serves(agent))?;
@@ -226,7 +256,7 @@ impl Fleet {
 
     /// What was decided about each real agent, and whether the start was late, a line each.
     pub fn notices(&self) -> Vec<String> {
-        let of_agents = self.shared.real.iter().flatten().flat_map(|agent| agent.notices.clone());
+        let of_agents = self.shared.real_agents().flat_map(|agent| agent.notices.clone());
         of_agents.chain(self.split.note_lateness(&self.shared)).collect()
     }
 
@@ -257,6 +287,17 @@ impl Fleet {
                 }
                 break;
             }
+            if let Some(launcher) = &self.launcher {
+                launcher.sample_if_due();
+                if let Some((agent, how)) = launcher.death() {
+                    halt(
+                        &shared,
+                        StopCause::Target,
+                        format!("`{}` ended during the run ({how}).", shared.plan.agent(agent).name),
+                    );
+                    break;
+                }
+            }
             if let Some(traces) = &mut self.traces {
                 let finished = lock_engine(&shared).take_traces();
                 traces.add(finished);
@@ -265,7 +306,8 @@ impl Fleet {
                 next_judgement = shared.now() + SECOND;
                 stop_if_failing(&shared);
             }
-            if shared.cluster.node.as_ref().is_some_and(cluster::NodeServer::is_released) || is_over(&shared, &mut end)
+            if shared.cluster.node.as_ref().is_some_and(cluster::NodeServer::is_released)
+                || is_over(&shared, &mut end, self.launcher.is_some())
             {
                 break;
             }
@@ -306,9 +348,11 @@ impl Fleet {
         self.join();
         let (observed, cpu) = self.reports.total(in_use);
         result.add_observed(&observed, cpu, shared.has_load);
+        if let Some(launcher) = &self.launcher {
+            launcher.add_usage(&shared.plan, &mut result);
+        }
         let nothing_completed = result.requests.outcomes[Outcome::Completed] == 0;
-        let hopeless =
-            || shared.real.iter().flatten().find_map(|agent| agent.health.verdict(1)).filter(|_| nothing_completed);
+        let hopeless = || shared.real_agents().find_map(|agent| agent.health.verdict(1)).filter(|_| nothing_completed);
         result.stopped = result.stopped.take().or_else(hopeless);
         conclude(&shared, &self.split, &mut result, totals.map(|totals| RawTotals { observed, cpu, ..totals }));
         result
@@ -341,13 +385,22 @@ fn stop_if_failing(shared: &Shared) {
     }
 }
 
-fn is_over(shared: &Shared, end: &mut LocalEnd) -> bool {
+fn is_over(shared: &Shared, end: &mut LocalEnd, has_started_agents: bool) -> bool {
     let (mut engine, now) = (lock_engine(shared), shared.now());
     if engine.load_status().ended.is_some() {
         engine.forget_real_tasks(now, shared.forgotten.1.try_iter());
     }
     let is_sending = shared.open_exchanges.load(Ordering::Relaxed) > 0;
-    run::is_cut_off(&engine, now) || shared.has_load && end.is_over(&engine, now, engine.sink().inputs, is_sending)
+    let spans = match (has_started_agents, shared.services.spans.has_any()) {
+        (true, _) => Spans::Prompt,
+        (false, true) => Spans::Seen,
+        (false, false) if shared.server.is_known => Spans::Possible,
+        (false, false) => Spans::Impossible,
+    };
+    run::is_cut_off(&engine, now)
+        || shared.has_load
+            && end.is_over(&engine, now, engine.sink().inputs, is_sending)
+            && end.has_all_spans(&engine, now, spans)
 }
 
 async fn start_worker(
@@ -359,7 +412,6 @@ async fn start_worker(
     let worker = Worker::new(shared, index)?;
     worker.start_timers();
     WorkerClient::warm_up(&worker).await?;
-    client::start_housekeeping(&worker);
     server::start(&worker, arrivals, acceptor)?;
     Ok(worker)
 }

@@ -42,8 +42,10 @@ pub struct ExternalCaller {
 impl ExternalCaller {
     pub fn new(call: &ServerCall, message: &Message, request_metadata: Option<&crate::a2a::Struct>) -> Self {
         let (shared, agent) = (call.shared(), call.address.agent);
-        let context =
+        let by_headers =
             shared.propagator.read_inbound_context(&call.head.headers, message.metadata.as_ref().or(request_metadata));
+        let tagged = shared.services.tag().and_then(|tag| tag.find(message.text().as_bytes()));
+        let context = shared.services.context(by_headers, tagged);
         let repeats = (shared.has_load || shared.real(agent).is_some()).then(|| {
             let request = match context {
                 InboundContext::Caller(Lineage { request, .. }) | InboundContext::Trace { request, .. } => {
@@ -79,6 +81,7 @@ impl ExternalCaller {
         if let Some((is_duplicate, is_retry)) = self.repeats.filter(|_| lineage.is_measured()) {
             count(worker, self.call.agent, |count| {
                 match self.call.context {
+                    _ if matches!(parent, Parent::RealTask(_)) => count.traced += 1,
                     InboundContext::Caller(_) | InboundContext::Trace { .. } => count.traced += 1,
                     InboundContext::None | InboundContext::Foreign(_) => count.untraced += 1,
                 }

@@ -11,6 +11,7 @@ mod operations;
 mod respond;
 mod route;
 mod served_task;
+mod services;
 mod settings;
 mod store;
 mod tap;
@@ -19,6 +20,7 @@ mod webhooks;
 
 pub use accept::{Accepted, Acceptor, serve_own, start};
 pub use served_task::ServedTask;
+pub use services::{Services, WorkerServices};
 pub use settings::ServerSettings;
 pub use store::TaskStore;
 pub use tap::Taps;

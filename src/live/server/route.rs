@@ -1,6 +1,6 @@
 //! Finds what a request is for, checks that it may be made, and hands it on.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use hyper::{
@@ -19,6 +19,7 @@ use super::{
     metrics::{self, METRICS_PATH},
     operations::{self, PendingResponse},
     respond::{self, HttpResult},
+    services::Service,
     tap,
 };
 use crate::{
@@ -130,6 +131,9 @@ pub fn handle(
         let busy = activity.busy();
         // This process's own calls are in the log already, from their client's side.
         let log = (!peer.is_own && ExchangeLog::is_on()).then(|| open_log(&head, body.as_ref()));
+        if !worker.shared.is_ready() && !peer.is_own {
+            Box::pin(wait_for_agent(&worker.shared, head.uri.path())).await;
+        }
         let mut response = dispatch(worker, peer, head, body).answer().await?;
         if let Some(log) = log {
             response = log.follow(response);
@@ -141,16 +145,38 @@ pub fn handle(
     }
 }
 
+/// One real agent may ask for another's tap while they are both starting.
+async fn wait_for_agent(shared: &Shared, path: &str) {
+    let agent = match locate(shared, path) {
+        Ok((Some(address), _)) => Some(address.agent),
+        _ if Service::at(path).is_some() => return,
+        _ => None,
+    };
+    let is_ready = || {
+        agent.map_or(shared.is_ready(), |agent| {
+            shared.plan.agent(agent).remote.is_none() || shared.real(agent).is_some()
+        })
+    };
+    while !is_ready() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
 #[cold]
 fn open_log(head: &Parts, body: Option<&Bytes>) -> Box<ExchangeLog> {
-    let (body, hidden) =
-        (body.map_or(&[][..], |body| body), (head.uri.path() == FLEET_PATH).then_some(Confidential::Bodies));
+    let (body, hidden) = (
+        body.map_or(&[][..], |body| body),
+        (head.uri.path() == FLEET_PATH || Service::at(head.uri.path()).is_some()).then_some(Confidential::Bodies),
+    );
     ExchangeLog::open(Side::Server, &head.method, &head.uri, &head.headers, body, hidden)
 }
 
 fn dispatch(worker: Rc<Worker>, peer: Peer, head: Box<Parts>, body: Option<Bytes>) -> PendingResponse {
     if head.uri.path() == METRICS_PATH && matches!(head.method, Method::GET | Method::HEAD) {
         return PendingResponse::Wait(Box::pin(metrics::scrape(worker.shared.clone())));
+    }
+    if let Some(service) = Service::at(head.uri.path()) {
+        return PendingResponse::Wait(Box::pin(service.answer(worker, head, body)));
     }
     let (call, mut request) = match resolve(worker, peer, head, body.as_ref()) {
         Ok(admitted) => admitted,

@@ -18,7 +18,7 @@ use crate::{
 
 pub struct ServerSettings {
     pub address: SocketAddr,
-    /// The user fixed the port, so real agents may know it and call in.
+    /// The user fixed the port, or hopmeter told the agents of it, so they may call in.
     pub is_known: bool,
     public_url: Option<String>,
     pub webhook_base: String,
@@ -65,7 +65,7 @@ impl ServerSettings {
         let trimmed = |url: &url::Url| url.as_str().trim_end_matches('/').to_owned();
         let mut server = Self {
             address,
-            is_known: options.port.is_some(),
+            is_known: options.port.is_some() || options.launcher.is_some(),
             public_url: options.public_url.as_ref().map(trimmed),
             webhook_base: String::new(),
             allow_webhooks: options

@@ -4,7 +4,7 @@ use super::ObservedTask;
 use crate::{
     a2a::{self, Message, Part, PushConfig, Request, Role, SendConfiguration, SendRequest},
     engine::{Envelope, RequestMetadata},
-    protocol::{Propagator, metadata, wire_part},
+    protocol::{Propagator, Tag, metadata, wire_part},
     scenario::{Content, Plan, Via},
 };
 
@@ -15,6 +15,8 @@ pub struct Outbound<'a> {
     pub envelope: &'a Envelope,
     /// The agent is no mock of this run.
     pub is_real: bool,
+    /// If the text is to carry its request's tag.
+    pub tag: Option<&'a Tag>,
 }
 
 impl Outbound<'_> {
@@ -26,7 +28,12 @@ impl Outbound<'_> {
             _ => {
                 // A real agent's model would otherwise still have the last run's filler in its cache.
                 let salt = if self.is_real { self.propagator.salt() } else { 0 };
-                vec![Part::text(self.plan.message_text(call, lineage.request, lineage.key, salt))]
+                let text = self.plan.message_text(call, lineage.request, lineage.key, salt);
+                // An agent may parse a text that is JSON.
+                match self.tag.filter(|_| !text.trim_start().starts_with(['{', '['])) {
+                    Some(tag) => vec![Part::text(Tag::add_to(&text, &tag.of(lineage.request)))],
+                    None => vec![Part::text(text)],
+                }
             }
         };
         let key = sent.and_then(|sent| sent.message).unwrap_or(lineage.key);

@@ -138,6 +138,16 @@ fn agents(result: &RunResult) -> Markup {
                 &grid::agents(result, MOST_ROWS),
             ),
             depths.and_then(|grid| table("Depths", &cut(result.depths.len(), "first"), &grid)),
+            table(
+                "Real agents",
+                "Overhead is a task’s time outside its model, its tools and its calls: what its framework costs.",
+                &grid::real_agents(result, MOST_ROWS),
+            ),
+            table(
+                "Models",
+                "Calls are those that were answered. Times are medians, but for the p99.",
+                &grid::models(result, MOST_ROWS),
+            ),
             table("Tools", &cut(result.tools.len(), "dearest"), &grid::tools(result, MOST_ROWS)),
         ],
     )

@@ -187,3 +187,10 @@ pub struct Server {
     pub keep_tasks: usize,
     pub keep_for: Nanos,
 }
+
+/// A program and its arguments. No shell reads them.
+#[derive(Debug)]
+pub struct Command {
+    pub words: Vec<String>,
+    pub folder: PathBuf,
+}

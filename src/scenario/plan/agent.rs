@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use regex::Regex;
 
-use super::{AgentId, ColdStart, Dist, Fault, Pc, Price, RateLimit, Remote, Serving, Target};
+use super::{AgentId, ColdStart, Command, Dist, Faults, Pc, Price, RateLimit, Remote, Serving, Target};
 use crate::base::units::Nanos;
 
 #[derive(Clone, Debug)]
@@ -27,10 +27,12 @@ pub struct Agent {
     pub cold_start: Option<ColdStart>,
     /// How long it remembers a completed message's id.
     pub dedupe: Option<Nanos>,
-    pub faults: Vec<Fault>,
+    pub faults: Faults,
     /// Multiplies the time of its own steps, to ask what a faster agent would change.
     pub time_scale: f64,
     pub remote: Option<Arc<Remote>>,
+    /// The program that starts a real agent.
+    pub command: Option<Arc<Command>>,
     pub serving: Arc<Serving>,
 }
 

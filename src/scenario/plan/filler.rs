@@ -10,6 +10,13 @@ const WORDS: &str = "the sun and sea sky day way man new old big red car dog cat
 /// These hold all 64 bits of the key.
 const DRAWN_WORDS: usize = 11;
 
+/// The word at one place in a text of words that vary, with its space.
+#[inline]
+pub fn filler_word(key: Key, place: u64) -> &'static str {
+    let start = key.at(place).0 as usize % 64 * 4;
+    &WORDS[start..start + 4]
+}
+
 /// Text of exactly this many bytes. It differs by key from its first word on, or a model's cache would serve it.
 pub fn filler(bytes: usize, key: Key) -> String {
     let mut text = String::with_capacity(bytes + 4);

@@ -4,9 +4,11 @@ mod access;
 mod agent;
 mod call;
 mod dist;
+mod faults;
 mod filler;
 mod fingerprint;
 mod load;
+mod model;
 mod placement;
 mod policy;
 mod price;
@@ -19,15 +21,20 @@ pub use access::*;
 pub use agent::*;
 pub use call::*;
 pub use dist::*;
-pub use filler::filler;
+pub use faults::*;
+pub use filler::{filler, filler_word};
 pub use fingerprint::fingerprint;
 pub use load::*;
+pub use model::*;
 pub use policy::*;
 pub use price::Price;
 pub use program::*;
 pub use turns::Turns;
 
-use crate::{base::random::Key, result::Threshold};
+use crate::{
+    base::random::Key,
+    result::{RowNames, Threshold},
+};
 
 /// An index into [`Plan::agents`].
 pub type AgentId = u32;
@@ -45,7 +52,7 @@ pub struct Plan {
     /// The programs of all agents, end to end.
     pub ops: Vec<Op>,
     pub calls: Vec<Call>,
-    pub tools: Vec<String>,
+    pub tools: Vec<Tool>,
     pub models: Vec<Model>,
     pub load: Option<Load>,
     pub thresholds: Vec<Threshold>,
@@ -54,6 +61,20 @@ pub struct Plan {
     pub server: Server,
     /// The scenario as written, less anything that could be a secret.
     pub source: serde_json::Value,
+}
+
+/// The rows that a result can have.
+pub fn row_names<'a>(
+    agents: &'a [Agent],
+    models: &'a [Model],
+    tools: impl Iterator<Item = &'a Tool> + Clone,
+) -> RowNames<'a> {
+    RowNames {
+        agents: agents.iter().map(|agent| agent.name.as_str()).collect(),
+        models: models.iter().map(|model| model.name.as_str()).collect(),
+        has_tapped_tools: tools.clone().any(|tool| tool.upstream.is_some()),
+        tools: tools.map(|tool| tool.name.as_str()).collect(),
+    }
 }
 
 impl Plan {
@@ -102,7 +123,7 @@ impl Plan {
 
     /// The agent that the root address serves: the load's first target, or the only agent.
     pub fn root_agent(&self) -> Option<AgentId> {
-        let only = || self.agents[1..].iter().all(|agent| agent.layer > 1).then_some(0);
+        let only = || self.agents.get(1..)?.iter().all(|agent| agent.layer > 1).then_some(0);
         self.load.as_ref().map(|load| load.targets.items()[0]).or_else(only)
     }
 

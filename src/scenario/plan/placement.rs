@@ -58,7 +58,7 @@ impl Plan {
             (agent.rate_limit.is_some(), "`rate_limit`"),
             (agent.cold_start.is_some(), "`cold_start`"),
             (
-                !is_balanced_by_draw && agent.faults.iter().any(|fault| fault.replicas < agent.replicas),
+                !is_balanced_by_draw && agent.faults.0.iter().any(|fault| fault.replicas < agent.replicas),
                 "balancing over its faulty replicas",
             ),
         ];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AgentId, CallId, Dist, Part, Pc, Weighted};
+use super::{AgentId, CallId, Dist, Faults, ModelId, Part, Pc, Plan, ToolId, Weighted};
 use crate::base::units::Picos;
 
 #[derive(Debug)]
@@ -44,6 +44,16 @@ pub struct Work {
 }
 
 impl Work {
+    /// Those of its model or tool.
+    #[inline]
+    pub fn faults<'p>(&self, plan: &'p Plan) -> Option<&'p Faults> {
+        match (&self.model, &self.tool) {
+            (Some(used), _) => Some(&plan.model(used.model).faults),
+            (_, Some(used)) => Some(&plan.tool(used.tool).faults),
+            _ => None,
+        }
+    }
+
     pub fn spends_tokens(&self) -> bool {
         let is_none = |tokens: &Tokens| matches!(tokens, Tokens::Drawn(count) if count.is_zero());
         !is_none(&self.tokens_in) || !is_none(&self.tokens_out) || self.model.as_ref().is_some_and(|used| used.context)
@@ -52,8 +62,7 @@ impl Work {
 
 #[derive(Debug)]
 pub struct ModelUse {
-    /// An index into `Plan::models`.
-    pub model: u32,
+    pub model: ModelId,
     /// It also reads the task's context, and then adds its own input and output to that.
     pub context: bool,
     /// The share of its own input that the provider has cached.
@@ -69,8 +78,7 @@ pub enum Tokens {
 
 #[derive(Debug)]
 pub struct ToolUse {
-    /// An index into `Plan::tools`.
-    pub tool: u32,
+    pub tool: ToolId,
     pub price: Picos,
 }
 

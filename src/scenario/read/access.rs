@@ -9,12 +9,14 @@ use super::{
 use crate::{
     base::units::MINUTE,
     http::tls::Identity,
-    scenario::{Agent, Auth, Binding, OAuth, Remote, Require, Secret, Server, Serving, Skill, UsageKey, Version},
+    scenario::{
+        Agent, Auth, Binding, Command, OAuth, Remote, Require, Secret, Server, Serving, Skill, UsageKey, Version,
+    },
 };
 
 pub fn read_remote(table: &Table<'_>) -> Option<Remote> {
     let Some(url) = table.get("url") else {
-        for key in ["headers", "auth", "ca", "card_keys", "trust_card", "usage"] {
+        for key in ["headers", "auth", "ca", "card_keys", "trust_card", "usage", "command"] {
             table.forbid(key, "`url`");
         }
         return None;
@@ -31,7 +33,7 @@ pub fn read_remote(table: &Table<'_>) -> Option<Remote> {
     Some(Remote { url: address(&url)?, headers, auth, ca, card_keys, trust_card, usage })
 }
 
-fn address(field: &Field<'_>) -> Option<Url> {
+pub fn address(field: &Field<'_>) -> Option<Url> {
     // The address isn't repeated in these problems, since it may hold a password.
     match Url::parse(field.text()?.trim()) {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
@@ -40,6 +42,21 @@ fn address(field: &Field<'_>) -> Option<Url> {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Some(url),
         _ => field.refuse("this is not an http or https address", "write it in full, as in \"http://127.0.0.1:8080\""),
     }
+}
+
+pub fn read_command(field: &Field<'_>) -> Option<Command> {
+    let words: Option<Vec<_>> = field
+        .items()
+        .iter()
+        .map(|word| {
+            word.spelling("a word", "\"agent.py\"").map(|number| word.json().as_str().map_or(number, str::to_owned))
+        })
+        .collect();
+    let words = words?;
+    if words.is_empty() || !field.json().is_array() && words[0].contains(' ') {
+        return field.refuse("a command is a list of words", "write it as in [\"python\", \"agent.py\"]");
+    }
+    Some(Command { words, folder: field.items()[0].folder() })
 }
 
 fn secret(field: &Field<'_>) -> Option<Secret> {

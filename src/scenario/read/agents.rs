@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     access, dist,
     field::{Field, Table},
-    policy,
+    models, policy,
     steps::{Code, Compiler},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         text::{count, shorten, suggest},
         units::picos,
     },
-    scenario::{Agent, AgentId, Balance, Price, Rule},
+    scenario::{Agent, AgentId, Balance, Faults, Price, Rule},
 };
 
 /// The names that a call can use: every layer, and each layered agent for its first.
@@ -59,7 +59,8 @@ pub fn read<'a>(root: &Table<'a>, code: &mut Code<'a>) -> (Vec<Agent>, Names) {
         Some(field) => field.entries(),
         None => Some(Vec::new()),
     };
-    if entries.as_ref().is_some_and(Vec::is_empty) {
+    let serves_only_below = !root.has("load") && (root.has("models") || root.has("tools"));
+    if entries.as_ref().is_some_and(Vec::is_empty) && !serves_only_below {
         root.field
             .complain("there are no agents", "add a table such as [agents.worker], or start from `hopmeter init`");
     }
@@ -89,6 +90,7 @@ pub fn read<'a>(root: &Table<'a>, code: &mut Code<'a>) -> (Vec<Agent>, Names) {
         tables.push((name, table, layers));
     }
 
+    (code.models, code.tools) = (models::read_models(root, &names), models::read_tools(root));
     let mut agents: Vec<Agent> = Vec::new();
     let mut replicas = 0;
     for (name, table, layers) in tables {
@@ -142,9 +144,10 @@ fn read_agent<'a>(name: &str, table: &Table<'a>, compiler: &mut Compiler<'_, 'a>
         rate_limit: table.read("rate_limit", policy::read_rate_limit),
         cold_start: table.read("cold_start", policy::read_cold_start),
         dedupe: table.read("dedupe", policy::read_dedupe),
-        faults: Vec::new(),
+        faults: Faults::default(),
         time_scale: 1.0,
         remote: access::read_remote(table).map(Arc::new),
+        command: table.read("command", access::read_command).map(Arc::new),
         serving: Arc::new(access::read_serving(table)),
     }
 }
@@ -165,10 +168,9 @@ fn read_rule<'a>(table: &Table<'a>, compiler: &mut Compiler<'_, 'a>) -> Option<R
     Some(rule)
 }
 
-/// Only a real agent says what it wrote to a cache.
-pub fn read_price(table: &Table<'_>, is_real: bool) -> Price {
-    if !is_real {
-        table.forbid("cache_write", "an agent with a `url`");
+pub fn read_price(table: &Table<'_>, has_cache: bool) -> Price {
+    if !has_cache {
+        table.forbid("cache_write", "a model, or an agent with a `url`");
     }
     let of_one_token = |key| table.read(key, Field::usd).map(|usd| picos(usd / 1e6));
     Price {

@@ -281,11 +281,15 @@ impl<'a> Field<'a> {
 
     /// Relative to the scenario, or to the working folder if a flag gave it.
     pub fn file(&self) -> Option<PathBuf> {
-        let path = self.text()?;
-        Some(match self.node.origin {
-            Origin::Line(_) => self.findings.source.folder.join(path),
-            Origin::Flag(_) => path.into(),
-        })
+        Some(self.folder().join(self.text()?))
+    }
+
+    /// The scenario's folder or, if a flag gave the value, the empty path.
+    pub fn folder(&self) -> PathBuf {
+        match self.node.origin {
+            Origin::Line(_) => self.findings.source.folder.clone(),
+            Origin::Flag(_) => PathBuf::new(),
+        }
     }
 }
 

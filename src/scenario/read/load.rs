@@ -174,7 +174,7 @@ fn read_trace(field: &Field<'_>, speed: f64) -> Option<Shape> {
 }
 
 /// `5`, `"$5"`, `"200000 tokens"`, or a table with `usd` and `tokens`.
-fn read_budget(field: &Field<'_>) -> Option<Budget> {
+pub fn read_budget(field: &Field<'_>) -> Option<Budget> {
     let tokens = |field: &Field<'_>| field.whole(1..=1 << 60);
     if field.is_table() {
         let table = field.table()?;

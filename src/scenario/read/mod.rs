@@ -5,15 +5,17 @@ mod access;
 mod agents;
 mod call;
 mod dist;
+mod faults;
 mod field;
 mod load;
+mod models;
 mod policy;
 mod redact;
 mod schema;
 mod steps;
 
 use self::field::{Findings, Table};
-use super::{Plan, Source};
+use super::{Plan, Source, row_names};
 use crate::{
     base::{
         diagnostic::{Diagnostic, Problems},
@@ -48,9 +50,8 @@ impl Source {
 
 fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
     let mut code = steps::Code::default();
-    code.models = policy::read_models(root);
     let (mut agents, names) = agents::read(root, &mut code);
-    policy::read_faults(root, &names, &mut agents);
+    faults::read(root, &names, &mut agents, &mut code);
     let has_real_agents = agents.iter().any(|agent| agent.remote.is_some());
     let load = root.read("load", |field| load::read(&field.table()?, &names, &mut code, has_real_agents));
     // A load that couldn't be read has its own problem.
@@ -59,9 +60,7 @@ fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
     }
     let server = access::read_server(root, &agents);
     let threshold = |field: &field::Field<'_>| {
-        let agents: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();
-        let tools: Vec<_> = code.tools.iter().map(String::as_str).collect();
-        let parsed = Threshold::parse(field.text()?, &agents, &tools);
+        let parsed = Threshold::parse(field.text()?, &row_names(&agents, &code.models, code.tools.values()));
         field.accept(parsed.map_err(|error| Diagnostic::new(error.what, error.hint)))
     };
     Plan {
@@ -72,7 +71,7 @@ fn read_plan(root: &Table<'_>, source: &Source) -> Plan {
         agents,
         ops: code.ops,
         calls: code.calls,
-        tools: code.tools.into_iter().collect(),
+        tools: code.tools.into_values().collect(),
         models: code.models,
         load,
         server,

@@ -22,8 +22,18 @@ pub fn without_secrets(mut scenario: Value) -> Value {
         for url in entries(agent, "url") {
             hide_query(url);
         }
+        // Any word of a command may be a key.
+        for command in entries(agent, "command") {
+            *command = REDACTED.into();
+        }
         let oauth = entries(agent, "auth").flat_map(|auth| entries(auth, "oauth"));
         for url in oauth.flat_map(|oauth| entries(oauth, "token_url")) {
+            hide_query(url);
+        }
+    }
+    for kind in ["models", "tools"] {
+        let tables = entries(&mut scenario, kind).filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
+        for url in tables.flat_map(|table| entries(table, "url")) {
             hide_query(url);
         }
     }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 
 use super::{
     agents::Names,
     call::{self, Caller},
     dist::{self, Unit},
     field::{Field, Table},
+    models::find_named,
 };
 use crate::{
     base::{
@@ -18,7 +19,7 @@ use crate::{
     },
     scenario::{
         Action, Break, Call, CallId, Delegate, Dist, Emit, Failure, Load, Model, ModelUse, Op, Pc, Program, Question,
-        Reply, Shape, Target, Tokens, ToolUse, Work, tree::Value,
+        Reply, Shape, Target, Tokens, Tool, ToolUse, Work, tree::Value,
     },
 };
 
@@ -29,7 +30,7 @@ const KINDS: [&str; 10] = ["tool", "model", "work", "call", "interrupt", "emit",
 pub struct Code<'a> {
     pub ops: Vec<Op>,
     pub calls: Vec<Call>,
-    pub tools: IndexSet<String>,
+    pub tools: IndexMap<String, Tool>,
     pub models: Vec<Model>,
     /// Token counts that need the load to have a trace, each with its key.
     traced: Vec<(&'static str, Field<'a>)>,
@@ -126,39 +127,40 @@ impl<'c, 'a> Compiler<'c, 'a> {
     }
 
     fn model(&self, table: &Table<'a>) -> Option<ModelUse> {
-        let (context, cached) = (table.flag("context", false), table.read("cached", Field::share).unwrap_or(0.0));
-        let field = table.get("model")?;
-        let (name, known) = (field.text()?, self.code.models.iter().map(|model| model.name.as_str()));
-        let hint = || {
-            if self.code.models.is_empty() {
-                format!("add a table [models.{name}]")
-            } else {
-                suggest(name, known.clone())
-            }
-        };
-        let model = known
-            .clone()
-            .position(|known| known == name)
-            .or_else(|| field.refuse(format!("there is no model `{name}`"), hint()))?;
-        Some(ModelUse { model: model as u32, context, cached })
+        let (context, cached) = (table.flag("context", false), table.read("cached", Field::share));
+        let model =
+            find_named(&table.get("model")?, "model", self.code.models.iter().map(|model| model.name.as_str()))?;
+        Some(ModelUse { model, context, cached: cached.or(self.code.models[model as usize].cached).unwrap_or(0.0) })
     }
 
+    fn tool(&mut self, table: &Table<'a>) -> ToolUse {
+        let name = table.read("tool", Field::string).unwrap_or_default();
+        let entry = self.code.tools.entry(name.clone());
+        let (place, tool) = (entry.index(), entry.or_insert_with(|| Tool { name, ..Tool::default() }));
+        ToolUse { tool: place as u32, price: table.read("usd", Field::usd).map_or(tool.price, picos) }
+    }
+
+    /// What the step doesn't say comes from the table of its model or tool.
     fn work(&mut self, table: &Table<'a>, kind: &str) -> Work {
         let model = (kind == "model").then(|| self.model(table)).flatten();
-        let tool = (kind == "tool").then(|| ToolUse {
-            tool: self.code.tools.insert_full(table.read("tool", Field::string).unwrap_or_default()).0 as u32,
-            price: picos(table.read("usd", Field::usd).unwrap_or(0.0)),
-        });
-        let [tokens_in, tokens_out] = ["tokens_in", "tokens_out"].map(|key| match table.get(key) {
+        let tool = (kind == "tool").then(|| self.tool(table));
+        let of_model = model.as_ref().map(|used| &self.code.models[used.model as usize]);
+        let usual = [
+            ("tokens_in", of_model.and_then(|model| model.tokens_in.clone())),
+            ("tokens_out", of_model.and_then(|model| model.tokens_out.clone())),
+        ];
+        let [tokens_in, tokens_out] = usual.map(|(key, usual)| match table.get(key) {
             Some(field) if matches!(field.value(), Value::Text(text) if text.eq_ignore_ascii_case("trace")) => {
                 self.code.traced.push((key, field));
                 Tokens::Traced
             }
             field => Tokens::Drawn(
-                field.and_then(|field| dist::read(&field, Unit::Count(limits::TOKENS))).unwrap_or_default(),
+                field.and_then(|field| dist::read(&field, Unit::Count(limits::TOKENS))).or(usual).unwrap_or_default(),
             ),
         });
-        Work { time: table.read("work", dist::time).unwrap_or_default(), tokens_in, tokens_out, tool, model }
+        let usual_time = || tool.as_ref().map(|used| self.code.tools[used.tool as usize].work.clone());
+        let time = table.read("work", dist::time).or_else(usual_time).unwrap_or_default();
+        Work { time, tokens_in, tokens_out, tool, model }
     }
 
     fn delegate(&mut self, table: &Table<'a>, names: &Field<'a>) -> Option<Delegate> {

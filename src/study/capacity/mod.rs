@@ -66,8 +66,8 @@ fn with_load(source: &Source, keys: &[(&str, Value)]) -> Result<Plan, Problems> 
         source.set_json(FLAG, &["load", key], value)?;
     }
     let mut plan = source.compile()?;
-    for agent in &mut plan.agents {
-        agent.faults.retain(|fault| fault.from == 0 && fault.to >= YEAR);
+    for faults in plan.all_faults_mut() {
+        faults.0.retain(|fault| fault.from == 0 && fault.to >= YEAR);
     }
     Ok(plan)
 }
@@ -100,7 +100,7 @@ fn say_no_limit(rate: f64) -> String {
 /// A result with no trials yet.
 fn blank_result(source: &Source, plan: &Plan, mode: Mode, mut notes: Vec<String>) -> StudyResult {
     let written = source.get(&["faults"]).and_then(|faults| faults.as_array().map(Vec::len)).unwrap_or(0);
-    if written > plan.agents.iter().map(|agent| agent.faults.len()).sum() {
+    if written > plan.faults().count() {
         notes.push("Faults with a `from` or a `to` were left out: this is the capacity without them.".to_owned());
     }
     StudyResult {

@@ -3,7 +3,10 @@
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::writing::{Draft, Table, cached_share, chance, inline, quoted, rounded, step_list, time_distribution};
+use super::{
+    metered,
+    writing::{Draft, Table, cached_share, chance, inline, quoted, rounded, step_list, time_distribution},
+};
 use crate::{
     RunResult,
     base::diagnostic::Diagnostic,
@@ -43,6 +46,7 @@ pub fn draft(result: &RunResult) -> Result<Draft, Diagnostic> {
             "load" => draft.load = as_written(value),
             "agents" => draft.agents = entries(value).map(|(name, agent)| (name, as_written(agent))).collect(),
             "models" => draft.models = entries(value).map(|(name, model)| (name, as_written(model))).collect(),
+            "tools" => draft.tools = entries(value).map(|(name, tool)| (name, as_written(tool))).collect(),
             key => _ = draft.top.insert(key.to_owned(), inline(value)),
         }
     }
@@ -61,24 +65,30 @@ pub fn draft(result: &RunResult) -> Result<Draft, Diagnostic> {
         );
         draft.use_placeholder_load();
     }
+    metered::mock_the_taps(&mut draft, result);
     // A result has one count of cached tokens, for all agents together.
     let spenders = result.agents.values().filter(|agent| agent.real || !draft.models.is_empty());
     let inputs: Vec<_> = spenders.filter_map(|agent| agent.row.bill.tokens_in).filter(|&input| input > 0).collect();
     let cached = cached_share(result.cost.tokens_cached, inputs.iter().sum());
-    if !cached.is_empty() && !real.is_empty() && inputs.len() > 1 {
+    if !cached.is_empty() && real.iter().any(|(_, agent)| agent.models.is_empty()) && inputs.len() > 1 {
         draft.gaps.push("Which agent's tokens were cached is not in a result, so each has the same share.".to_owned());
     }
     for (name, agent) in &real {
         let mut model = String::new();
-        if !cached.is_empty() && agent.row.bill.tokens_in > Some(0) {
+        if !cached.is_empty() && agent.row.bill.tokens_in > Some(0) && agent.models.is_empty() {
             model = format!("model = {}{cached}, ", quoted(&add_model(&mut draft, result, name)));
         }
         let steps = step_list(&stand_in(result, name, agent, &model, &mut draft.gaps));
         let keys = &mut draft.agents[*name];
+        if keys.shift_remove("command").is_some() {
+            draft.gaps.push(format!(
+                "A result keeps no command, as it may hold a key. To start `{name}`, give its `command` again."
+            ));
+        }
         keys.retain(|key, _| key != "headers");
         keys.insert("steps".to_owned(), steps);
         let price = &result.scenario["agents"][*name]["price"];
-        if price.get("cache_write").is_some() {
+        if price.get("cache_write").is_some() && agent.models.is_empty() {
             let blended = blend_cache_writes(price, agent, result.cost.tokens_cached).filter(|_| inputs.len() == 1);
             draft.gaps.push(match blended {
                 Some(price) => {
@@ -91,10 +101,11 @@ pub fn draft(result: &RunResult) -> Result<Draft, Diagnostic> {
     }
     if real.is_empty() {
         draft.gaps.push("The run had no real agent, so its mocks are kept as they were written.".to_owned());
-    } else {
+    } else if real.iter().any(|(_, agent)| agent.models.is_empty()) {
         draft.gaps.push("A real agent's time is all that its caller waited, with any queueing and inner hops. Fit from a light load.".to_owned());
     }
-    if result.lineage.values().any(|calls| calls.traced + calls.untraced > 0) {
+    let is_metered = real.iter().all(|(_, agent)| !agent.models.is_empty());
+    if !is_metered && result.lineage.values().any(|calls| calls.traced + calls.untraced > 0) {
         draft
             .gaps
             .push("Which real agent called which is not in a result. Fit from traces to get the graph.".to_owned());
@@ -133,9 +144,9 @@ fn add_model(draft: &mut Draft, result: &RunResult, agent: &str) -> String {
     name
 }
 
-/// `model` is what starts its step of work, if that uses one.
-fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, model: &str, gaps: &mut Vec<String>) -> Vec<String> {
-    let (row, outcomes) = (&agent.row, agent.row.outcomes);
+/// One step with all of an agent's time and tokens.
+fn whole_work(result: &RunResult, name: &str, agent: &AgentRow, gaps: &mut Vec<String>) -> String {
+    let row = &agent.row;
     let is_only_hop = result.tasks == row.tasks;
     // The load's own figure leaves out the time that it took to answer.
     let key = if is_only_hop && result.interrupts > 0 {
@@ -170,6 +181,18 @@ fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, model: &str, gaps:
         )),
         None => gaps.push(format!("`{name}` reported no token usage.")),
     }
+    work
+}
+
+/// `model` is what starts its step of work, if that uses one.
+fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, model: &str, gaps: &mut Vec<String>) -> Vec<String> {
+    let (row, outcomes) = (&agent.row, agent.row.outcomes);
+    let is_only_hop = result.tasks == row.tasks;
+    let work = if agent.models.is_empty() {
+        vec![format!("{model}{}", whole_work(result, name, agent, gaps))]
+    } else {
+        metered::steps(result, name, gaps)
+    };
     if outcomes.unfinished + outcomes.canceled > 0 {
         gaps.push(format!("Some tasks of `{name}` were given up before they ended, so its true tail is longer."));
     }
@@ -185,7 +208,7 @@ fn stand_in(result: &RunResult, name: &str, agent: &AgentRow, model: &str, gaps:
         .filter(|(_, count)| *count > 0)
         .map(|(kind, count)| failure(kind, count))
         .collect();
-    steps.push(format!("{model}{work}"));
+    steps.extend(work);
     let questions = result.interrupts as f64 / row.tasks as f64;
     steps.extend((is_only_hop && questions > 0.0).then(|| {
         format!(

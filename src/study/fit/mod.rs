@@ -6,6 +6,7 @@ mod calls;
 mod check;
 mod from_result;
 mod from_tasks;
+mod metered;
 mod trace;
 mod work;
 mod writing;

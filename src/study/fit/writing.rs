@@ -24,6 +24,7 @@ pub struct Draft {
     pub top: Table,
     pub load: Table,
     pub models: IndexMap<String, Table>,
+    pub tools: IndexMap<String, Table>,
     pub agents: IndexMap<String, Table>,
 }
 
@@ -228,7 +229,9 @@ impl Draft {
                 text += "# price = { input = ?, output = ?, cached = ? }  # US dollars for a million tokens\n";
             }
         }
-        text.extend(self.agents.iter().map(|(name, keys)| format!("\n[agents.{}]\n{}", key(name), lines(keys))));
+        for (kind, tables) in [("tools", &self.tools), ("agents", &self.agents)] {
+            text.extend(tables.iter().map(|(name, keys)| format!("\n[{kind}.{}]\n{}", key(name), lines(keys))));
+        }
         text
     }
 

@@ -23,7 +23,8 @@ os.environ.update(
 def flags(name):
     parser = argparse.ArgumentParser()
     parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--model-url", required=True, help="as in http://127.0.0.1:23000/v1")
+    parser.add_argument("--model-url", help="as in http://127.0.0.1:23000/v1; without it, the SDK reads its variable")
+    parser.add_argument("--otlp", action="store_true", help="send the framework's spans where the environment says")
     parser.add_argument("--name", default=name, help="the agent's, its service's and its model's name")
     parser.add_argument("--delegate", help="an A2A agent to call, in place of the local tool")
     parser.add_argument("--delegate-name", default="researcher", help="what the caller calls it")
@@ -33,7 +34,7 @@ def flags(name):
 
 
 def trace(args):
-    if not (args.spans or args.propagate):
+    if not (args.spans or args.propagate or args.otlp):
         return
     from opentelemetry import trace as api
     from opentelemetry.exporter.otlp.json.file import FileSpanExporter
@@ -44,6 +45,10 @@ def trace(args):
     provider = TracerProvider(resource=Resource.create({"service.name": args.name}))
     if args.spans:
         provider.add_span_processor(BatchSpanProcessor(FileSpanExporter(args.spans), schedule_delay_millis=500))
+    if args.otlp:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     api.set_tracer_provider(provider)
     if args.propagate:
         from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor

@@ -18,7 +18,7 @@ from agent_framework.observability import enable_instrumentation
 from agent_framework.openai import OpenAIChatCompletionClient
 from starlette.applications import Starlette
 
-if args.spans:
+if args.spans or args.otlp:
     enable_instrumentation()
 tool = (
     A2AAgent(name=args.delegate_name, description="Researches.", url=args.delegate).as_tool()

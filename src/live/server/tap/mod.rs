@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use self::relay::Relay;
+pub use self::request::forwarded;
 use super::{
     external::{AwaitedTask, ExternalCaller, HangUpGuard, Recent},
     respond::{self, HttpResult},

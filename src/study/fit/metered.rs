@@ -1,0 +1,166 @@
+//! Turns the model calls that a run metered into mock models, and into steps that use them.
+
+use serde_json::json;
+
+use super::writing::{Draft, cached_share, inline, quoted, rounded, time_distribution};
+use crate::{
+    RunResult,
+    record::{Latencies, ModelUsage, PriceUsed},
+    result::{AgentRow, ModelRow},
+};
+
+fn histogram(result: &RunResult, key: &str) -> Latencies {
+    result.histograms.get(key).and_then(Latencies::restore).unwrap_or_default()
+}
+
+/// Its times, each less `less_ms`.
+fn distribution(times: &Latencies, less_ms: f64) -> Option<String> {
+    let at = |share| (times.quantiles_ms(&[share])[0] - less_ms).max(0.0);
+    Some(time_distribution(times.count(), (times.mean_ms()? - less_ms).max(0.0), at))
+}
+
+/// A count with this mean.
+fn per_call(total: u64, calls: u64) -> String {
+    let (whole, rest) = (total / calls, total % calls);
+    if rest == 0 || whole >= 500 {
+        return (total as f64 / calls as f64).round().to_string();
+    }
+    format!(
+        "{{ mix = [{{ weight = {}, value = {whole} }}, {{ weight = {rest}, value = {} }}] }}",
+        calls - rest,
+        whole + 1
+    )
+}
+
+/// One price that gives the run's bill, though its calls may have had several, and writes to a cache.
+fn blended_price(model: &ModelRow) -> Option<String> {
+    let (bill, price) = (model.bill, model.prices.values().next()?);
+    let (input, output, usd) = (bill.tokens_in? as f64, bill.tokens_out? as f64, bill.usd?);
+    let PriceUsed { task, input: of_input, output: of_output, .. } = *price;
+    let (cached, of_cached) = (model.tokens_cached as f64, price.cached.unwrap_or(of_input));
+    let plain = task * model.counts.calls as f64
+        + ((input - cached) * of_input + cached * of_cached + output * of_output) / 1e6;
+    let scale = if plain > 0.0 && !bill.usd_partial { usd / plain } else { 1.0 };
+    let scaled = |price: f64| (price * scale * 1e6).round() / 1e6;
+    let mut table = json!({ "input": scaled(of_input), "output": scaled(of_output) });
+    if cached > 0.0 {
+        table["cached"] = scaled(of_cached).into();
+    }
+    if task > 0.0 {
+        table["task"] = (task * scale).into();
+    }
+    Some(inline(&table))
+}
+
+/// Every tap becomes a mock, so that the scenario spends nothing.
+pub fn mock_the_taps(draft: &mut Draft, result: &RunResult) {
+    for (name, model) in result.models.iter().filter(|(_, model)| model.real) {
+        let Some(keys) = draft.models.get_mut(name) else { continue };
+        keys.retain(|key, _| ["match", "limits", "price"].contains(&key.as_str()));
+        let (calls, bill) = (model.counts.calls, model.bill);
+        let Some((input, output)) = bill.tokens_in.zip(bill.tokens_out).filter(|_| calls > 0) else {
+            draft.gaps.push(format!(
+                "No call to the model `{name}` was answered with its usage, so its times and tokens are unknown."
+            ));
+            continue;
+        };
+        // Only streams show how the time is split. A call takes as long in all either way.
+        let latency = histogram(result, &format!("models.{name}.latency_ms"));
+        let writing_ms = model.latency_ms.mean.zip(model.first_token_ms.mean).map_or(0.0, |(all, first)| all - first);
+        let writing_ms = writing_ms.clamp(0.0, latency.quantiles_ms(&[0.0]).first().copied().unwrap_or(0.0));
+        keys.extend(distribution(&latency, writing_ms).map(|time| ("first_token".to_owned(), time)));
+        if writing_ms >= 1.0 && output > 0 {
+            keys.insert(
+                "tokens_per_s".to_owned(),
+                rounded((output as f64 / calls as f64 / writing_ms * 1e3).clamp(1e-3, 1e9)).to_string(),
+            );
+        }
+        keys.insert("tokens_in".to_owned(), per_call(input, calls));
+        keys.insert("tokens_out".to_owned(), per_call(output, calls));
+        keys.insert(
+            "cached".to_owned(),
+            cached_share(model.tokens_cached, input).strip_prefix(", cached = ").unwrap_or("0").to_owned(),
+        );
+        keys.extend(blended_price(model).map(|price| ("price".to_owned(), price)));
+        let users = result.agents.values().filter(|agent| agent.models.contains_key(name));
+        let tasks: u64 = users.map(|agent| tasks_of(result, agent)).sum();
+        let rounds = calls as f64 / tasks.max(1) as f64 - 1.0;
+        keys.insert("tool_rounds".to_owned(), rounds.round().clamp(0.0, 1000.0).to_string());
+        if tasks > 0 && (rounds - rounds.round()).abs() > 0.05 * (rounds + 1.0) {
+            draft.gaps.push(format!(
+                "A task made {} calls to the model `{name}` on average. Stand-ins do the same, but the mock drives a real agent to a whole number.",
+                rounded(rounds + 1.0)
+            ));
+        }
+        if bill.tokens_partial {
+            draft.gaps.push(format!(
+                "Some calls to the model `{name}` gave no usage, so its tokens and cost are at least these."
+            ));
+        }
+    }
+    mock_the_tapped_tools(draft, result);
+}
+
+fn mock_the_tapped_tools(draft: &mut Draft, result: &RunResult) {
+    draft.tools.retain(|_, keys| !keys.contains_key("url"));
+    let was_served = |name: &String| result.agents.values().any(|agent| agent.tools.contains_key(name));
+    for (name, tool) in result.tools.iter().filter(|(name, tool)| was_served(name) && tool.calls > 0) {
+        if draft.tools.contains_key(name) {
+            continue;
+        }
+        let work = distribution(&histogram(result, &format!("tools.{name}.latency_ms")), 0.0);
+        let price = (tool.usd > 0.0).then(|| ("usd".to_owned(), (tool.usd / tool.calls as f64).to_string()));
+        draft.tools.insert(name.clone(), work.map(|time| ("work".to_owned(), time)).into_iter().chain(price).collect());
+    }
+}
+
+/// An agent whose tasks passed through no tap is taken to have one for each request.
+fn tasks_of(result: &RunResult, agent: &AgentRow) -> u64 {
+    if agent.row.tasks > 0 { agent.row.tasks } else { result.requests.offered }
+}
+
+/// `step` as often in each of `tasks` as it was taken, on average.
+fn times_a_task(step: &str, taken: u64, tasks: u64) -> String {
+    if taken == tasks {
+        step.to_owned()
+    } else {
+        format!("repeat = {}, steps = [{{ {step} }}]", per_call(taken, tasks))
+    }
+}
+
+/// The steps of a real agent whose model calls were metered: its overhead, its model calls, its tools and its calls.
+pub fn steps(result: &RunResult, name: &str, gaps: &mut Vec<String>) -> Vec<String> {
+    let agent = &result.agents[name];
+    let (tasks, mut steps) = (tasks_of(result, agent).max(1), Vec::new());
+    let overhead = distribution(&histogram(result, &format!("agents.{name}.overhead_ms")), 0.0);
+    match overhead.or_else(|| agent.overhead_ms?.mean.map(|mean| time_distribution(1, mean, |_| mean))) {
+        Some(time) => steps.push(format!("work = {time}")),
+        None => gaps.push(format!("The time that `{name}` takes outside its model is unknown, so it is too quick. Meter it with one user, through taps.")),
+    }
+    for (model, &ModelUsage { calls, tokens_in, tokens_cached, tokens_out }) in &agent.models {
+        let (input, output) = (per_call(tokens_in, calls.max(1)), per_call(tokens_out, calls.max(1)));
+        let cached = Some(cached_share(tokens_cached, tokens_in))
+            .filter(|share| !share.is_empty())
+            .unwrap_or(", cached = 0".to_owned());
+        let step = format!("model = {}, tokens_in = {input}, tokens_out = {output}{cached}", quoted(model));
+        steps.push(times_a_task(&step, calls, tasks));
+    }
+    steps.extend(
+        agent.tools.iter().map(|(tool, calls)| times_a_task(&format!("tool = {}", quoted(tool)), *calls, tasks)),
+    );
+    steps.extend(
+        agent.callees.iter().map(|(callee, calls)| times_a_task(&format!("call = {}", quoted(callee)), *calls, tasks)),
+    );
+    // What was spent by agents that nobody was seen to call must still be in the bill.
+    let is_target = |name: &str| result.scenario["load"]["target"] == name;
+    let is_called =
+        |name: &String| is_target(name) || result.agents.values().any(|agent| agent.callees.contains_key(name));
+    for (callee, row) in result.agents.iter().filter(|(callee, _)| is_target(name) && !is_called(callee)) {
+        let is_real_hop = !row.models.is_empty() || result.lineage.get(callee).is_some_and(|calls| calls.untraced > 0);
+        if is_real_hop {
+            steps.push(times_a_task(&format!("call = {}", quoted(callee)), tasks_of(result, row), tasks));
+            gaps.push(format!("Who calls `{callee}` was not seen, so `{name}` does."));
+        }
+    }
+    steps
+}
