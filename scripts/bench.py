@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures hopmeter beside its peers, and rewrites results/speed.json and the figures in the docs.
 
-It builds hopmeter and the peers in benches/peers, and installs k6 from conda-forge. It needs Linux, two idle
-cores and micromamba. All load goes to loopback.
+It builds hopmeter and the peers in benches/peers, and installs k6 and two mock models. It needs Linux, two idle
+cores, micromamba, curl, wrk and nginx. All load goes to loopback.
 """
 
 import argparse
@@ -11,9 +11,11 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from speed import publish, wide
+from speed import models, publish, rows, wide
 from speed.process import ROOT
-from speed.rows import K6, PEERS, ROWS, Figure
+from speed.rows import K6, PEERS, Figure
+
+ROWS = rows.ROWS | models.ROWS
 
 
 def install() -> None:
@@ -22,6 +24,8 @@ def install() -> None:
     for peer in ("chain5", "rust-sdk"):
         command = ["cargo", "build", "--release", "--quiet", "--target-dir", str(PEERS.parent)]
         subprocess.run(command, cwd=ROOT / "benches/peers" / peer, check=True)
+    for crate in ("vidaimock@0.3.1", "llmsim@0.6.0"):
+        subprocess.run(["cargo", "install", "--quiet", "--root", str(models.RIVALS.parent), crate], check=True)
     if not K6.exists():
         command = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge", "k6", "--prefix"]
         subprocess.run([*command, str(K6.parents[1])], check=True)

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,8 +53,12 @@ def hopmeter(*args: str | Path | int) -> tuple[dict[str, Any], Ran]:
 
 @dataclass
 class Server:
-    url: str
+    port: int
     pid: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/"
 
     def cpu_s(self) -> float:
         return (
@@ -65,17 +69,21 @@ class Server:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-@contextmanager
-def serving(command: Command) -> Iterator[Server]:
+def serving(command: Command, core: int = SERVER_CORE) -> AbstractContextManager[Server]:
     port = free_port()
-    process = start([*command, "--port", port], SERVER_CORE, subprocess.DEVNULL, subprocess.DEVNULL)
+    return listening([*command, "--port", port], port, core)
+
+
+@contextmanager
+def listening(command: Command, port: int, core: int = SERVER_CORE) -> Iterator[Server]:
+    process = start(command, core, subprocess.DEVNULL, subprocess.DEVNULL)
     try:
         for _ in range(200):
             time.sleep(0.05)
             with socket.socket() as caller:
                 if caller.connect_ex(("127.0.0.1", port)) == 0:
                     break
-        yield Server(f"http://127.0.0.1:{port}/", process.pid)
+        yield Server(port, process.pid)
     finally:
         process.terminate()
         process.wait()

@@ -81,10 +81,10 @@ impl<S: Sink> Engine<S> {
         self.drain();
     }
 
-    /// An agent's span tells of a model call that began `at` an earlier time.
-    pub fn on_span(&mut self, now: Nanos, agent: AgentId, at: Nanos, bill: &ModelBill<'_>) {
+    /// An agent's span tells of a model call.
+    pub fn on_span(&mut self, now: Nanos, agent: AgentId, bill: &ModelBill<'_>) {
         self.cx.advance_to(now);
-        self.external.add_span(&mut self.cx, self.load.status(), agent, at, bill);
+        self.external.add_span(&mut self.cx, self.load.status(), agent, bill);
         self.drain();
     }
 

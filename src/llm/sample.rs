@@ -32,12 +32,18 @@ struct Place<'a> {
     index: usize,
 }
 
-/// Gemini writes counts as strings, and its Python SDK some names in snake case.
+/// Gemini writes counts as strings. Anthropic's SDKs move bounds into the description, as in `{minimum: 2, maximum: 9}`.
 fn number(schema: &Value, key: &str) -> Option<f64> {
     let value = member(schema, key);
-    value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| number.is_finite())
+    let described = || {
+        let description = schema["description"].as_str()?.strip_suffix('}')?;
+        let (_, bounds) = description.get(description.len().saturating_sub(300)..)?.rsplit_once('{')?;
+        bounds.split(", ").find_map(|bound| bound.strip_prefix(key)?.strip_prefix(": "))
+    };
+    value.as_f64().or_else(|| value.as_str().or_else(described)?.parse().ok()).filter(|number| number.is_finite())
 }
 
+/// Google's Python SDK writes some names in snake case.
 fn member<'v>(schema: &'v Value, key: &str) -> &'v Value {
     let is_it = |name: &String| name.replace('_', "").eq_ignore_ascii_case(key);
     let in_snake_case = || {

@@ -1,21 +1,22 @@
 //! Finds the task behind a real agent's call to a model or a tool.
 //!
 //! A join is made only where it is sound: by trace context or a tag, or because there is only one task that it could be.
-//! Otherwise the candidates take turns, which puts the right share of the calls in the warm-up and in the multipliers' base.
+//! Otherwise the call only borrows a likely lineage, so that the right share of such calls counts in the warm-up and in the
+//! multipliers' base.
 
 use super::{ExternalTasks, InboundContext};
 use crate::{
-    base::units::Nanos,
     engine::{Attribution, Lineage, LoadStatus, RealTaskId, Sink, context::Context, recorder::TaskRef},
     record::Spend,
-    scenario::AgentId,
+    scenario::{AgentId, ModelId, ToolId},
 };
 
 /// Who calls a model or a tool.
 #[derive(Clone, Copy, Debug)]
 pub struct OutsideCaller {
     pub agent: Option<AgentId>,
-    pub context: InboundContext,
+    /// `None` for a call that a span tells of.
+    pub context: Option<InboundContext>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +37,36 @@ pub enum Joined {
     Unknown,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum CallKind {
+    Model(ModelId),
+    Tool(ToolId),
+    Span,
+}
+
+/// One agent's calls of one kind since the load began.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    all: u64,
+    in_warmup: u64,
+}
+
+impl Tally {
+    fn add(&mut self, is_measured: bool) {
+        self.all += 1;
+        if !is_measured {
+            self.in_warmup += 1;
+        }
+    }
+
+    /// The warm-up gets the share of the calls that it has of the requests. Going by the time would count the late calls
+    /// of its requests, and so overstate what a slow agent's request costs.
+    fn next_is_measured(self, measured_requests: u64, requests: u64) -> bool {
+        let owed = (self.all + 1) as f64 * (requests - measured_requests) as f64 / requests as f64;
+        measured_requests > 0 && self.in_warmup as f64 + 0.5 > owed
+    }
+}
+
 impl ExternalTasks {
     /// The only request that has real tasks open.
     pub(super) fn only_request(&self) -> Option<u64> {
@@ -46,12 +77,32 @@ impl ExternalTasks {
         (tasks.len() == self.tasks.len()).then_some(*request)
     }
 
-    pub(super) fn join<S: Sink>(&mut self, cx: &mut Context<S>, load: &LoadStatus, caller: OutsideCaller) -> Join {
+    pub(super) fn join<S: Sink>(
+        &mut self,
+        cx: &mut Context<S>,
+        load: &LoadStatus,
+        caller: OutsideCaller,
+        kind: CallKind,
+    ) -> Join {
         self.outside_calls += 1;
-        let Some(agent) = caller.agent else {
-            return Join { agent: None, lineage: self.lineage_of_stranger(cx, load, None), task: Joined::Unknown };
-        };
-        let (request, span) = match caller.context {
+        let found = caller.agent.and_then(|agent| self.find_task(agent, caller.context));
+        let (lineage, task) =
+            found.unwrap_or_else(|| (self.likely_lineage(cx, load, caller.agent, kind), Joined::Unknown));
+        if load.issued > 0 {
+            self.tallies.entry((caller.agent, kind)).or_default().add(lineage.is_measured());
+        }
+        if let Some(agent) = caller.agent {
+            self.note_if_unseen(cx, agent, &lineage);
+            if kind != CallKind::Span && !matches!(task, Joined::Own(_)) {
+                self.watched.entry(agent).or_default().unjoined_calls += 1;
+            }
+        }
+        Join { agent: caller.agent, lineage, task }
+    }
+
+    /// A span, which has no context, comes too late to be joined.
+    fn find_task(&self, agent: AgentId, context: Option<InboundContext>) -> Option<(Lineage, Joined)> {
+        let (request, span) = match context? {
             InboundContext::Caller(lineage) => (Some(lineage.request), Some(lineage.key)),
             InboundContext::Trace { request, span } => (Some(request), Some(span)),
             InboundContext::None | InboundContext::Foreign(_) => (self.only_request(), None),
@@ -61,7 +112,7 @@ impl ExternalTasks {
         let own = || of_request.iter().filter(|id| task(id).agent == agent);
         let open = self.watched.get(&agent).map_or(&[][..], |watched| &watched.open);
         let by_span = own().find(|id| Some(task(id).lineage.key) == span);
-        let (lineage, joined) = match (by_span.or(own().next_back()), open, of_request.last()) {
+        Some(match (by_span.or(own().next_back()), open, of_request.last()) {
             (Some(id), ..) if by_span.is_some() || own().count() == 1 => (task(id).lineage, Joined::Own(*id)),
             (Some(id), ..) => (task(id).lineage, Joined::Related(*id)),
             (None, [id], _) if request.is_none() => (task(id).lineage, Joined::Own(*id)),
@@ -70,66 +121,50 @@ impl ExternalTasks {
                 let attribution = if lineage.is_measured() { Attribution::Unplaced } else { Attribution::Warmup };
                 (Lineage { attribution, ..lineage }, Joined::Related(*above))
             }
-            (None, [], None) => (self.lineage_of_stranger(cx, load, Some(agent)), Joined::Unknown),
-            (None, ..) => (task(&open[self.turn(open.len())]).lineage, Joined::Unknown),
-        };
-        self.note_if_unseen(cx, agent, &lineage);
-        if !matches!(joined, Joined::Own(_)) {
-            self.watched.entry(agent).or_default().unjoined_calls += 1;
-        }
-        Join { agent: Some(agent), lineage, task: joined }
+            (None, ..) => return None,
+        })
     }
 
-    /// The same for a call that a span tells of, which began `at` an earlier time.
-    pub(super) fn join_earlier<S: Sink>(
-        &mut self,
-        cx: &mut Context<S>,
+    /// The agent's tasks take turns, which gives its depths and its retries their share.
+    fn likely_lineage<S: Sink>(
+        &self,
+        cx: &Context<S>,
         load: &LoadStatus,
-        agent: AgentId,
-        at: Nanos,
-    ) -> Join {
-        self.outside_calls += 1;
-        let open_then = |agent: &AgentId| -> Vec<Lineage> {
-            let Some(watched) = self.watched.get(agent) else { return Vec::new() };
-            let open = watched.open.iter().map(|id| &self.tasks[id.index()]).map(|task| (task.arrived, task.lineage));
-            let ended = watched.ended.iter().rev().take_while(|(_, end, _)| *end >= at);
-            let all = ended.map(|(arrived, _, lineage)| (*arrived, *lineage)).chain(open);
-            all.filter(|(arrived, _)| *arrived <= at).map(|(_, lineage)| lineage).collect()
+        agent: Option<AgentId>,
+        kind: CallKind,
+    ) -> Lineage {
+        // Steps of the golden ratio visit each candidate as often, even while their number changes.
+        let turn = |count: usize| {
+            ((u128::from(self.outside_calls.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * count as u128) >> 64) as usize
         };
-        let own = open_then(&agent);
-        let lineage = if own.is_empty() {
-            let of_targets =
-                cx.plan.load.iter().flat_map(|load| load.targets.items()).flat_map(open_then).collect::<Vec<_>>();
-            let is_measured = match of_targets.len() {
-                0 => !cx.has_load || load.first_measured.is_some_and(|(_, first)| at >= first),
-                count => of_targets[self.turn(count)].is_measured(),
-            };
-            lineage_by_agent(cx, Some(agent), is_measured)
+        let of_task = agent.and_then(|agent| self.watched.get(&agent)).and_then(|watched| {
+            let open = watched
+                .open
+                .get(turn(watched.open.len()))
+                .filter(|_| kind != CallKind::Span || watched.ended.is_empty());
+            open.map(|id| self.tasks[id.index()].lineage)
+                .or_else(|| watched.ended.get(turn(watched.ended.len())).copied())
+        });
+        let is_target =
+            cx.plan.load.as_ref().zip(agent).is_some_and(|(load, agent)| load.targets.items().contains(&agent));
+        let lineage = of_task.unwrap_or(Lineage { depth: 1, attribution: Attribution::Warmup, ..Lineage::default() });
+        let is_measured = if load.is_local {
+            self.tallies
+                .get(&(agent, kind))
+                .copied()
+                .unwrap_or_default()
+                .next_is_measured(cx.recorder.ledger().offered, load.issued)
         } else {
-            own[self.turn(own.len())]
+            cx.now >= cx.recorder.measured_from()
         };
-        self.note_if_unseen(cx, agent, &lineage);
-        Join { agent: Some(agent), lineage, task: Joined::Unknown }
-    }
-
-    /// Steps of the golden ratio visit each of `count` candidates as often, even while their number changes.
-    fn turn(&self, count: usize) -> usize {
-        ((u128::from(self.outside_calls.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * count as u128) >> 64) as usize
-    }
-
-    /// For a call whose agent has no open task. It is in the warm-up as often as the load's open tasks are.
-    fn lineage_of_stranger<S: Sink>(&self, cx: &Context<S>, load: &LoadStatus, agent: Option<AgentId>) -> Lineage {
-        let targets = cx.plan.load.iter().flat_map(|load| load.targets.items());
-        let open = targets
-            .filter_map(|target| self.watched.get(target))
-            .map(|watched| &watched.open)
-            .find(|open| !open.is_empty());
-        let is_measured = match open {
-            Some(open) => self.tasks[open[self.turn(open.len())].index()].lineage.is_measured(),
-            None if load.is_local => load.first_measured.is_some(),
-            None => cx.now >= cx.recorder.measured_from(),
+        let attribution = match lineage.attribution {
+            _ if !is_measured => Attribution::Warmup,
+            Attribution::Warmup if lineage.depth > 1 => Attribution::Later,
+            Attribution::Warmup if is_target => Attribution::First,
+            Attribution::Warmup => Attribution::Unattributed,
+            known => known,
         };
-        lineage_by_agent(cx, agent, is_measured)
+        Lineage { attribution, ..lineage }
     }
 
     fn note_if_unseen<S: Sink>(&mut self, cx: &mut Context<S>, agent: AgentId, lineage: &Lineage) {
@@ -170,15 +205,4 @@ impl Join {
     pub fn request(&self) -> Option<u64> {
         self.lineage.known_request().filter(|_| !matches!(self.task, Joined::Unknown))
     }
-}
-
-/// The path alone says whether a call is the load's target's.
-fn lineage_by_agent<S: Sink>(cx: &Context<S>, agent: Option<AgentId>, is_measured: bool) -> Lineage {
-    let is_target = cx.plan.load.as_ref().zip(agent).is_some_and(|(load, agent)| load.targets.items().contains(&agent));
-    let attribution = match (is_measured, is_target) {
-        (false, _) => Attribution::Warmup,
-        (true, true) => Attribution::First,
-        (true, false) => Attribution::Unattributed,
-    };
-    Lineage { attribution, depth: 1, ..Lineage::default() }
 }

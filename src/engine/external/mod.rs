@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 use self::{
     allowance::Allowance,
+    join::{CallKind, Tally},
     services::ServiceCall,
     waits::{TaskWaits, Watched},
 };
@@ -57,6 +58,7 @@ pub(super) struct ExternalTasks {
     /// The open calls to models and tools, and how many there have been.
     service_calls: Arena<tag::Service, ServiceCall>,
     outside_calls: u64,
+    tallies: FxHashMap<(Option<AgentId>, CallKind), Tally>,
     has_model_calls: bool,
     /// By model, and then one for them all.
     allowances: Vec<Allowance>,
@@ -139,6 +141,7 @@ impl ExternalTasks {
             unjoined_hops: 0,
             service_calls: Arena::new(0),
             outside_calls: 0,
+            tallies: FxHashMap::default(),
             has_model_calls: false,
             allowances: vec![Allowance::default(); plan.models.len() + 1],
             has_unpriced_budget: false,

@@ -3,7 +3,7 @@
 use super::{
     ExternalTasks,
     billing::ONE_LESS,
-    join::{Join, Joined, OutsideCaller},
+    join::{CallKind, Join, Joined, OutsideCaller},
     service_types::*,
     waits::Wait,
 };
@@ -71,7 +71,7 @@ impl ExternalTasks {
         if !is_spent && budgets.iter().any(|(place, budget)| self.allowances[*place].may_be_taken(*budget)) {
             return (Err(Refusal::NotYet), [None; 2]);
         }
-        let join = self.join(cx, load, caller);
+        let join = self.join(cx, load, caller, CallKind::Model(request.model));
         self.has_model_calls = true;
         if let Some(agent) = join.agent {
             self.use_source(cx, agent, UsageSource::Model);
@@ -185,16 +185,9 @@ impl ExternalTasks {
         }
     }
 
-    /// A model call that an agent's span tells of. It began `at` an earlier time.
-    pub fn add_span<S: Sink>(
-        &mut self,
-        cx: &mut Context<S>,
-        load: &LoadStatus,
-        agent: AgentId,
-        at: Nanos,
-        bill: &ModelBill<'_>,
-    ) {
-        let join = self.join_earlier(cx, load, agent, at);
+    /// A model call that an agent's span tells of.
+    pub fn add_span<S: Sink>(&mut self, cx: &mut Context<S>, load: &LoadStatus, agent: AgentId, bill: &ModelBill<'_>) {
+        let join = self.join(cx, load, OutsideCaller { agent: Some(agent), context: None }, CallKind::Span);
         if join.lineage.is_measured() {
             cx.recorder.real(agent).in_spans += bill.one_call();
         }
@@ -213,7 +206,7 @@ impl ExternalTasks {
         caller: OutsideCaller,
         tool: ToolId,
     ) -> ToolStart {
-        let (plan, join) = (cx.plan.clone(), self.join(cx, load, caller));
+        let (plan, join) = (cx.plan.clone(), self.join(cx, load, caller, CallKind::Tool(tool)));
         let (tool, key) = (plan.tool(tool), cx.root.to(Purpose::OutsideCall).at(self.outside_calls));
         let fault = tool.faults.error(0, cx.now, key).map(|fault| fault.status);
         let work = if tool.upstream.is_none() { tool.work.time(key.to(Purpose::Work)) } else { 0 };

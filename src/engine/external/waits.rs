@@ -10,8 +10,8 @@ use crate::{
     scenario::AgentId,
 };
 
-/// Spans come some seconds after their tasks have ended.
-const MOST_REMEMBERED: usize = 4096;
+/// Of an agent's ended tasks. A span comes after its task's end.
+const MOST_REMEMBERED: usize = 64;
 
 /// The time covered by stretches that may overlap.
 #[derive(Clone, Copy, Default)]
@@ -54,8 +54,7 @@ pub struct TaskWaits {
 #[derive(Default)]
 pub struct Watched {
     pub open: Vec<RealTaskId>,
-    /// When each began and ended, the latest last.
-    pub ended: VecDeque<(Nanos, Nanos, Lineage)>,
+    pub ended: VecDeque<Lineage>,
     /// Its open tasks that wait, and its open calls that belong to no known task.
     waiting: usize,
     changed_at: Nanos,
@@ -139,7 +138,7 @@ impl ExternalTasks {
         if watched.ended.len() == MOST_REMEMBERED {
             watched.ended.pop_front();
         }
-        watched.ended.push_back((*arrived, end, *lineage));
+        watched.ended.push_back(*lineage);
         let source = cx.recorder.usage_source(*agent).filter(|source| *source > UsageSource::Reported)?;
         let is_seen_whole = is_seen_whole && source == UsageSource::Model;
         if is_seen_whole && outcome == Outcome::Completed && lineage.is_measured() {

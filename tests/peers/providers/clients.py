@@ -166,7 +166,9 @@ def gemini():
     assert counted(client.models.generate_content(model="plain", contents="Plan", config=structured)).parsed
     assert client.models.count_tokens(model="plain", contents="Plan").total_tokens > 0
     assert len(list(client.models.list())) == 2
-    assert refused(genai.errors.ClientError, lambda: client.models.generate_content(model="x", contents="a")).code == 404
+    assert (
+        refused(genai.errors.ClientError, lambda: client.models.generate_content(model="x", contents="a")).code == 404
+    )
 
 
 def through_litellm():

@@ -53,8 +53,8 @@ fn calls_that_cannot_be_joined_are_in_the_totals_and_keep_their_share_of_the_war
     // Half of the calls after the warm-up are of its requests, which would double the cost of one.
     let load = "rate = 100, arrivals = 'constant', warmup = '1s', duration = '1.5s'";
     let result = agent.run(load, &format!("agents.b.url = '{}'\n{MODEL}", unseen.stub.url));
-    assert_near(result.cost.usd_per_completed, 7.0, 1.4);
-    assert_near(result.multipliers.cost, 7.0 / 6.0, 0.12);
+    assert_near(result.cost.usd_per_completed, 7.0, 0.1);
+    assert_near(result.multipliers.cost, 7.0 / 6.0, 0.01);
     assert!(result.cost.unattributed_usd > Some(0.9 * result.cost.bill.usd.unwrap()) && !result.cost.bill.usd_partial);
     assert_eq!((result.multipliers.calls, result.agents["a"].overhead_ms), (None, None));
 }

@@ -41,7 +41,7 @@ fn each_model_call_counts_once_and_replaces_what_was_reported() {
             span(trace, 3, 1, "chat", 200),
             span(trace, 1, 0, "invoke_agent", 300),
         ];
-        if trace % 2 == 1 {
+        if trace % 2 == 0 {
             spans.reverse();
         }
         match trace {

@@ -149,7 +149,7 @@ impl ServiceRequest {
     fn caller(&self, agent: Option<AgentId>, headers: &HeaderMap, tagged: Option<u64>) -> OutsideCaller {
         let shared = self.shared();
         let context = shared.services.context(shared.propagator.read_inbound_context(headers, None), tagged);
-        OutsideCaller { agent, context }
+        OutsideCaller { agent, context: Some(context) }
     }
 
     /// Counts a refusal. `cause` and `example` must hold nothing of a prompt.

@@ -15,10 +15,7 @@ use serde_json::json;
 
 use super::{ServiceRequest, json_response};
 use crate::{
-    base::{
-        text::shorten,
-        units::{MINUTE, Nanos},
-    },
+    base::{text::shorten, units::MINUTE},
     http::Body,
     import::spans::{CallFinder, Export, otlp, span::Span},
     live::{
@@ -95,10 +92,7 @@ fn take(request: &ServiceRequest, line: &str) {
         let reading = Reading::of(batch.names.text(span.model), usage);
         let stated = shared.plan.stated_price(shared.plan.model_for(&reading.model), Some(agent));
         let bill = worker.services.prices.borrow_mut().bill(&reading, stated, None, shared.now() / MINUTE);
-        let at: Nanos = span.start.saturating_sub(shared.unix_start());
-        if shared.origin.get().is_some() {
-            worker.engine(|engine, now| engine.on_span(now, agent, at, &bill));
-        }
+        worker.engine(|engine, now| engine.on_span(now, agent, &bill));
     }
 }
 
