@@ -35,6 +35,12 @@ pub fn raise_file_limit() {
     }
 }
 
+/// Thousands of idle streams each touch a little of their buffers, and huge pages would back all the rest too.
+pub fn use_small_pages() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
+}
+
 /// The cause to report, if an error is this machine's own limit and no fault of the other side.
 pub fn own_limit(error: &std::io::Error) -> Option<&'static str> {
     let [(_, files), (_, ports)] = GENERATOR_LIMITS;

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Fleet, Options, Source, Split,
     base::{
-        system::raise_file_limit,
+        system::{raise_file_limit, use_small_pages},
         text::{count, printable},
     },
 };
@@ -57,6 +57,10 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let plan = source.compile()?;
     args.output.prepare(&source)?;
     raise_file_limit();
+    // Agents that are started would inherit it.
+    if !plan.models.is_empty() && !args.start.start {
+        use_small_pages();
+    }
     let split = Split { part: args.part.clone(), fleet: args.fleet.clone(), ..Split::default() };
     let (launcher, spans_file) = (below::launcher(&plan, args.start.start)?, args.output.spans_path());
     // While agents start there is nothing to save, so a signal may end the process.

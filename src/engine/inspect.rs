@@ -184,7 +184,8 @@ impl<S: Sink> Engine<S> {
     pub fn leaks(&self) -> Vec<(&'static str, usize, usize)> {
         let mut balances = self.host.slot_balances().to_vec();
         if self.is_done() {
-            let in_budget = if self.external.len() == 0 { self.cx.budget.open_requests() } else { 0 };
+            let is_settled = self.external.len() == 0 && !self.external.awaits_spans();
+            let in_budget = if is_settled { self.cx.budget.open_requests() } else { 0 };
             let others = [("budget_requests", in_budget), ("queued", self.cx.recorder.queued())];
             let sizes = self.caller.table_sizes().into_iter().chain(self.host.table_sizes()).chain(others);
             balances.extend(sizes.map(|(name, size)| (name, size, 0)));

@@ -41,6 +41,8 @@ pub struct Settings {
     pub uses_stand_ins: bool,
     /// How long open tasks are waited for after the last arrival, unless the scenario says.
     pub drain: Nanos,
+    /// How long after its end a real task's spans may come. It is zero if none can.
+    pub span_delay: Nanos,
     /// How many entries a table makes room for once it is large. Pages that are never touched cost nothing.
     pub reserved_entries: usize,
     /// The share of requests whose spans are recorded.

@@ -167,6 +167,7 @@ impl<S: Sink> Engine<S> {
             TimerTarget::Arrival(pacer) => Some(self.load.pacer_timer(pacer)),
             TimerTarget::Think(request) => self.load.think_timer(request),
             TimerTarget::ArrivalsEnd => Some(self.load.end_timer()),
+            TimerTarget::SpansDue => Some(self.external.spans_timer()),
         };
         handle.is_some_and(|handle| handle.is_for(timer))
     }
@@ -185,6 +186,7 @@ impl<S: Sink> Engine<S> {
             TimerTarget::Arrival(pacer) => load.on_arrival_timer(cx, caller, pacer, timer.at()),
             TimerTarget::Think(request) => load.on_think_timer(cx, caller, request, timer.at()),
             TimerTarget::ArrivalsEnd => load.on_end_timer(cx, timer.at()),
+            TimerTarget::SpansDue => self.external.on_spans_due(cx),
             target => self.on_callers_timer(target),
         }
         self.drain();

@@ -40,7 +40,7 @@ pub fn plan(scenario: &str) -> Plan {
 
 pub fn settings() -> Settings {
     let limits = Limits { in_flight: usize::MAX, bytes: usize::MAX, bytes_per_exchange: 0, requests: None };
-    Settings { uses_stand_ins: false, drain: 0, reserved_entries: 0, traced_share: 0.0, limits }
+    Settings { uses_stand_ins: false, drain: 0, span_delay: 0, reserved_entries: 0, traced_share: 0.0, limits }
 }
 
 pub(super) fn context(scenario: &str) -> Context<Effects> {

@@ -21,6 +21,8 @@ pub(super) enum TimerTarget {
     /// The end of a user's pause between two requests.
     Think(RequestIndex),
     ArrivalsEnd,
+    /// An ended task's spans should have come.
+    SpansDue,
 }
 
 const INDEX_BITS: u32 = 28;
@@ -38,6 +40,7 @@ impl TimerTarget {
             Self::Arrival(pacer) => (6, pacer as usize),
             Self::Think(request) => (7, request.place()),
             Self::ArrivalsEnd => (8, 0),
+            Self::SpansDue => (9, 0),
         };
         kind << INDEX_BITS | place as u32
     }
@@ -54,7 +57,8 @@ impl TimerTarget {
             5 => Self::Message(Index::new(place)),
             6 => Self::Arrival(place),
             7 => Self::Think(Index::new(place)),
-            _ => Self::ArrivalsEnd,
+            8 => Self::ArrivalsEnd,
+            _ => Self::SpansDue,
         }
     }
 }

@@ -108,14 +108,14 @@ impl Shared {
     }
 }
 
-pub fn engine_settings(traced_share: f64) -> Settings {
+pub fn engine_settings(traced_share: f64, span_delay: Nanos) -> Settings {
     /// About what one end of an open exchange takes in buffers and futures.
     const EXCHANGE_BYTES: usize = 5_500;
     let bytes = limits::IN_FLIGHT_BYTES.min(memory::cap().map_or(usize::MAX, |cap| cap / 5 * 3));
     let limits =
         Limits { in_flight: limits::LIVE_IN_FLIGHT, bytes, bytes_per_exchange: EXCHANGE_BYTES, requests: None };
     let reserved_entries = if memory::cap().is_some() { 0 } else { limits.in_flight };
-    Settings { uses_stand_ins: false, drain: 10 * MINUTE, reserved_entries, traced_share, limits }
+    Settings { uses_stand_ins: false, drain: 10 * MINUTE, span_delay, reserved_entries, traced_share, limits }
 }
 
 /// What an input has left to do once the engine is let go. The worker that gave the input does it.

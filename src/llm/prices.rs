@@ -46,7 +46,10 @@ fn list_price(provider: Option<&str>, reading: &Reading, usage: Usage, extras: &
         request.price_context.extend(reading.tier.as_deref().map(|tier| ("service_tier", tier)));
         genai_prices::calculate(&request).ok().map(|price| price.total_price)
     };
-    [(provider, name), (provider, name.rsplit('/').next().unwrap_or(name))].into_iter().find_map(price)
+    let last = name.rsplit('/').next().unwrap_or(name);
+    // The list can't tell whose an embedding model is from its name.
+    let owners = if provider.is_none() && last.contains("embedding") { &["openai", "google"][..] } else { &[] };
+    [(provider, name), (provider, last)].into_iter().chain(owners.iter().map(|id| (Some(*id), last))).find_map(price)
 }
 
 /// The price of each kind of token for a prompt of this length, from what one more of that kind adds.

@@ -31,6 +31,9 @@ pub struct ModelCalls {
     pub attempts: u64,
     /// Answered.
     pub calls: u64,
+    /// The answered calls that wrote no tokens, such as those for embeddings.
+    #[serde(default)]
+    pub without_output: u64,
     /// Refused with HTTP 429.
     pub rate_limited: u64,
     pub errored: u64,

@@ -65,7 +65,7 @@ pub fn percentiles(latency: &Percentiles) -> [(&'static str, Option<f64>); 6] {
 
 pub fn waste(result: &RunResult) -> Option<String> {
     let (wasted, total) = result.cost.wasted_usd.zip(result.cost.bill.usd).filter(|(_, total)| *total > 0.0)?;
-    Some(format!("{} ({})", dollars(wasted), percent(wasted / total)))
+    Some(at_least(result.cost.wasted_partial, format!("{} ({})", dollars(wasted), percent(wasted / total))))
 }
 
 /// What a threshold was judged on.

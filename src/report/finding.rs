@@ -167,7 +167,8 @@ fn waste(result: &RunResult, notable: f64) -> Option<String> {
     });
     let bill = if result.cost.bill.usd_partial { "known bill" } else { "bill" };
     Some(format!(
-        "{} of the {bill} is wasted{}: {} bought work that reached no completed request.",
+        "{}{} of the {bill} is wasted{}: {} bought work that reached no completed request.",
+        if result.cost.wasted_partial { "At least " } else { "" },
         percent(wasted / total),
         cause.unwrap_or_default(),
         dollars(wasted)

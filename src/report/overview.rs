@@ -123,9 +123,11 @@ fn headlines(result: &RunResult) -> Vec<Headline> {
     };
     let waste = match cost.wasted_usd.zip(bill.usd) {
         Some((_, 0.0)) => "nothing was spent".to_owned(),
+        Some(_) if cost.wasted_partial => "some of the unattributed cost may be waste too".to_owned(),
         Some((wasted, total)) => format!("{} of the bill", percent(wasted / total)),
         None => format!("the bill is {UNKNOWN}"),
     };
+    let of_waste = crate::result::Bill { usd_partial: bill.usd_partial || cost.wasted_partial, ..*bill };
     let completed =
         format!("{} of {} completed", count(result.requests.outcomes.completed), count(result.requests.offered));
     let rows = [
@@ -148,7 +150,7 @@ fn headlines(result: &RunResult) -> Vec<Headline> {
             format!("tokens {}", times(multipliers.tokens, bill.tokens_partial)),
         ),
         ("multipliers.latency", times(multipliers.latency, false), "over the first agent alone".to_owned()),
-        ("cost.wasted_usd", figures::usd(cost.wasted_usd, bill), waste),
+        ("cost.wasted_usd", figures::usd(cost.wasted_usd, &of_waste), waste),
     ];
     rows.into_iter().map(|(key, figure, context)| Headline { key, figure, context }).collect()
 }

@@ -192,9 +192,16 @@ fn model_notes(label: &ModelLabel, counters: &ModelCounters) -> Vec<String> {
             counted(counters.spend.uncounted, "call")
         ));
     }
+    let refused = counters.counts.rate_limited + counters.counts.errored;
+    if refused > 0 && !counters.prices.is_empty() {
+        notes.push(format!(
+            "{} to the model `{name}` failed or got HTTP 429. A real agent's wait before it tries again counts as its overhead.",
+            counted(refused, "call")
+        ));
+    }
     if counters.over_budget > 0 {
         let calls = counted(counters.over_budget, "call");
-        notes.push(format!("The budget was spent, so {calls} to the model `{name}` got HTTP 402."));
+        notes.push(format!("{calls} to the model `{name}` got HTTP 402, to keep to the budget."));
     }
     if !label.real && counters.prices.values().any(|price| price.listed) {
         notes.push(format!(

@@ -139,6 +139,9 @@ pub struct Cost {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_deviation: Option<f64>,
     pub wasted_usd: Option<f64>,
+    /// Some tasks did not complete, and their spending may be in `unattributed_usd`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wasted_partial: bool,
     pub unattributed_usd: Option<f64>,
     /// The share of real agents' tasks that reported any tokens.
     pub reported_share: Option<f64>,

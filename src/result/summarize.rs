@@ -174,6 +174,9 @@ impl Ledger {
             wasted_usd: bill
                 .usd
                 .map(|_| usd(spend.picos.saturating_sub(self.useful + self.unattributed + self.pending))),
+            wasted_partial: self.unattributed > 0
+                && (self.requests.completed < self.offered
+                    || self.agents.iter().any(|agent| agent.outcomes.completed < agent.tasks)),
             unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),
             reported_share: ratio(reporting as f64, real_tasks as f64),
         }

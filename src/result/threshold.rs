@@ -119,7 +119,8 @@ impl Threshold {
         } else {
             ""
         };
-        let partial = value.is_some() && lookup(result, &format!("{parent}.{flag}")) == Some(&Value::Bool(true));
+        let is_set = |flag: &str| lookup(result, &format!("{parent}.{flag}")) == Some(&Value::Bool(true));
+        let partial = value.is_some() && (is_set(flag) || name == "wasted_usd" && is_set("wasted_partial"));
         let sign = COMPARISONS[self.comparison].0;
         let incomplete = result["partial"] == true;
         let passed = value.is_some_and(|value| self.holds(value)) && (!partial || sign.starts_with('>')) && !incomplete;

@@ -17,6 +17,7 @@ const LONG: f64 = 40.0;
 
 /// Fewer requests can't show whether they waited for each other.
 const FEWEST: u64 = 6;
+const FEW: u64 = 30;
 
 pub fn throughput(ledger: &Ledger, batches: &[Batch]) -> Option<f64> {
     let Ledger { pace, window, .. } = ledger;
@@ -44,7 +45,10 @@ fn rate_of_ends(ledger: &Ledger, batches: &[Batch], start: f64, length: f64) -> 
         _ if ledger.offered < FEWEST => batches.last().map_or(length, |last| length.max(last.end_s() - start)),
         _ => length,
     };
-    let Some(taken) = time_taken(batches, start).filter(|taken| taken + seconds(pace.paused) > 1.005 * kept_up) else {
+    // A few requests can't prove a rise, but later ones that never ended bear it out.
+    let has_risen = latency_rose(batches) || ledger.requests.unfinished > 0 && ledger.requests.completed < FEW;
+    let taken = time_taken(batches, start).filter(|_| has_risen);
+    let Some(taken) = taken.filter(|taken| taken + seconds(pace.paused) > 1.005 * kept_up) else {
         return ratio(completed, kept_up);
     };
     // An agent that has a queue works on while a budget holds arrivals back.
@@ -60,7 +64,7 @@ fn rate_of_ends(ledger: &Ledger, batches: &[Batch], start: f64, length: f64) -> 
     Some((completed / taken).min(most.unwrap_or(f64::INFINITY)))
 }
 
-/// From when the first request could end to when the last did, if the latency rose. Batches' means stand for
+/// From when the first request could end to when the last did. Batches' means stand for
 /// the two, since a single request may be a straggler.
 fn time_taken(batches: &[Batch], start: f64) -> Option<f64> {
     let ([first, second, ..], [.., previous, last]) = (batches, batches) else { return None };
@@ -70,5 +74,5 @@ fn time_taken(batches: &[Batch], start: f64) -> Option<f64> {
     };
     let first_latency = at_edge(first, second, Batch::latency_s).clamp(0.0, first.latency_s());
     let last_end = at_edge(last, previous, Batch::end_s).max(last.end_s());
-    latency_rose(batches).then_some(last_end - first_latency - start)
+    Some(last_end - first_latency - start)
 }

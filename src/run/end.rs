@@ -65,6 +65,26 @@ pub enum Spans {
     Prompt,
 }
 
+impl Spans {
+    pub fn of(has_started_agents: bool, has_seen_any: bool, is_port_known: bool) -> Self {
+        match (has_started_agents, has_seen_any, is_port_known) {
+            (true, ..) => Self::Prompt,
+            (_, true, _) => Self::Seen,
+            (.., true) => Self::Possible,
+            _ => Self::Impossible,
+        }
+    }
+
+    /// A little more than OpenTelemetry's default delay, or than the one that started agents are given.
+    pub fn delay(self) -> Nanos {
+        match self {
+            Self::Impossible => 0,
+            Self::Possible | Self::Seen => 5500 * MILLISECOND,
+            Self::Prompt => 1200 * MILLISECOND,
+        }
+    }
+}
+
 impl LocalEnd {
     /// `inputs` counts those that the engine has had, and `is_sending` says that commands for mocks are still under way.
     pub fn is_over<S: Sink>(&mut self, engine: &Engine<S>, now: Nanos, inputs: u64, is_sending: bool) -> bool {
@@ -89,20 +109,13 @@ impl LocalEnd {
 
     /// Call it once the run is over otherwise. An exporter sends its spans in batches, some time after their end.
     pub fn has_all_spans<S: Sink>(&self, engine: &Engine<S>, now: Nanos, spans: Spans) -> bool {
-        /// A little more than OpenTelemetry's default delay, and than the one that started agents are given.
-        const USUAL_WAIT: Nanos = 5500 * MILLISECOND;
-        const PROMPT_WAIT: Nanos = 1200 * MILLISECOND;
         let (plan, ledger) = (engine.plan(), engine.ledger());
         let source = |agent: AgentId| ledger.real.get(&agent).and_then(|real| real.source);
         let real = || plan.agent_ids().filter(|&agent| plan.agent(agent).remote.is_some());
         let wants_tokens =
             |agent| !plan.models.is_empty() || plan.agent(agent).price.is_some_and(|price| price.counts_tokens());
-        let wait = match spans {
-            Spans::Prompt => PROMPT_WAIT,
-            Spans::Seen => USUAL_WAIT,
-            Spans::Possible if real().any(|agent| source(agent).is_none() && wants_tokens(agent)) => USUAL_WAIT,
-            Spans::Possible | Spans::Impossible => 0,
-        };
+        let is_wanted = real().any(|agent| source(agent).is_none() && wants_tokens(agent));
+        let wait = if matches!(spans, Spans::Possible) && !is_wanted { 0 } else { spans.delay() };
         now >= engine.load_status().last_end + wait
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::{
     base::{
-        text::{count, counted, duration},
-        units::{Nanos, seconds},
+        text::{count, counted, dollars, duration},
+        units::{Nanos, seconds, usd},
         usage::Shortfall,
     },
     engine::{Engine, OtherNodes, Sink, StuckTasks},
@@ -26,6 +26,7 @@ pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
     }
     notes.extend(engine.shortfalls().map(|(agent, why)| shortfall(&plan.agent(agent).name, why)));
     notes.extend(unused_model(engine, result));
+    notes.extend(spent_in_all(engine, result));
     if load.delay > 0 {
         notes.push(format!(
             "The budget held the load back for {} in all, to learn what requests cost. Rates leave that time out.",
@@ -50,6 +51,21 @@ pub fn notes<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// The figures leave the warm-up out, but a provider's bill doesn't.
+fn spent_in_all<S: Sink>(engine: &Engine<S>, result: &RunResult) -> Option<String> {
+    let (spent, load) = (engine.spent(), engine.load_status());
+    let is_real = result.agents.values().any(|agent| agent.real);
+    (is_real && load.is_local && !load.is_sharded && load.issued > result.requests.offered && spent.tokens() > 0).then(
+        || {
+            let cost = if spent.picos > 0 { format!("{} and ", dollars(usd(spent.picos))) } else { String::new() };
+            format!(
+                "With its warm-up, which the figures leave out, the run spent {cost}{}.",
+                counted(spent.tokens(), "token")
+            )
+        },
+    )
 }
 
 /// An agent that ignores the address may be spending real money.

@@ -39,6 +39,9 @@ fn budget<S: Sink>(engine: &Engine<S>, why: BudgetStop) -> String {
         BudgetStop::NoPrice => {
             "The budget can't be measured: a model has no known price. Give one (--price-input and --price-output, or `price`), or set the budget in tokens.".to_owned()
         }
+        BudgetStop::NoUsage(agent) if engine.plan().model_for("").is_some() => {
+            format!("The budget can't be measured: `{}` reports no token usage, and calls no model here.", name(agent))
+        }
         BudgetStop::NoUsage(agent) => format!(
             "The budget can't be measured: `{}` reports no token usage. Meter its model with --model URL, name its key with `usage`, or price it by `task`.",
             name(agent)

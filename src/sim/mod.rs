@@ -101,7 +101,7 @@ fn settings(traced_share: f64) -> Settings {
     let limits =
         Limits { in_flight: limits::SIM_IN_FLIGHT, bytes, bytes_per_exchange: 0, requests: Some(limits::SIM_REQUESTS) };
     let reserved_entries = if memory::cap().is_some() { 0 } else { limits.in_flight };
-    Settings { uses_stand_ins: true, drain: DAY, reserved_entries, traced_share, limits }
+    Settings { uses_stand_ins: true, drain: DAY, span_delay: 0, reserved_entries, traced_share, limits }
 }
 
 /// Takes up to a [`BATCH`] of events, and says whether the run goes on.

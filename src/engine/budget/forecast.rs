@@ -20,6 +20,8 @@ pub struct Forecast {
     spent: f64,
     /// The part of that which belongs to no open request.
     stray: f64,
+    /// That for each sample, when last no request was open.
+    settled_stray: f64,
     open: BTreeMap<u64, OpenRequest>,
     spent_by_open: f64,
     size_of_open: f64,
@@ -88,6 +90,9 @@ impl Forecast {
                 (self.samples + 1.0, self.sum + spent, self.squares + spent * spent);
             self.sizes += size;
         }
+        if self.open.is_empty() {
+            self.settled_stray = self.stray / self.samples.max(1.0);
+        }
     }
 
     pub fn spend(&mut self, request: Option<u64>, amount: f64) {
@@ -110,9 +115,9 @@ impl Forecast {
     /// The cost of an open request. The mean is weighted by cost, since costly requests stay open longer.
     fn cost(&self) -> f64 {
         let own = if self.sum > 0.0 { self.squares / self.sum } else { 0.0 };
-        // Unattributed spending is spread over the requests, and an open one counts as half.
+        // Unattributed spending is spread over the requests, and an open one counts as half. It may have shown nothing yet.
         let stray = self.stray / (self.samples + self.open.len() as f64 / 2.0).max(1.0);
-        (own + stray).max(self.expected.unwrap_or(0.0))
+        (own + stray.max(self.settled_stray)).max(self.expected.unwrap_or(0.0))
     }
 
     /// What will have been spent once the open requests have ended, on average.

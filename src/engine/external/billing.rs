@@ -23,7 +23,7 @@ const SILENCE_OF_A_COMPLETED_TASK: u32 = 4;
 /// Minus one, for the counts in a [`Spend`], which wrap.
 pub(super) const ONE_LESS: u64 = u64::MAX;
 
-fn budget_counts_tokens_of(plan: &Plan, agent: AgentId) -> bool {
+pub(super) fn budget_counts_tokens_of(plan: &Plan, agent: AgentId) -> bool {
     let Some(budget) = plan.load.as_ref().map(|load| load.budget) else { return false };
     budget.tokens.is_some()
         || budget.picos.is_some() && plan.agent(agent).price.is_none_or(|price| price.counts_tokens())
@@ -72,6 +72,8 @@ impl ExternalTasks {
             Spend { picos: picos.into(), tokens_in, tokens_out, unpriced, uncounted: 0 },
             usage.cached,
         );
+        let at_most = Spend { picos: price.at_most(&usage).into(), tokens_in, tokens_out, ..Spend::default() };
+        self.late_spans.note_reported(agent, at_most);
         cx.recorder.cache_read(Some(TaskRef::Real(id.index())), &lineage, usage.cached);
         if cx.plan.agent(agent).price.is_none() && cx.plan.load.as_ref().is_some_and(|load| load.budget.picos.is_some())
         {

@@ -7,6 +7,7 @@ mod allowance;
 mod billing;
 mod inbound;
 mod join;
+mod late_spans;
 mod service_types;
 mod services;
 mod waits;
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 use self::{
     allowance::Allowance,
     join::{CallKind, Tally},
+    late_spans::{EndedTask, LateSpans},
     services::ServiceCall,
     waits::{TaskWaits, Watched},
 };
@@ -64,6 +66,7 @@ pub(super) struct ExternalTasks {
     allowances: Vec<Allowance>,
     /// A budget in dollars has met a model with no price.
     has_unpriced_budget: bool,
+    late_spans: LateSpans,
 }
 
 struct RealTask {
@@ -145,6 +148,7 @@ impl ExternalTasks {
             has_model_calls: false,
             allowances: vec![Allowance::default(); plan.models.len() + 1],
             has_unpriced_budget: false,
+            late_spans: LateSpans::default(),
         }
     }
 
@@ -232,10 +236,8 @@ impl ExternalTasks {
             cx.recorder.task_ended(task.agent, &task.lineage, outcome, cx.now - task.arrived);
         }
         cx.deferred.push(Deferred::Return { parent: task.parent, outcome, spent: task.spent, arrived: task.arrived });
-        cx.hold_budget(&task.lineage, false);
-        if outcome != Outcome::Rejected && task.has_started == Some(true) && !task.has_reported {
-            self.note_silence(cx, task.agent, outcome);
-        }
+        let is_silent = outcome != Outcome::Rejected && task.has_started == Some(true) && !task.has_reported;
+        self.settle(cx, EndedTask { agent: task.agent, lineage: task.lineage, silent: is_silent.then_some(outcome) });
         let EarlyDelivery { receiver, spent, .. } = task.delivery?;
         Some(LateSpending { receiver, is_measured: task.lineage.is_measured(), before: spent, after: task.spent })
     }

@@ -155,6 +155,9 @@ impl ExternalTasks {
         if end == CallEnd::Cut {
             counters.counts.cut += 1;
         }
+        if end == CallEnd::Answered && !bill.is_short && bill.usage.output == 0 {
+            counters.counts.without_output += 1;
+        }
         if let Some(price) =
             bill.price.filter(|_| counters.prices.len() < MOST_NAMES && !counters.prices.contains_key(bill.name))
         {
@@ -194,7 +197,7 @@ impl ExternalTasks {
         if self.use_source(cx, agent, UsageSource::Spans) {
             self.charge_call(cx, &join, bill.spend(), bill.usage.cached);
             cx.recorder.book(agent, UsageSource::Spans, &join.lineage, bill.spend(), bill.usage.cached);
-            cx.spend_budget(None, bill.for_budget());
+            cx.spend_budget(None, self.late_spans.beyond_reported(agent, bill.for_budget()));
             self.stop_if_unpriced(cx, Budget::default(), bill);
         }
     }

@@ -92,7 +92,8 @@ impl Fleet {
         let threads = options.threads.max(1);
         let (store, stopwatch) = (Arc::new(TaskStore::new(&plan.server)), options.stopwatch.clone());
         let sink = LiveSink::new(store.clone(), stopwatch.clone());
-        let mut engine = Engine::new(plan.clone(), engine_settings(options.tracing.share), sink);
+        let span_delay = Spans::of(options.launcher.is_some(), false, server.is_known).delay();
+        let mut engine = Engine::new(plan.clone(), engine_settings(options.tracing.share, span_delay), sink);
         let traces = TraceCollector::new(&plan, &options.tracing);
         if has_load {
             engine.prepare_load(threads, split.shard.unwrap_or_default());
@@ -391,12 +392,7 @@ fn is_over(shared: &Shared, end: &mut LocalEnd, has_started_agents: bool) -> boo
         engine.forget_real_tasks(now, shared.forgotten.1.try_iter());
     }
     let is_sending = shared.open_exchanges.load(Ordering::Relaxed) > 0;
-    let spans = match (has_started_agents, shared.services.spans.has_any()) {
-        (true, _) => Spans::Prompt,
-        (false, true) => Spans::Seen,
-        (false, false) if shared.server.is_known => Spans::Possible,
-        (false, false) => Spans::Impossible,
-    };
+    let spans = Spans::of(has_started_agents, shared.services.spans.has_any(), shared.server.is_known);
     run::is_cut_off(&engine, now)
         || shared.has_load
             && end.is_over(&engine, now, engine.sink().inputs, is_sending)

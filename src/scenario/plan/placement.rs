@@ -84,6 +84,12 @@ impl Plan {
                 "raise it, or use fewer shards",
             ));
         }
+        if let Some(model) = self.models.iter().find(|model| model.budget.picos.or(model.budget.tokens).is_some()) {
+            return Err(Diagnostic::new(
+                format!("each of the {count} shards could spend the whole `budget` of the model `{}`", model.name),
+                "give it to [load], which shards share, or to one `hopmeter serve` that the agents call",
+            ));
+        }
         let copied = self.mock_ids().filter(|_| !has_fleet).find_map(|id| Some((id, self.shared_state(id)?)));
         copied.map_or(Ok(()), |(id, state)| {
             Err(Diagnostic::new(

@@ -35,6 +35,7 @@ pub fn without_secrets(mut scenario: Value) -> Value {
         let tables = entries(&mut scenario, kind).filter_map(Value::as_object_mut).flat_map(|all| all.values_mut());
         for url in tables.flat_map(|table| entries(table, "url")) {
             hide_query(url);
+            hide_keys_in_path(url);
         }
     }
     scenario
@@ -68,6 +69,21 @@ fn hide_false_names(value: &mut Value) {
 fn hide_query(url: &mut Value) {
     if let Some((address, _query)) = url.as_str().and_then(|url| url.split_once('?')) {
         *url = format!("{address}?{REDACTED}").into();
+    }
+}
+
+/// Hosted tools and gateways put keys in their paths, so only short, plain words are kept.
+fn hide_keys_in_path(url: &mut Value) {
+    let Some(mut parsed) = url.as_str().and_then(|url| url::Url::parse(url).ok()) else { return };
+    let is_word = |part: &str| {
+        let rest = part.strip_prefix("v1").unwrap_or(part);
+        part.len() <= 11 && rest.bytes().all(|byte| byte.is_ascii_lowercase())
+    };
+    let parts: Vec<_> = parsed.path().split('/').map(|part| if is_word(part) { part } else { REDACTED }).collect();
+    if parts.contains(&REDACTED) {
+        let path = parts.join("/");
+        parsed.set_path(&path);
+        *url = parsed.as_str().into();
     }
 }
 

@@ -1,5 +1,7 @@
 //! A search whose requests are bounded, over any way of running a trial.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -12,10 +14,10 @@ use super::{
 use crate::{
     Plan, Problems, RunResult, Source,
     base::{
-        text::{count, counted, number},
+        text::{count, counted, dollars, number},
         units::{MINUTE, Nanos, SECOND, picos, seconds},
     },
-    result::{CapacityInterval, Mode, StopCause, StudyResult, Variant},
+    result::{Bill, CapacityInterval, Mode, StopCause, StudyResult, Variant},
     scenario::{Budget, Shape},
     study::repeats::variant,
 };
@@ -28,7 +30,7 @@ const WIDEST: f64 = 1.4;
 /// One this narrow is within a tenth of its middle.
 const NARROW: f64 = 1.22;
 
-/// The scenario's `budget` also holds for all trials together.
+/// Each `budget` in the scenario also holds for all trials together.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub most_requests: u64,
@@ -51,19 +53,33 @@ pub struct Step {
 /// What the trials so far have used up.
 struct Account {
     sent: u64,
+    /// What real agents have cost.
+    usd: f64,
     whole: Budget,
     left: Budget,
+    /// What is left of each model's own.
+    of_models: BTreeMap<String, Budget>,
+}
+
+fn less(budget: Budget, bill: Bill) -> Budget {
+    let tokens = bill.tokens_in.unwrap_or(0) + bill.tokens_out.unwrap_or(0);
+    Budget {
+        picos: budget.picos.map(|left| left.saturating_sub(picos(bill.usd.unwrap_or(0.0)))),
+        tokens: budget.tokens.map(|left| left.saturating_sub(tokens)),
+    }
 }
 
 impl Account {
     fn charge(&mut self, result: &RunResult) {
-        let bill = result.cost.bill;
-        let tokens = bill.tokens_in.unwrap_or(0) + bill.tokens_out.unwrap_or(0);
         self.sent += result.requests.offered;
-        self.left = Budget {
-            picos: self.left.picos.map(|left| left.saturating_sub(picos(bill.usd.unwrap_or(0.0)))),
-            tokens: self.left.tokens.map(|left| left.saturating_sub(tokens)),
-        };
+        self.usd +=
+            result.agents.values().filter(|agent| agent.real).filter_map(|agent| agent.row.bill.usd).sum::<f64>();
+        self.left = less(self.left, result.cost.bill);
+        for (name, left) in &mut self.of_models {
+            if let Some(model) = result.models.get(name) {
+                *left = less(*left, model.bill);
+            }
+        }
     }
 
     /// The requests that the whole budget buys, at the price of those so far.
@@ -125,11 +141,15 @@ pub fn bounded_capacity(
 ) -> anyhow::Result<StudyResult> {
     let (source, plan, first_rate) = prepare(source)?;
     let Some(load) = &plan.load else { anyhow::bail!("the scenario has no [load]") };
-    let mut account = Account { sent: 0, whole: load.budget, left: load.budget };
+    let of_models = plan.models.iter().map(|model| (model.name.clone(), model.budget)).collect();
+    let mut account = Account { sent: 0, usd: 0.0, whole: load.budget, left: load.budget, of_models };
     let mut take = |mut step: Step, account: &mut Account| {
         step.plan.stop_early = false;
         if let Some(load) = &mut step.plan.load {
             load.budget = account.left;
+        }
+        for model in &mut step.plan.models {
+            model.budget = account.of_models[&model.name];
         }
         run(step).inspect(|result| account.charge(result))
     };
@@ -175,7 +195,11 @@ pub fn bounded_capacity(
             rest = (backlog_s * SECOND as f64) as Nanos;
         }
     }
-    Ok(conclude(&search, &source, &plan, account.sent, stopped))
+    let mut study = conclude(&search, &source, &plan, account.sent, stopped);
+    if account.usd > 0.0 {
+        study.notes.push(format!("The real agents' known cost over all trials is {}.", dollars(account.usd)));
+    }
+    Ok(study)
 }
 
 fn variants(search: &Search, plan: &Plan) -> Vec<Variant> {

@@ -64,6 +64,8 @@ pub fn mock_the_taps(draft: &mut Draft, result: &RunResult) {
             ));
             continue;
         };
+        // A mock, too, writes nothing for an embedding, which is no round of the agent's loop.
+        let writing_calls = (calls - model.counts.without_output).max(1);
         // Only streams show how the time is split. A call takes as long in all either way.
         let latency = histogram(result, &format!("models.{name}.latency_ms"));
         let writing_ms = model.latency_ms.mean.zip(model.first_token_ms.mean).map_or(0.0, |(all, first)| all - first);
@@ -76,20 +78,16 @@ pub fn mock_the_taps(draft: &mut Draft, result: &RunResult) {
             );
         }
         keys.insert("tokens_in".to_owned(), per_call(input, calls));
-        keys.insert("tokens_out".to_owned(), per_call(output, calls));
+        keys.insert("tokens_out".to_owned(), per_call(output, writing_calls));
         keys.insert(
             "cached".to_owned(),
             cached_share(model.tokens_cached, input).strip_prefix(", cached = ").unwrap_or("0").to_owned(),
         );
         keys.extend(blended_price(model).map(|price| ("price".to_owned(), price)));
-        let users = result.agents.values().filter(|agent| agent.models.contains_key(name));
-        let tasks: u64 = users.map(|agent| tasks_of(result, agent)).sum();
-        let rounds = calls as f64 / tasks.max(1) as f64 - 1.0;
-        keys.insert("tool_rounds".to_owned(), rounds.round().clamp(0.0, 1000.0).to_string());
-        if tasks > 0 && (rounds - rounds.round()).abs() > 0.05 * (rounds + 1.0) {
+        keys.insert("tool_rounds".to_owned(), tool_rounds(result, name, writing_calls, &mut draft.gaps).to_string());
+        if model.counts.rate_limited + model.counts.errored > 0 {
             draft.gaps.push(format!(
-                "A task made {} calls to the model `{name}` on average. Stand-ins do the same, but the mock drives a real agent to a whole number.",
-                rounded(rounds + 1.0)
+                "Some calls to the model `{name}` failed or got HTTP 429. The mock's won't, but the waits that followed are in its callers' `work`. Fit a run at a lower rate."
             ));
         }
         if bill.tokens_partial {
@@ -101,6 +99,26 @@ pub fn mock_the_taps(draft: &mut Draft, result: &RunResult) {
     mock_the_tapped_tools(draft, result);
 }
 
+/// A task that failed ended its loop early, so the calls of a whole one are between those for each task and those for each
+/// completed task.
+fn tool_rounds(result: &RunResult, model: &str, calls: u64, gaps: &mut Vec<String>) -> f64 {
+    let (mut tasks, mut completed) = (0, 0);
+    for agent in result.agents.values().filter(|agent| agent.models.contains_key(model)) {
+        tasks += tasks_of(result, agent);
+        completed +=
+            if agent.row.tasks > 0 { agent.row.outcomes.completed } else { result.requests.outcomes.completed };
+    }
+    let [least, most] = [tasks, completed].map(|count| calls as f64 / count.max(1) as f64);
+    let whole = if least.ceil() <= most { least.ceil() } else { least.round() };
+    if tasks > 0 && (least - whole).abs() > 0.05 * least {
+        gaps.push(format!(
+            "A task made {} calls to the model `{model}` on average. Stand-ins do the same, but the mock drives a real agent to {whole}.",
+            rounded(least)
+        ));
+    }
+    (whole - 1.0).clamp(0.0, 1000.0)
+}
+
 fn mock_the_tapped_tools(draft: &mut Draft, result: &RunResult) {
     draft.tools.retain(|_, keys| !keys.contains_key("url"));
     let was_served = |name: &String| result.agents.values().any(|agent| agent.tools.contains_key(name));
@@ -108,6 +126,9 @@ fn mock_the_tapped_tools(draft: &mut Draft, result: &RunResult) {
         if draft.tools.contains_key(name) {
             continue;
         }
+        draft.gaps.push(format!(
+            "The `schema`, `description` and `reply` of the tool `{name}` are not in a result. Add them before a real agent uses its mock."
+        ));
         let work = distribution(&histogram(result, &format!("tools.{name}.latency_ms")), 0.0);
         let price = (tool.usd > 0.0).then(|| ("usd".to_owned(), (tool.usd / tool.calls as f64).to_string()));
         draft.tools.insert(name.clone(), work.map(|time| ("work".to_owned(), time)).into_iter().chain(price).collect());
@@ -148,9 +169,16 @@ pub fn steps(result: &RunResult, name: &str, gaps: &mut Vec<String>) -> Vec<Stri
     steps.extend(
         agent.tools.iter().map(|(tool, calls)| times_a_task(&format!("tool = {}", quoted(tool)), *calls, tasks)),
     );
-    steps.extend(
-        agent.callees.iter().map(|(callee, calls)| times_a_task(&format!("call = {}", quoted(callee)), *calls, tasks)),
-    );
+    for (callee, &seen) in &agent.callees {
+        // The calls with no trace context are shared among the callers that were seen.
+        let untraced = result.lineage.get(callee).map_or(0, |calls| calls.untraced);
+        let by_all: u64 = result.agents.values().filter_map(|agent| agent.callees.get(callee)).sum();
+        let calls = seen + (untraced as f64 * seen as f64 / by_all.max(1) as f64).round() as u64;
+        steps.push(times_a_task(&format!("call = {}", quoted(callee)), calls, tasks));
+        if untraced > 0 {
+            gaps.push(format!("Only {seen} of the calls from `{name}` to `{callee}` could be joined. It is taken to have made {calls}."));
+        }
+    }
     // What was spent by agents that nobody was seen to call must still be in the bill.
     let is_target = |name: &str| result.scenario["load"]["target"] == name;
     let is_called =

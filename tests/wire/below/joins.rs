@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Agent, asking, post};
 use crate::support::{
     assert_near,
+    binary::{folder_with, hopmeter},
     stub::{pause, rpc, saying, task, with},
 };
 
@@ -57,6 +58,8 @@ fn calls_that_cannot_be_joined_are_in_the_totals_and_keep_their_share_of_the_war
     assert_near(result.multipliers.cost, 7.0 / 6.0, 0.01);
     assert!(result.cost.unattributed_usd > Some(0.9 * result.cost.bill.usd.unwrap()) && !result.cost.bill.usd_partial);
     assert_eq!((result.multipliers.calls, result.agents["a"].overhead_ms), (None, None));
+    // 100 requests of the warm-up and 50 after it.
+    assert!(result.notes.iter().any(|note| note.contains("the run spent $1,050")), "{:?}", result.notes);
 }
 
 #[test]
@@ -124,4 +127,37 @@ fn shards_that_share_one_endpoint_merge_to_its_bill() {
         &merged["thresholds"][0]["passed"],
     ];
     assert_eq!(json!(found), json!([6.0, 6, "model", true]));
+}
+
+#[test]
+fn a_fit_keeps_the_hops_that_were_not_joined_and_the_loop_of_a_task_that_completes() {
+    let first = Agent::new(|base, _, call| {
+        post(&format!("{base}/llm/a/v1/embeddings"), &json!({ "model": "m", "input": "x" }));
+        rpc(&format!("{base}/agents/b"), "SendMessage", &saying("x"), &[]);
+        call_model(base, "a", "x");
+        if call.number % 4 > 0 {
+            return Some(task("FAILED"));
+        }
+        call_model(base, "a", "x");
+        None
+    });
+    let second = Agent::on(first.port, |_, _, _| None);
+    let provider = crate::support::stub::Stub::server(|call| {
+        pause(30);
+        let written = if call.heard.json()["input"].is_null() { 500 } else { 0 };
+        call.json(&json!({ "usage": { "prompt_tokens": 10, "completion_tokens": written } }));
+    });
+    let rest = format!(
+        "agents.b.url = '{}'\nmodels.default = {{ url = '{}', price.input = 1 }}",
+        second.stub.url, provider.url
+    );
+    // The budget sends the first request alone, so that one is joined.
+    let result = first.run("users = 8, requests = 24, budget = '9000000 tokens'", &rest);
+    assert!(result.cost.wasted_partial && result.agents["a"].callees["b"] < 24);
+    let folder = folder_with(&[("result.json", &serde_json::to_string(&result).unwrap())]);
+    let fitted: toml::Value = toml::from_str(&hopmeter(folder.path(), &["fit", "result.json"]).out).unwrap();
+    let model = &fitted["models"]["default"];
+    assert_eq!((model["tokens_out"].as_integer(), model["tool_rounds"].as_integer()), (Some(500), Some(1)));
+    let steps = fitted["agents"]["a"]["steps"].as_array().unwrap();
+    assert!(steps.iter().any(|step| step.get("call").is_some()), "{steps:?}");
 }

@@ -7,7 +7,7 @@ use crate::support::{
     assert_near,
     binary::{folder_with, hopmeter},
     serve,
-    stub::{Stub, pause, with},
+    stub::{Stub, pause, try_http, with},
 };
 
 fn usage() -> Value {
@@ -82,6 +82,12 @@ fn a_known_model_has_its_list_price_and_an_unknown_one_has_none() {
     assert_near(known.cost.bill.usd, 0.0015 + 0.0005 + 0.001, 1e-12);
     let price = known.models["default"].prices["gpt-4o-2024-08-06"];
     assert_eq!((price.input, price.cached, price.output, price.listed), (2.5, Some(1.25), 10.0, true));
+    // It lists $0.02 for this one, whose name doesn't tell its maker.
+    assert_near(
+        bill_of("text-embedding-3-small").models["default"].prices.values().next().map(|p| p.input),
+        0.02,
+        1e-9,
+    );
     let unknown = bill_of("home-made");
     assert_eq!((unknown.cost.bill.usd, unknown.cost.bill.tokens_in), (None, Some(1000)));
     assert!(unknown.notes[0].contains("home-made"));
@@ -151,6 +157,8 @@ fn no_key_prompt_or_reply_reaches_an_output() {
         &provider.url,
         "--set",
         "models.mock.tokens_out=1",
+        "--set",
+        &format!("tools.z.url='{}/s/{}/mcp'", provider.url, SECRETS[0]),
         "-vv",
         "--out",
         "out",
@@ -165,4 +173,34 @@ fn no_key_prompt_or_reply_reaches_an_output() {
     let all = files.collect::<String>() + &ran.out + &ran.err;
     assert!(all.contains("HTTP 401") && all.contains("malformed"), "{}", ran.out);
     assert_eq!(SECRETS.iter().find(|secret| all.contains(**secret)), None);
+}
+
+#[test]
+fn an_upload_is_metered_and_makes_the_cost_a_lower_bound() {
+    let provider = Stub::server(|call| call.json(&json!({ "model": "gpt-4o", "usage": usage() })));
+    let silent = Stub::server(|call| call.json(&json!({ "text": "heard" })));
+    for (provider, tokens_in) in [(provider, Some(1000)), (silent, None)] {
+        let tap = serve(&format!("models.default.url = '{}'", provider.url));
+        let url = format!("{}/llm/v1/audio/transcriptions", tap.base_url());
+        try_http(&url, "POST", &[("content-type", "multipart/form-data; boundary=b")], b"--b--").unwrap();
+        let bill = tap.stop().cost.bill;
+        assert_eq!((bill.tokens_in, bill.usd.is_some()), (tokens_in, tokens_in.is_some()));
+    }
+}
+
+#[test]
+fn a_models_budget_holds_for_all_the_trials_of_a_search() {
+    let provider = provider();
+    let agent = Agent::new(|base, text, _| {
+        post(&format!("{base}/llm/a/v1/chat/completions"), &asking(text));
+        None
+    });
+    let scenario = format!(
+        "load = {{ target = 'a', rate = 200, requests = 9 }}\nagents.a.url = '{}'\n\
+         models.default = {{ url = '{}', budget = '165000 tokens' }}",
+        agent.stub.url, provider.url
+    );
+    let folder = folder_with(&[("a.toml", &scenario)]);
+    let ran = hopmeter(folder.path(), &["capacity", "a.toml", "--live", "--port", &agent.port.to_string()]);
+    assert!((6..=150).contains(&provider.heard().len()), "{}: {}{}", provider.heard().len(), ran.out, ran.err);
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Agent, post};
 use crate::support::{
     serve,
-    stub::{task, try_http, with},
+    stub::{pause, task, try_http, with},
 };
 
 fn span(trace: usize, id: u8, parent: u8, operation: &str, tokens: u64) -> Value {
@@ -87,4 +87,26 @@ fn what_is_not_otlp_is_refused() {
         assert_eq!(try_http(&url, "POST", &[("content-type", kind)], body).unwrap().status(), 400);
     }
     assert_eq!(post(&url, &batch(&[])).status(), 200);
+}
+
+#[test]
+fn a_budget_allows_for_spans_that_come_late_and_counts_them_once() {
+    std::thread::scope(|scope| {
+        for reports in [false, true] {
+            scope.spawn(move || {
+                let agent = Agent::new(move |base, _, call| {
+                    let (url, spans) = (format!("{base}/v1/traces"), batch(&[span(call.number, 1, 0, "chat", 1000)]));
+                    std::thread::spawn(move || {
+                        pause(2000);
+                        post(&url, &spans);
+                    });
+                    let usage = json!({ "input_tokens": 1000, "output_tokens": 100 });
+                    reports.then(|| with(task("COMPLETED"), "task.metadata.usage", usage))
+                });
+                let result = agent.run("rate = 50, duration = '1m', budget = '44000 tokens'", "");
+                let tokens_in = result.cost.bill.tokens_in.unwrap();
+                assert!((36_000..=44_000).contains(&tokens_in), "{reports}: {tokens_in}");
+            });
+        }
+    });
 }

@@ -34,14 +34,10 @@ pub async fn forward(call: ModelCall<'_>, model: ModelId, line: &Line, glance: &
         return Ok(call.refuse(400, "The request's path is too long or malformed."));
     };
     let name = route.model.unwrap_or(&glance.model);
-    // What names no model is none of a model's calls, whatever its path.
-    let is_model_call = match route.operation {
-        Operation::Generate | Operation::Embed => true,
-        Operation::Unknown => !name.is_empty(),
-        _ => false,
-    };
-    let exchanged = if is_model_call {
-        let tokens_in = tokens_in(&String::from_utf8_lossy(&call.body));
+    let exchanged = if matches!(route.operation, Operation::Generate | Operation::Embed | Operation::Unknown) {
+        // An upload or a batch costs money too, though its size says nothing of that and its model is not in JSON.
+        let (name, tokens_in) =
+            if name.is_empty() { (call.path, 0) } else { (name, tokens_in(&String::from_utf8_lossy(&call.body))) };
         let asked = ModelRequest { model, tokens_in, tokens_out: None, most_tokens_out: None };
         let open = match call.admit(call.request.caller(call.agent, &call.request.head.headers, None), asked).await {
             Ok(open) => open,
