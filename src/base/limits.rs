@@ -17,6 +17,8 @@ pub const JSON_DEPTH: usize = 100;
 /// Agents by name, after layers are expanded.
 pub const AGENTS: u64 = 100_000;
 pub const REPLICAS: u64 = 10_000_000;
+/// Of one model server, or of one agent that takes processor time.
+pub const SERVER_REPLICAS: u64 = 100_000;
 pub const HOPS: u64 = 10_000;
 /// Calls of one step, rounds of one loop, chunks of one artifact, and users.
 pub const COUNT: u64 = 1_000_000;

@@ -46,7 +46,7 @@ impl ModelFlag {
         }
         let believable =
             [("first_token", json!({ "lognormal": { "p50": "400ms", "p99": "2s" } })), ("tokens_per_s", json!(60))];
-        if believable.iter().all(|(key, _)| source.get(&path(key)).is_none()) {
+        if source.get(&path("server")).is_none() && believable.iter().all(|(key, _)| source.get(&path(key)).is_none()) {
             for (key, value) in believable {
                 source.set_json("--model", &path(key), &value)?;
             }

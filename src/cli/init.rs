@@ -26,6 +26,9 @@ const SCENARIOS: &[(&str, &str)] = &built_in![
     "retry-storm",
     "fallback",
     "tail-at-scale",
+    "support-month",
+    "research-gpus",
+    "brown-out",
     "real-agent",
     "conformance"
 ];

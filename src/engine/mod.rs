@@ -168,6 +168,8 @@ impl<S: Sink> Engine<S> {
             TimerTarget::Think(request) => self.load.think_timer(request),
             TimerTarget::ArrivalsEnd => Some(self.load.end_timer()),
             TimerTarget::SpansDue => Some(self.external.spans_timer()),
+            TimerTarget::Machine(machine) => Some(self.host.machine_timer(machine)),
+            TimerTarget::ModelTimeout(task) => self.host.model_timer(task),
         };
         handle.is_some_and(|handle| handle.is_for(timer))
     }
@@ -187,6 +189,8 @@ impl<S: Sink> Engine<S> {
             TimerTarget::Think(request) => load.on_think_timer(cx, caller, request, timer.at()),
             TimerTarget::ArrivalsEnd => load.on_end_timer(cx, timer.at()),
             TimerTarget::SpansDue => self.external.on_spans_due(cx),
+            TimerTarget::Machine(machine) => host.on_machine_timer(cx, machine, timer.at()),
+            TimerTarget::ModelTimeout(task) => host.on_model_timeout(cx, caller, task),
             target => self.on_callers_timer(target),
         }
         self.drain();

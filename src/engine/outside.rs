@@ -2,7 +2,7 @@
 
 use super::{
     Admitted, AttemptId, Engine, Headroom, InboundCall, Lineage, ModelBill, ModelCallEnd, ModelRequest, OtherNodes,
-    OutsideCaller, Parent, RealTaskId, RealUpdate, Refusal, Sink, State, TaskId, ToolCallEnd, ToolStart,
+    OutsideCaller, Parent, RealTaskId, RealUpdate, Refusal, ServiceCallId, Sink, State, TaskId, ToolCallEnd, ToolStart,
     caller::Owner,
     external::{LateSpending, Receiver, Wait},
 };
@@ -56,8 +56,20 @@ impl<S: Sink> Engine<S> {
         self.external.begin_model_call(&mut self.cx, self.load.status(), provider, caller, request)
     }
 
+    /// Puts an admitted call on its model's server. `tokens` are those to read that aren't cached, and those to write.
+    pub fn serve_model_call(&mut self, now: Nanos, id: ServiceCallId, model: ModelId, tokens: [u64; 2]) {
+        self.cx.advance_to(now);
+        self.host.serve_call(&mut self.cx, id, model, tokens);
+    }
+
+    /// When such a call has its first token and its end. Those after `now` may still change.
+    pub fn served_call_times(&self, now: Nanos, id: ServiceCallId) -> Option<[Nanos; 2]> {
+        self.host.served_call_times(id, now)
+    }
+
     pub fn end_model_call(&mut self, now: Nanos, ended: &ModelCallEnd<'_>) {
         self.cx.advance_to(now);
+        self.host.end_served_call(&mut self.cx, ended.id);
         self.external.end_model_call(&mut self.cx, self.host.provider(ended.model), ended);
         self.drain();
     }

@@ -23,6 +23,9 @@ pub(super) enum TimerTarget {
     ArrivalsEnd,
     /// An ended task's spans should have come.
     SpansDue,
+    /// The next first token or end on a replica that tasks share.
+    Machine(u32),
+    ModelTimeout(TaskIndex),
 }
 
 const INDEX_BITS: u32 = 28;
@@ -41,6 +44,8 @@ impl TimerTarget {
             Self::Think(request) => (7, request.place()),
             Self::ArrivalsEnd => (8, 0),
             Self::SpansDue => (9, 0),
+            Self::Machine(machine) => (10, machine as usize),
+            Self::ModelTimeout(task) => (11, task.place()),
         };
         kind << INDEX_BITS | place as u32
     }
@@ -58,7 +63,9 @@ impl TimerTarget {
             6 => Self::Arrival(place),
             7 => Self::Think(Index::new(place)),
             8 => Self::ArrivalsEnd,
-            _ => Self::SpansDue,
+            9 => Self::SpansDue,
+            10 => Self::Machine(place),
+            _ => Self::ModelTimeout(Index::new(place)),
         }
     }
 }

@@ -81,6 +81,7 @@ impl<S: Sink> Engine<S> {
         }
         let slots_from = if recorder.clip(0) > 0 { recorder.clip(0) } else { ledger.window.start };
         let slot_time = self.slots_counted_until(end).saturating_sub(slots_from);
+        self.host.sizing.count(&self.cx.plan, &mut ledger, slots_from, self.slots_counted_until(end));
         let slot_scale = ledger.window.length() as f64 / slot_time.max(1) as f64;
         Totals { elapsed: end.max(ledger.window.end), ledger, arrivals, queues: self.load.queues(&self.cx), slot_scale }
     }

@@ -123,6 +123,11 @@ impl<const DIGITS: u8> Latencies<DIGITS> {
         self.count
     }
 
+    /// How many samples are at most this long, or share its bucket.
+    pub fn count_within(&self, time: Nanos) -> u64 {
+        self.whole().count_between(0, (time + MICROSECOND / 2) / MICROSECOND)
+    }
+
     pub fn mean_ms(&self) -> Option<f64> {
         (self.count > 0).then(|| self.sum as f64 / self.count as f64 / MILLISECOND as f64)
     }

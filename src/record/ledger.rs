@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, ops::AddAssign};
 use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr, Same};
 
-use super::{Attempts, Cohorts, Latencies, ModelCounters, Outcome, Outcomes, Pace, RealCounters, Stalls, Timeline};
+use super::{
+    Attempts, Cohorts, Latencies, ModelCounters, Outcome, Outcomes, Pace, RealCounters, ReplicaUse, Stalls, Timeline,
+};
 use crate::base::units::Nanos;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,6 +46,11 @@ pub struct Ledger {
     /// By agent.
     #[serde(default)]
     pub real: BTreeMap<u32, RealCounters>,
+    /// By agent, for those that scale or take processor time, and by model.
+    #[serde(default)]
+    pub agent_replicas: BTreeMap<u32, ReplicaUse>,
+    #[serde(default)]
+    pub server_replicas: BTreeMap<u32, ReplicaUse>,
     /// Spent on models and tools by no agent in particular.
     #[serde(default)]
     pub unowned: Spend,
@@ -221,6 +228,8 @@ impl Ledger {
             tapped_tools: self.tapped_tools.clone(),
             models: self.models.clone(),
             real: self.real.clone(),
+            agent_replicas: self.agent_replicas.clone(),
+            server_replicas: self.server_replicas.clone(),
             channels: self.channels.clone(),
             timeline: self.timeline.clone(),
             ..*self
@@ -329,6 +338,8 @@ impl Ledger {
             tapped_tools,
             models,
             real,
+            agent_replicas,
+            server_replicas,
             unowned,
             unjoined_tasks,
             channels,
@@ -373,6 +384,12 @@ impl Ledger {
         }
         for (agent, theirs) in real {
             self.real.entry(*agent).or_default().merge(theirs);
+        }
+        for (ours, theirs) in [(&mut self.agent_replicas, agent_replicas), (&mut self.server_replicas, server_replicas)]
+        {
+            for (id, used) in theirs {
+                ours.entry(*id).or_default().merge(used);
+            }
         }
         self.unowned += *unowned;
         self.unjoined_tasks += unjoined_tasks;

@@ -34,7 +34,7 @@ impl Default for Timeline {
 }
 
 impl Interval {
-    fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.offered += other.offered;
         self.unsuccessful += other.unsuccessful;
         self.picos += other.picos;

@@ -68,6 +68,35 @@ pub fn waste(result: &RunResult) -> Option<String> {
     Some(at_least(result.cost.wasted_partial, format!("{} ({})", dollars(wasted), percent(wasted / total))))
 }
 
+/// Lines for the goodput, a worst stretch that stands out, and the recovery.
+pub fn service_levels(result: &RunResult) -> Vec<(&'static str, String)> {
+    let time = |seconds: f64| duration_ms(seconds * 1e3);
+    let mut lines = Vec::new();
+    if let Some(share) = result.within_slo {
+        lines.push(("Goodput", format!("{} · {} within the SLO", per_second(result.goodput_per_s), percent(share))));
+    }
+    if let Some(worst) = result.worst {
+        let slow = worst.latency_ms.p99.filter(|p99| Some(p99 / 1.5) > result.latency_ms.p99);
+        let slow =
+            slow.map(|p99| format!("p99 {} from {} to {}", duration_ms(p99), time(worst.from_s), time(worst.to_s)));
+        let failing = worst.success_rate.filter(|rate| Some(rate + 0.08) < result.success_rate).map(|rate| {
+            format!("{} completed from {} to {}", percent(rate), time(worst.success_from_s), time(worst.success_to_s))
+        });
+        let parts: Vec<_> = slow.into_iter().chain(failing).collect();
+        lines.extend((!parts.is_empty()).then(|| ("Worst stretch", parts.join(" · "))));
+    }
+    lines.extend(result.recovery_s.map(|seconds| ("Recovery", format!("{} after the last fault", time(seconds)))));
+    lines
+}
+
+/// A line for the bill with its replicas, if they have a price.
+pub fn whole_bill(result: &RunResult) -> Option<(&'static str, String)> {
+    let cost = &result.cost;
+    let replicas = dollars(cost.compute_usd.filter(|usd| *usd > 0.0)?);
+    let [total, month] = [cost.total_usd, cost.usd_per_month].map(|amount| usd(amount, &cost.bill));
+    Some(("Total cost", format!("{total} with {replicas} of replicas · {month} a month at this pace")))
+}
+
 /// What a threshold was judged on.
 pub fn judged(verdict: &Verdict) -> String {
     // Enough digits that a value just past its limit doesn't read as equal to it.
@@ -99,7 +128,7 @@ pub fn by_key(key: &str, value: f64) -> String {
         _ if name.ends_with("_ms") || parent.ends_with("_ms") && is_percentile => duration_ms(value),
         _ if name.contains("usd") && !name.ends_with("partial") => dollars(value),
         _ if name.ends_with("_per_s") => per_second(Some(value)),
-        _ if name.ends_with("_rate") || name == "utilization" => percent(value),
+        _ if name.ends_with("_rate") || ["utilization", "within_slo"].contains(&name) => percent(value),
         _ if name.ends_with("multiplier") || parent == "multipliers" => times(Some(value), false),
         _ if value.fract() == 0.0 && value >= 0.0 => count(value as u64),
         _ => number(value),
@@ -133,6 +162,9 @@ pub fn title(key: &str) -> &str {
         "latency_ms.p99" => "p99 latency",
         "cost.usd_per_completed" => "Cost per completed",
         "cost.wasted_usd" => "Wasted",
+        "cost.total_usd" => "Total cost",
+        "cost.usd_per_month" => "Cost a month",
+        "goodput_per_s" => "Goodput",
         "multipliers.calls" => "Call multiplier",
         "multipliers.cost" => "Cost multiplier",
         "multipliers.tokens" => "Token multiplier",

@@ -268,6 +268,11 @@ pub fn of_study(study: &StudyResult) -> String {
     }
     let mean = |variant: &Variant, key: &str| Some(variant.metrics.get(key)?.as_ref()?.mean);
     let cheapest = study.variants.iter().filter(|variant| variant.cheapest).collect::<Vec<_>>();
+    if let [variant] = cheapest[..]
+        && let Some(usd) = mean(variant, "cost.usd_per_month")
+    {
+        return format!("The cheapest variant that passes is {}, at {} a month.", settings(variant), dollars(usd));
+    }
     if let ([variant], false) = (&cheapest[..], study.thresholds.is_empty())
         && let Some(usd) = mean(variant, "cost.usd_per_completed").filter(|usd| *usd > 0.0)
     {

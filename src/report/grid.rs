@@ -129,7 +129,10 @@ pub fn agents(result: &RunResult, most: usize) -> Grid {
     let chosen = notable_agents(result, most).into_iter().filter_map(|place| result.agents.get_index(place));
     let rows = chosen.map(|(name, agent)| {
         let name = if agent.real { format!("{name} (real)") } else { name.clone() };
-        let mut cells = vec![name.into(), Cell::count(agent.replicas.into())];
+        let mut cells = vec![
+            name.into(),
+            Cell::count(agent.compute.map_or(agent.replicas, |compute| compute.peak_replicas).into()),
+        ];
         cells.extend(task_cells(&agent.row));
         cells.push(Cell::time(agent.queue_ms.p99.filter(|_| !agent.real)));
         cells.push(Cell::figure(agent.utilization.map_or("–".to_owned(), percent), agent.utilization));
@@ -158,6 +161,26 @@ pub fn models(result: &RunResult, most: usize) -> Grid {
     let header =
         ["Model", "Calls", "429s", "Failed", "First token", "p50", "p99", "Tokens in", "Out", "Cost", "Limit used"];
     Grid::new(&header, 1, rows)
+}
+
+/// The figures that size a deployment, as far as the run has them.
+pub fn sizing(result: &RunResult) -> Grid {
+    let lines = figures::service_levels(result).into_iter().chain(figures::whole_bill(result));
+    Grid::new(&["Figure", "Value"], 2, lines.map(|(label, text)| vec![label.into(), text.into()]))
+}
+
+/// Of the agents and servers whose replicas have a price, scale, or are shared.
+pub fn replicas(result: &RunResult, most: usize) -> Grid {
+    let rows = result.computes().take(most).map(|(name, compute)| {
+        vec![
+            name.into(),
+            Cell::figure(number(compute.mean_replicas), Some(compute.mean_replicas)),
+            Cell::count(compute.peak_replicas.into()),
+            Cell::figure(compute.utilization.map_or("–".to_owned(), percent), compute.utilization),
+            Cell::figure(dollars(compute.usd), Some(compute.usd)),
+        ]
+    });
+    Grid::new(&["Replicas of", "Mean", "Peak", "Cores or batch used", "Cost"], 1, rows)
 }
 
 /// What is known of real agents from below: by their model calls, their spans or their processes.

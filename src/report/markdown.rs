@@ -69,7 +69,12 @@ pub fn run(result: &RunResult, title: &str) -> String {
     let headlines = Grid::new(&["Figure", "Value", ""], 3, rows);
     let grids =
         [grid::thresholds(result), headlines, grid::causes(&result.errors, MOST_ROWS), grid::agents(result, MOST_ROWS)];
-    let below = [grid::real_agents(result, MOST_ROWS), grid::models(result, MOST_ROWS)];
+    let below = [
+        grid::sizing(result),
+        grid::replicas(result, MOST_ROWS),
+        grid::real_agents(result, MOST_ROWS),
+        grid::models(result, MOST_ROWS),
+    ];
     let more = more(result.agents.len().saturating_sub(MOST_ROWS));
     document(title, &overview, grids.iter().map(table).chain([more]).chain(below.iter().map(table)))
 }

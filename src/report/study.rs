@@ -28,6 +28,7 @@ fn verdict(variant: &Variant) -> &'static str {
     match variant {
         Variant { unstable: true, .. } => "unstable",
         Variant { cheapest: true, .. } => "cheapest",
+        Variant { narrow: true, passed: true, .. } => "not on every seed",
         Variant { passed: true, .. } => "pass",
         Variant { undecided: true, .. } => "can't tell",
         _ => "fail",

@@ -24,6 +24,7 @@ pub fn summary(result: &RunResult, title: &str) -> String {
         agents(result),
         grid::real_agents(result, MOST_ROWS).text(),
         grid::models(result, MOST_ROWS).text(),
+        grid::replicas(result, MOST_ROWS).text(),
         grid::tools(result, MOST_ROWS).text(),
         channels(result),
         lineage(result),
@@ -107,7 +108,9 @@ fn headlines(result: &RunResult) -> String {
             ),
         )
     }));
+    lines.extend(figures::service_levels(result));
     lines.push(("Cost", cost_line(result)));
+    lines.extend(figures::whole_bill(result));
     if cost.bill.tokens_in != Some(0) || cost.bill.tokens_out != Some(0) {
         let reported = cost
             .reported_share

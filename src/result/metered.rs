@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentRow, Bill, Heading, summarize::HistogramStore};
+use super::{AgentRow, Bill, Compute, Heading, ReplicaLabel, summarize::HistogramStore};
 use crate::{
     base::{
         text::{count, counted},
@@ -36,6 +36,9 @@ pub struct ModelRow {
     pub tokens_utilization: Option<f64>,
     /// By the name that real agents' calls were answered under.
     pub prices: BTreeMap<String, PriceUsed>,
+    /// Of its server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compute: Option<Compute>,
 }
 
 impl ModelRow {
@@ -60,6 +63,8 @@ pub struct ModelLabel {
     pub real: bool,
     pub requests_per_s: Option<f64>,
     pub tokens_per_s: Option<f64>,
+    #[serde(default)]
+    pub replica: ReplicaLabel,
 }
 
 impl Ledger {
@@ -80,6 +85,7 @@ impl Ledger {
                 requests_utilization: used(counters.admitted_calls, label.requests_per_s),
                 tokens_utilization: used(counters.admitted_tokens, label.tokens_per_s),
                 prices: counters.prices.clone(),
+                compute: None,
             };
             rows.insert(label.name.clone(), row);
         }

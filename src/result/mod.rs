@@ -7,7 +7,9 @@ mod metered;
 mod partial;
 mod reliability;
 mod schema;
+mod sizing;
 mod stability;
+mod stretches;
 mod study;
 mod summarize;
 mod threshold;
@@ -24,6 +26,7 @@ pub use self::{
     metered::ModelLabel,
     partial::*,
     schema::*,
+    sizing::ReplicaLabel,
     stability::{UNSTABLE, callers_see_growth},
     study::*,
     summarize::{AgentLabel, Heading},
@@ -37,6 +40,8 @@ pub use self::{
     schema::{
         AgentRow, Bill, ChannelRow, Cost, DepthRow, Mode, Multipliers, Requests, Stop, StopCause, TaskRow, ToolRow,
     },
+    sizing::Compute,
+    stretches::Worst,
     threshold::Verdict,
 };
 #[doc(inline)]

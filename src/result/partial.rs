@@ -103,6 +103,7 @@ impl RunResult {
         self.models.retain(|_, model| model.counts.attempts > 0);
         self.tools.retain(|_, tool| tool.calls > 0);
         (self.cost.usd_per_completed, self.cost.wasted_usd, self.cost.unattributed_usd) = (None, None, None);
+        (self.cost.compute_usd, self.cost.total_usd, self.cost.usd_per_month) = (None, None, None);
         self.multipliers = Multipliers::default();
         self.throughput_per_s = self.throughput_per_s.filter(|_| self.requests.offered > 0);
         for depth in &mut self.depths {

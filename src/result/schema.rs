@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Generator, Merged, ModelRow, PartialResult, ProcessRow, Verdict};
+use super::{Compute, Generator, Merged, ModelRow, PartialResult, ProcessRow, Verdict, Worst};
 use crate::record::{
     Attempts, Batch, Causes, Checks, Explanation, LineageCount, ModelUsage, Outcomes, Percentiles, StoredLatencies,
     Streaming, UsageSource,
@@ -35,6 +35,16 @@ pub struct RunResult {
     pub requests: Requests,
     pub success_rate: Option<f64>,
     pub throughput_per_s: Option<f64>,
+    /// The rate, and the share of those offered, of the requests that completed within the load's `slo`.
+    #[serde(default)]
+    pub goodput_per_s: Option<f64>,
+    #[serde(default)]
+    pub within_slo: Option<f64>,
+    #[serde(default)]
+    pub worst: Option<Worst>,
+    /// From the end of the last fault. `None` if it never recovered, or if that can't be told.
+    #[serde(default)]
+    pub recovery_s: Option<f64>,
     pub backlog: u64,
     /// Its queues were still growing when arrivals ended, so its latencies only say how long it ran.
     pub unstable: bool,
@@ -143,6 +153,13 @@ pub struct Cost {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wasted_partial: bool,
     pub unattributed_usd: Option<f64>,
+    /// The replicas' hours, that plus `usd`, and the total at this pace for 30 days.
+    #[serde(default)]
+    pub compute_usd: Option<f64>,
+    #[serde(default)]
+    pub total_usd: Option<f64>,
+    #[serde(default)]
+    pub usd_per_month: Option<f64>,
     /// The share of real agents' tasks that reported any tokens.
     pub reported_share: Option<f64>,
 }
@@ -204,6 +221,9 @@ pub struct AgentRow {
     pub callees: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<ProcessRow>,
+    /// If its replicas have a price, scale, or take processor time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compute: Option<Compute>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -72,7 +72,10 @@ pub struct Variant {
     /// The thresholds that its means miss.
     pub failed: Vec<String>,
     pub passed: bool,
-    /// No variant that passed costs less for each completed request.
+    /// Its means pass, but the run on some seed does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub narrow: bool,
+    /// No variant that passed on every seed costs less.
     pub cheapest: bool,
     /// A live trial met the thresholds, but that doesn't show that its rate is borne.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

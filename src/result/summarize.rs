@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentRow, Bill, ChannelRow, Cost, DepthRow, FORMAT, IntervalRow, Mode, ModelLabel, Multipliers, Requests,
-    RunResult, TaskRow, TimelineRows, ToolRow, UNSTABLE, stability::is_unstable, throughput::throughput,
+    AgentRow, Bill, ChannelRow, Cost, DepthRow, FORMAT, IntervalRow, Mode, ModelLabel, Multipliers, ReplicaLabel,
+    Requests, RunResult, TaskRow, TimelineRows, ToolRow, UNSTABLE, stability::is_unstable, throughput::throughput,
 };
 use crate::{
     base::units::{MILLISECOND, Nanos, ratio, seconds, usd},
@@ -27,19 +27,26 @@ pub struct Heading {
     pub tapped_tools: Vec<String>,
     #[serde(default)]
     pub models: Vec<ModelLabel>,
+    #[serde(default)]
+    pub slo: Option<Nanos>,
+    /// From the start of the first fault to the end of the last.
+    #[serde(default)]
+    pub faults: Option<(Nanos, Nanos)>,
     /// The load calls a real agent, whose inner hops show only if they pass through hopmeter.
     pub real_target: bool,
     /// Histograms take longer to pack than the rest, and a run in progress doesn't need them.
     pub with_histograms: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AgentLabel {
     pub name: String,
     pub real: bool,
     pub replicas: u32,
     /// Over all replicas.
     pub slots: Option<u64>,
+    #[serde(default)]
+    pub replica: ReplicaLabel,
 }
 
 /// Collects the histograms behind the percentiles that a result shows.
@@ -103,7 +110,7 @@ impl Ledger {
             ratio(mean * MILLISECOND as f64 * count as f64, own_time as f64)
                 .filter(|_| !heading.real_target || self.knows_own_time())
         });
-        RunResult {
+        let mut result = RunResult {
             format: FORMAT,
             mode: heading.mode,
             seed: heading.seed,
@@ -134,7 +141,15 @@ impl Ledger {
             batches,
             histograms: store.0.unwrap_or_default(),
             ..RunResult::default()
+        };
+        if let Some(within) = heading.slo.map(|slo| latency.count_within(slo) as f64) {
+            result.within_slo = ratio(within, self.offered as f64);
+            result.goodput_per_s = result.throughput_per_s.map(|rate| rate * within / latency.count().max(1) as f64);
         }
+        result.worst = (self.offered > 0).then(|| self.worst(result.latency_ms));
+        result.recovery_s = heading.faults.and_then(|times| self.recovery_s(times));
+        self.add_compute(&mut result, heading);
+        result
     }
 
     fn multipliers(&self, heading: &Heading, tasks: u64, spend: &Spend) -> Multipliers {
@@ -179,6 +194,7 @@ impl Ledger {
                     || self.agents.iter().any(|agent| agent.outcomes.completed < agent.tasks)),
             unattributed_usd: bill.usd.map(|_| usd(self.unattributed)),
             reported_share: ratio(reporting as f64, real_tasks as f64),
+            ..Cost::default()
         }
     }
 

@@ -145,6 +145,8 @@ impl RunResult {
 
 fn parse_limit(text: &str, key: &str) -> Option<f64> {
     let time = || parse_time(text).ok().filter(|_| key.contains("_ms")).map(millis);
+    let time =
+        || time().or_else(|| parse_time(text).ok().filter(|_| key == "recovery_s").map(crate::base::units::seconds));
     let limit = match (text.strip_suffix('%'), text.parse::<bool>()) {
         (Some(percent), _) => percent.trim().parse::<f64>().ok().map(|percent| percent / 100.0),
         (_, Ok(flag)) => Some(f64::from(flag)),
@@ -171,11 +173,13 @@ fn canonical_key(key: &str, rows: &RowNames<'_>) -> Result<String, ThresholdErro
         [(ANY.to_owned(), T::default())].into()
     }
     let (overhead_ms, process) = (Some(Percentiles::default()), Some(ProcessRow::default()));
-    let agent = AgentRow { overhead_ms, process, ..AgentRow::default() };
+    let compute = Some(super::Compute::default());
+    let agent = AgentRow { overhead_ms, process, compute, ..AgentRow::default() };
     let shape = RunResult {
         depths: vec![DepthRow::default()],
         agents: [(ANY.to_owned(), agent)].into(),
-        models: any::<ModelRow>(),
+        models: [(ANY.to_owned(), ModelRow { compute, ..ModelRow::default() })].into(),
+        worst: Some(super::Worst::default()),
         tools: any::<ToolRow>(),
         channels: any::<ChannelRow>(),
         lineage: any::<LineageCount>(),

@@ -8,7 +8,7 @@ use crate::{
     },
     engine::{Engine, Sink, Totals},
     record::Counters,
-    result::{AgentLabel, FaultRow, Generator, Heading, Mode, ModelLabel, RawTotals, RunResult},
+    result::{AgentLabel, FaultRow, Generator, Heading, Mode, ModelLabel, RawTotals, ReplicaLabel, RunResult},
     scenario::{Agent, Fault, FaultEffect, Model, Plan, Tool},
 };
 
@@ -80,6 +80,7 @@ fn heading(plan: &Plan, mode: Mode, totals: &Totals) -> Heading {
         real: is_real(agent),
         replicas: agent.replicas,
         slots: agent.slots.filter(|_| !is_real(agent)).map(|slots| u64::from(slots) * u64::from(agent.replicas)),
+        replica: ReplicaLabel { room: agent.cores, hour: agent.hour },
     };
     let real_target = match plan.load.as_ref().filter(|_| totals.arrivals.from_load) {
         Some(load) => load.targets.items().iter().any(|&target| is_real(plan.agent(target))),
@@ -92,6 +93,10 @@ fn heading(plan: &Plan, mode: Mode, totals: &Totals) -> Heading {
         real: mode == Mode::Live && model.upstream.is_some(),
         requests_per_s: model.requests.map(|limit| limit.per_s),
         tokens_per_s: model.tokens.map(|limit| limit.per_s),
+        replica: model
+            .server
+            .map(|server| ReplicaLabel { room: server.batch.into(), hour: server.hour })
+            .unwrap_or_default(),
     };
     let name = |tool: &Tool| tool.name.clone();
     Heading {
@@ -102,6 +107,8 @@ fn heading(plan: &Plan, mode: Mode, totals: &Totals) -> Heading {
         tools: plan.tools.iter().map(name).collect(),
         tapped_tools: plan.tools.iter().filter(|tool| tool.upstream.is_some()).map(name).collect(),
         models: plan.models.iter().map(model).collect(),
+        slo: plan.load.as_ref().and_then(|load| load.slo),
+        faults: plan.faults().map(|(.., fault)| (fault.from, fault.to)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
         real_target,
         with_histograms: false,
     }

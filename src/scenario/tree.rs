@@ -93,12 +93,37 @@ impl Source {
 
     /// Sets the key at a dotted path to a TOML value, or else to text. `flag` is blamed for its problems.
     pub fn set(&mut self, flag: &str, path: &str, text: &str) -> Result<(), Problems> {
+        if let Some((key, parent)) = split_path(path).split_last().filter(|_| ["--set", "--vary"].contains(&flag)) {
+            let is_key = |name: &&str| name.eq_ignore_ascii_case(key);
+            if text.eq_ignore_ascii_case("off") && POLICIES.iter().any(is_key) && self.get(parent).is_some() {
+                self.remove(parent, key);
+                return Ok(());
+            }
+            if matches!(parent, [table] if table.eq_ignore_ascii_case("load")) {
+                self.make_way_for_load(key);
+            }
+        }
         let origin = Origin::Flag(flag.into());
         let node = match DeValue::parse(text) {
             Ok(value) => Node::from_toml(&value, &|_| origin.clone()),
             Err(_) => Node { value: Value::Text(text.to_owned()), origin },
         };
         self.put(&split_path(path), node).map_err(|diagnostic| Problems::one(flag, path, diagnostic))
+    }
+
+    /// Takes out the keys of the other kind of load.
+    fn make_way_for_load(&mut self, key: &str) {
+        let others: &[&str] = match key.to_ascii_lowercase().as_str() {
+            "users" => &["rate", "arrivals", "burst", "stages", "trace", "speed", "max_in_flight"],
+            "rate" if self.get(&["load", "users"]).is_some() && self.get(&["load", "turns"]).is_none() => {
+                &["users", "think"]
+            }
+            "rate" => &["users"],
+            _ => &[],
+        };
+        for other in others {
+            self.remove(&["load"], other);
+        }
     }
 
     /// Sets a key to exactly this value.
@@ -171,6 +196,28 @@ impl Source {
         Ok(node)
     }
 }
+
+/// The keys that the value `off` removes.
+const POLICIES: [&str; 18] = [
+    "timeout",
+    "deadline",
+    "retries",
+    "retry_budget",
+    "hedge",
+    "breaker",
+    "fallback",
+    "slots",
+    "queue",
+    "rate_limit",
+    "cold_start",
+    "dedupe",
+    "autoscale",
+    "limits",
+    "budget",
+    "max_in_flight",
+    "slo",
+    "faults",
+];
 
 /// Takes `a.steps.0.work` and `a.steps[0].work` alike.
 fn split_path(path: &str) -> Vec<&str> {

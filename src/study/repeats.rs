@@ -59,6 +59,8 @@ impl RunSummary {
         let json: Value = serde_json::to_value(&result).expect("a result has only string keys");
         let keys = ALWAYS_MEASURED
             .into_iter()
+            .chain(["cost.total_usd", "cost.usd_per_month"].into_iter().filter(|_| plan.has_hourly_price()))
+            .chain(plan.load.as_ref().and_then(|load| load.slo).map(|_| "goodput_per_s"))
             .chain(thresholds.iter().map(Threshold::key))
             .chain(extra.iter().map(String::as_str));
         let figure = |value: &Value| value.as_f64().or_else(|| value.as_bool().map(f64::from));
@@ -74,13 +76,20 @@ impl RunSummary {
                 .map(|verdict| verdict.threshold)
                 .collect(),
             fullest: fullest(&result, plan, &analysis),
-            throttled: result.attempts.rate_limited as f64 > 0.005 * result.requests.offered as f64,
+            throttled: result.attempts.rate_limited as f64 > 0.005 * result.requests.offered as f64
+                || fullest_server(&result) > Some(0.5)
+                    && analysis.most_rate() == analysis.tightest_limit.as_ref().map(|limit| limit.1),
         }
     }
 }
 
 fn utilization(result: &RunResult, plan: &Plan, agent: AgentId) -> Option<f64> {
-    result.agents.get(&plan.agent(agent).name)?.utilization
+    let row = result.agents.get(&plan.agent(agent).name)?;
+    row.utilization.into_iter().chain(row.compute.and_then(|compute| compute.utilization)).reduce(f64::max)
+}
+
+fn fullest_server(result: &RunResult) -> Option<f64> {
+    result.models.values().filter_map(|model| model.compute?.utilization).reduce(f64::max)
 }
 
 /// Agents that hold their slots fill up above the one that is really short, so a full one with none below it is taken.
@@ -173,7 +182,11 @@ pub fn variant(values: IndexMap<String, Value>, runs: &[RunSummary], thresholds:
         !(metrics[threshold.key()].is_some_and(|found| threshold.holds(found.mean)) && is_proven(threshold))
     };
     let failed: Vec<_> = thresholds.iter().filter(missed).map(Threshold::to_string).collect();
+    let misses = |run: &RunSummary| {
+        run.unstable || thresholds.iter().any(|limit| !run.figures[limit.key()].is_some_and(|value| limit.holds(value)))
+    };
     Variant {
+        narrow: failed.is_empty() && !unstable && runs.iter().any(misses),
         values,
         metrics,
         unstable,

@@ -190,13 +190,15 @@ fn size(plan: &Plan) -> u64 {
     plan.agents.iter().map(|agent| u64::from(agent.replicas) * u64::from(agent.slots.unwrap_or(1))).sum()
 }
 
-/// Of the variants that pass: those whose cost can't be told from the least, and of these the smallest.
+/// Of the variants that pass on every seed: those whose cost can't be told from the least, and of these the smallest.
+/// Where replicas have a price, it is the whole bill that counts, and their number is already in that.
 pub fn mark_cheapest(variants: &mut [Variant], sizes: &[u64]) {
-    let cost = |variant: &Variant| variant.metrics.get("cost.usd_per_completed")?.filter(|_| variant.passed);
+    let by_total = variants.iter().any(|variant| variant.metrics.contains_key("cost.total_usd"));
+    let key = if by_total { "cost.total_usd" } else { "cost.usd_per_completed" };
+    let cost = |variant: &Variant| variant.metrics.get(key)?.filter(|_| variant.passed && !variant.narrow);
     let Some(least) = variants.iter().filter_map(cost).min_by(|a, b| a.mean.total_cmp(&b.mean)) else { return };
-    let is_cheap = |variant: &Variant| {
-        cost(variant).is_some_and(|cost| cost.mean <= least.high.unwrap_or(least.mean) * (1.0 + 1e-9))
-    };
+    let most = least.high.filter(|_| !by_total).unwrap_or(least.mean);
+    let is_cheap = |variant: &Variant| cost(variant).is_some_and(|cost| cost.mean <= most * (1.0 + 1e-9));
     let smallest = variants.iter().zip(sizes).filter(|(variant, _)| is_cheap(variant)).map(|(_, size)| *size).min();
     for (variant, size) in variants.iter_mut().zip(sizes) {
         variant.cheapest = is_cheap(variant) && Some(*size) == smallest;

@@ -20,6 +20,32 @@ cases! {
         "a = { layers = 3, network = '10ms', steps = [{ work = '40ms', tokens_in = 3, tokens_out = 1 }, { call = 'next' }] }",
         "latency_ms.max" = 180, "cost.usd" = 15, "cost.wasted_usd" = 0, "multipliers.calls" = 3, "multipliers.cost" = 3, "multipliers.latency" = 4.5,
     }
+    tasks_share_their_replicas_cores {
+        "", "a = { steps = [{ call = 'b', fanout = 4 }] }
+         b = { cores = 2, steps = [{ cpu = '60ms' }] }",
+        "latency_ms.max" = 120, "agents.b.latency_ms.mean" = 120,
+    }
+    a_server_slows_with_its_batch_and_queues_the_rest {
+        "", "a = { steps = [{ call = 'b', fanout = 3 }] }
+         b = { steps = [{ model = 'served', tokens_out = 6 }] }",
+        "latency_ms.max" = 210, "cost.tokens_out" = 18,
+    }
+    an_autoscaler_adds_a_replica_for_a_task_that_comes_after_its_review {
+        "", "a = { steps = [{ call = ['b', 'c'] }] }
+         c = { steps = [{ work = '1100ms' }, { call = 'b' }] }
+         b = { slots = 1, balance = 'least-loaded', autoscale = { max = 2, every = '1000ms' }, steps = [{ work = '1200ms' }] }",
+        "latency_ms.max" = 2300, "agents.b.compute.peak_replicas" = 2,
+    }
+    a_model_that_is_too_slow_is_tried_again_and_then_its_fallback {
+        "", "a = { steps = [{ model = 'cached', tokens_in = 3, tokens_out = 0, work = '0ms', timeout = '40ms', retries = 1, backoff = 0, fallback = 'limited' }] }",
+        "latency_ms.max" = 80, "models.cached.cut" = 2, "cost.tokens_in" = 9, "tasks" = 1,
+    }
+    a_model_or_a_tool_that_is_down_fails_its_task {
+        "", "a = { steps = [{ work = '50ms' }, { call = ['b', 'c'], on_failure = 'continue' }] }
+         b = { steps = [{ model = 'down' }] }
+         c = { steps = [{ tool = 'down' }] }",
+        "agents.b.failed" = 1, "agents.c.failed" = 1, "latency_ms.max" = 50,
+    }
     fan_out_over_layers_makes_a_tree {
         "", "a = { layers = 4, steps = [{ work = '30ms' }, { call = 'next', fanout = 2 }] }",
         "tasks" = 15, "depths.3.tasks" = 8, "latency_ms.max" = 120,

@@ -23,7 +23,8 @@ const LATENCY_TRIES: usize = 4;
 const MODELS: &str = "
 models.plain = { first_token = '50ms' }
 models.cached = { first_token = '50ms', tokens_per_s = 1000, price = { input = 1e6, output = 1e6, cached = 1e5 } }
-models.limited = { limits = { requests = 10, burst = '100ms' } }";
+models.limited = { limits = { requests = 10, burst = '100ms' } }
+models.served = { server = { batch = 2, step = '10ms', per_sequence = '5ms' } }";
 
 pub struct Case<'a> {
     /// Keys of `[load]`, whose target is `a`. Unless they say otherwise it sends one request.
@@ -41,6 +42,8 @@ impl Case<'_> {
         };
         let fault = if self.agents.contains("slowed") {
             "faults = [{ agent = 'slowed', from = '100ms', to = '200ms', slowdown = 4 }]"
+        } else if self.agents.contains("'down'") {
+            "models.down = {}\ntools.down = {}\nfaults = [{ model = 'down', outage = 'error' }, { tool = 'down', outage = 'error' }]"
         } else {
             ""
         };

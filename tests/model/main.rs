@@ -12,6 +12,7 @@ mod limits;
 mod load_shapes;
 mod odd_input;
 mod problems;
+mod sizing;
 mod structure;
 mod studies;
 mod theory;

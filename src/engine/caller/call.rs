@@ -245,11 +245,12 @@ impl<H: Clone> Caller<H> {
         if let Owner::Request(_) = origin.owner {
             result.waited = self.waits.take(index);
             self.remove_call(cx, origin, index);
-        } else if status.metadata.answer_tokens > 0
-            && outcome == Outcome::Completed
-            && cx.plan.call(self.calls[index].spec).forward > 0.0
-        {
-            result.answer_tokens = status.metadata.answer_tokens;
+        } else if outcome == Outcome::Completed {
+            let call = &self.calls[index];
+            result.answer_tokens = match &cx.plan.call(call.spec).returns {
+                Some(tokens) => tokens.count(call.key.to(Purpose::TokensOut), u32::MAX.into()) as u32,
+                None => status.metadata.answer_tokens,
+            };
         }
         Some(Notice::Ended(result))
     }

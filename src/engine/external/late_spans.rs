@@ -82,6 +82,7 @@ impl ExternalTasks {
         self.late_spans.timer
     }
 
+    #[inline(never)]
     pub fn on_spans_due<S: Sink>(&mut self, cx: &mut Context<S>) {
         cx.cancel_timer(&mut self.late_spans.timer);
         while let Some((_, task)) = self.late_spans.awaited.pop_front_if(|(due, _)| *due <= cx.now) {

@@ -8,6 +8,8 @@ mod calls;
 mod duplicates;
 mod loops;
 mod model;
+mod model_retry;
+mod sizing;
 mod steps;
 mod task;
 mod work;
@@ -21,6 +23,8 @@ use self::{
     duplicates::Sharing,
     loops::Loops,
     model::ModelContext,
+    model_retry::ModelTries,
+    sizing::Sizing,
     task::{Phase, Task, TurnState},
 };
 use super::{
@@ -60,6 +64,7 @@ pub(super) struct Host<T> {
     /// By model.
     providers: Vec<Provider>,
     dedupe: Dedupe,
+    pub sizing: Sizing,
 }
 
 /// What only some tasks have. The others have no entry, and so stay small.
@@ -68,6 +73,7 @@ struct Extra {
     deadline: Option<Nanos>,
     deadline_timer: TimerHandle,
     context: ModelContext,
+    tries: ModelTries,
     /// What will go up with its result.
     response: ResponseMetadata,
     /// Its place in the queue for a provider.
@@ -101,6 +107,7 @@ impl<T> Host<T> {
             cold_starts: ColdStarts::default(),
             providers: vec![Provider::default(); plan.models.len()],
             dedupe: Dedupe::default(),
+            sizing: Sizing::new(plan),
         }
     }
 
@@ -182,7 +189,7 @@ impl<T> Host<T> {
 
     /// Whether only a message from outside could move this task on.
     pub fn is_idle(&self, task: TaskId) -> bool {
-        self.tasks.get(task).is_some_and(|task| !task.timer.is_set())
+        self.tasks.get(task).is_some_and(|task| !task.timer.is_set() && !matches!(task.phase, Phase::Sharing { .. }))
     }
 
     /// The tasks that hang or wait for an answer, each with when it arrived.
@@ -214,7 +221,7 @@ impl<T> Host<T> {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let slabs = self.tasks.bytes() + self.loops.bytes() + self.slots.bytes();
+        let slabs = self.tasks.bytes() + self.loops.bytes() + self.slots.bytes() + self.sizing.machines.bytes();
         let tables = table_bytes(&self.questions) + table_bytes(&self.extras) + table_bytes(&self.histories);
         Footprint { bytes: slabs + tables + self.dedupe.bytes(), in_flight: self.len(), exchanges: self.len() }
     }
@@ -228,8 +235,9 @@ impl<T> Host<T> {
     }
 
     /// The size of each table that is empty once a run is over.
-    pub fn table_sizes(&self) -> [(&'static str, usize); 5] {
+    pub fn table_sizes(&self) -> [(&'static str, usize); 6] {
         [
+            ("jobs", self.sizing.machines.jobs()),
             ("loops", self.loops.len()),
             ("questions", self.questions.len()),
             ("extras", self.extras.len()),

@@ -4,7 +4,7 @@ use super::{Host, task::Phase};
 use crate::{
     base::{
         limits,
-        units::{Nanos, Picos},
+        units::{MILLISECOND, Nanos, Picos},
     },
     engine::{
         Sink, Update, arena::TaskIndex, context::Context, recorder::TaskRef, shared::Reservation, timer::TimerTarget,
@@ -17,8 +17,8 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct ModelContext {
     pub tokens: u64,
-    /// How many of them each model has in its own cache.
-    cached: Vec<(u32, u64)>,
+    /// How many of them each model has in its own cache, and when it last read them.
+    cached: Vec<(u32, u64, Nanos)>,
 }
 
 impl<T> Host<T> {
@@ -31,13 +31,18 @@ impl<T> Host<T> {
         used: &ModelUse,
         own_tokens: u64,
     ) -> bool {
-        let (model, tokens) = (used.model as usize, own_tokens + self.context_tokens(index, used).0);
+        let (model, tokens) = (used.model as usize, own_tokens + self.context_tokens(cx, index, used).0);
         let lineage = self.tasks[index].lineage;
         match self.providers[model].reserve(&cx.plan.models[model], index, tokens, cx.now) {
             Reservation::Granted => return true,
             Reservation::Rejected(wait) => {
                 cx.recorder.model_refused(used.model, &lineage, true);
-                self.reject_for_now(cx, index, wait);
+                // A Retry-After in milliseconds is rounded up, and is never zero.
+                if self.try_model_again(cx, index, used, true, Some(wait.max(1).next_multiple_of(MILLISECOND))) {
+                    cx.recorder.count(&lineage, |attempts| attempts.rate_limited += 1);
+                } else {
+                    self.reject_for_now(cx, index, wait);
+                }
             }
             Reservation::Queued { ticket, is_first } => {
                 if let Some(counters) = cx.recorder.model(used.model, &lineage) {
@@ -83,10 +88,11 @@ impl<T> Host<T> {
     }
 
     /// The tokens of context that a step reads, and how many of them its model has in its cache.
-    fn context_tokens(&self, index: TaskIndex, used: &ModelUse) -> (u64, u64) {
+    fn context_tokens<S: Sink>(&self, cx: &Context<S>, index: TaskIndex, used: &ModelUse) -> (u64, u64) {
         let Some(extra) = self.find_extra(index).filter(|_| used.context) else { return (0, 0) };
-        let cached = extra.context.cached.iter().find(|(model, _)| *model == used.model);
-        (extra.context.tokens, cached.map_or(0, |(_, tokens)| *tokens))
+        let ttl = cx.plan.model(used.model).cache_ttl;
+        let cached = extra.context.cached.iter().find(|(model, _, at)| *model == used.model && cx.now - at <= ttl);
+        (extra.context.tokens, cached.map_or(0, |(_, tokens, _)| *tokens))
     }
 
     /// The model's price, or else the agent's.
@@ -95,7 +101,7 @@ impl<T> Host<T> {
         of_model.or(plan.agent(self.tasks[index].agent).price).unwrap_or_default()
     }
 
-    /// Returns all the tokens that a model call reads, and what they cost.
+    /// Returns all the tokens that a model call reads, how many of them are cached, and what they cost.
     #[inline(never)]
     pub(super) fn read_prompt<S: Sink<ServerHandle = T>>(
         &mut self,
@@ -103,13 +109,14 @@ impl<T> Host<T> {
         index: TaskIndex,
         used: &ModelUse,
         own_tokens: u64,
-    ) -> (u64, Picos) {
-        let (context, cached_context) = self.context_tokens(index, used);
+    ) -> (u64, u64, Picos) {
+        let (context, cached_context) = self.context_tokens(cx, index, used);
         let (price, tokens) = (self.price(&cx.plan, index, Some(used)), (context + own_tokens).min(limits::TOKENS));
         let cached = (cached_context + (own_tokens as f64 * used.cached).round() as u64).min(tokens);
         let for_the_call = cx.plan.models[used.model as usize].price.map_or(0, |price| price.task);
+        let afresh = price.cache_write.filter(|_| used.context).unwrap_or(price.input);
         let picos = for_the_call
-            .saturating_add(price.of_tokens(tokens - cached, 0))
+            .saturating_add((tokens - cached).saturating_mul(afresh))
             .saturating_add(cached.saturating_mul(price.cached.unwrap_or(price.input)));
         if cached > 0 {
             self.emit(cx, index, Update::Cached(cached));
@@ -123,11 +130,11 @@ impl<T> Host<T> {
             let context = &mut self.extra(index).context;
             context.tokens = tokens;
             if price.cached.is_some() {
-                context.cached.retain(|(model, _)| *model != used.model);
-                context.cached.push((used.model, tokens));
+                context.cached.retain(|(model, ..)| *model != used.model);
+                context.cached.push((used.model, tokens, cx.now));
             }
         }
-        (tokens, picos)
+        (tokens, cached, picos)
     }
 
     /// `answer` is the call's time to its first token and to its last, unless it was cut.
@@ -149,6 +156,9 @@ impl<T> Host<T> {
             if answer.is_none() {
                 counters.counts.cut += 1;
             }
+        }
+        if answer.is_some() && used.policy.is_some() {
+            self.end_tries(cx, index);
         }
         let extra = self.extra(index);
         extra.response.answer_tokens = tokens as u32;

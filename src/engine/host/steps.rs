@@ -17,7 +17,7 @@ use crate::{
 
 impl<T> Task<T> {
     #[inline]
-    fn step_key(&self, op: &Op) -> Key {
+    pub(super) fn step_key(&self, op: &Op) -> Key {
         self.lineage.key.at(op.salt.into())
     }
 }
@@ -84,7 +84,12 @@ impl<T> Host<T> {
                     }
                     return self.end_task(cx, index, Ending::Failed);
                 }
-                Phase::Working { .. } | Phase::Emitting { .. } | Phase::Starting | Phase::Throttled | Phase::Hung => {
+                Phase::Working { .. }
+                | Phase::Sharing { .. }
+                | Phase::Emitting { .. }
+                | Phase::Starting
+                | Phase::Throttled
+                | Phase::Hung => {
                     return;
                 }
             }
@@ -150,6 +155,10 @@ impl<T> Host<T> {
                     return false;
                 }
             }
+            Action::Cpu(time) => {
+                self.start_cpu(cx, index, time.time(key.to(Purpose::Work)));
+                return false;
+            }
             Action::Interrupt(question) => self.pause(cx, index, *question),
             Action::Reply(reply) => {
                 if matches!(**reply, Reply::Artifact(_)) {
@@ -210,7 +219,7 @@ impl<T> Host<T> {
         let op = plan.op(task.pc);
         let key = task.step_key(op);
         match (&op.action, task.phase) {
-            (Action::Work(work), Phase::Working { since }) => self.end_work(cx, index, work, key, since, 1.0),
+            (Action::Work(work), Phase::Working { since }) => self.end_work(cx, index, work, key, (since, None), 1.0),
             (_, Phase::Starting) => {
                 task.phase = Phase::Ready;
                 return self.advance(cx, caller, index);
@@ -246,9 +255,10 @@ impl<T> Host<T> {
                 let from = if before > 0 { self.done_at(&plan, index, work, since, before) } else { since };
                 let to = self.done_at(&plan, index, work, since, before.saturating_add(writing));
                 let done = cx.now.saturating_sub(from) as f64 / (to - from).max(1) as f64;
-                self.end_work(cx, index, work, key, since, done.min(1.0));
+                self.end_work(cx, index, work, key, (since, None), done.min(1.0));
             }
             (Action::Work(work), Phase::Throttled) => self.leave_provider(cx, index, work, None),
+            (_, Phase::Sharing { .. }) => self.leave_machine(cx, index),
             (_, Phase::Calling(_)) => self.end_calls(cx, caller, index, false),
             _ => {}
         }

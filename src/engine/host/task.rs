@@ -48,6 +48,10 @@ pub enum Phase {
     Working {
         since: Nanos,
     },
+    /// It works on a machine whose speed it shares, or waits for room there.
+    Sharing {
+        since: Nanos,
+    },
     Emitting {
         sent: u32,
         total: u32,
@@ -57,7 +61,7 @@ pub enum Phase {
     Called {
         succeeded: bool,
     },
-    /// It waits for its replica's cold start.
+    /// It waits for its replica's cold start, or to try a model again.
     Starting,
     /// It waits for a provider's limit.
     Throttled,
@@ -97,6 +101,7 @@ impl<T> Host<T> {
         parent: Parent,
     ) -> TaskId {
         let NewTask { agent, lineage, .. } = new;
+        self.rescale(cx, agent);
         let replica = new.replica.unwrap_or_else(|| self.slots.pick_replica(agent, &lineage));
         let program = new.program.unwrap_or(cx.plan.agent(agent).program);
         let id = self.tasks.insert(Task {
@@ -268,6 +273,7 @@ impl<T> Host<T> {
     ) -> ResponseMetadata {
         let Some(mut extra) = self.extras.remove(&index) else { return ResponseMetadata::default() };
         cx.cancel_timer(&mut extra.deadline_timer);
+        cx.cancel_timer(&mut extra.tries.timer);
         if let Some(Sharing::Original(message)) = extra.sharing {
             self.share_result(cx, index, message, ending, extra.response);
         }
@@ -287,7 +293,9 @@ impl<T> Host<T> {
             cx.recorder.queue_joined(cx.now, index);
             return false;
         }
-        cx.recorder.slot_taken(cx.now, task.agent);
+        let agent = task.agent;
+        cx.recorder.slot_taken(cx.now, agent);
+        self.rescale(cx, agent);
         self.on_slot(cx, index, 0);
         true
     }
@@ -342,6 +350,7 @@ impl<T> Host<T> {
             self.pass_slot(cx, next, since);
         } else {
             cx.recorder.slot_freed(cx.now, server.0);
+            self.rescale(cx, server.0);
         }
         if self.admission.applies_to(server.0) {
             self.cold_starts.note_use(server, cx.now);

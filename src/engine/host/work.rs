@@ -5,7 +5,7 @@ use crate::{
     base::{
         limits,
         random::{Key, Purpose},
-        units::Nanos,
+        units::{Nanos, SECOND},
     },
     engine::{Ending, Sink, arena::TaskIndex, context::Context, timer::TimerTarget},
     import::TraceRow,
@@ -53,8 +53,8 @@ impl<T> Host<T> {
     ) -> (Nanos, Nanos) {
         let own = work.time.time(key.to(Purpose::Work));
         let Some(used) = &work.model else { return (0, own) };
-        let (before, writing) =
-            cx.plan.models[used.model as usize].times(key, self.tokens_out(&cx.plan, index, work, key));
+        let tokens = self.tokens_out(&cx.plan, index, work, key);
+        let (before, writing) = cx.plan.model(used.model).times(self.key_of_try(index, used, key), tokens);
         (before, writing.saturating_add(own))
     }
 
@@ -90,10 +90,19 @@ impl<T> Host<T> {
         if let Some(counters) = work.model.as_ref().and_then(|used| cx.recorder.model(used.model, &lineage)) {
             counters.counts.attempts += 1;
         }
-        if let Some(fault) = work.faults(&cx.plan).and_then(|faults| faults.error(0, cx.now, key)) {
+        let mut luck = key;
+        if let Some(used) = &work.model {
+            self.begin_try(cx, index, used);
+            luck = self.key_of_try(index, used, key);
+        }
+        if let Some(&fault) = work.faults(&cx.plan).and_then(|faults| faults.error(0, cx.now, luck)) {
             let is_rate_limit = fault.status == Some(429);
             if let Some(used) = &work.model {
                 cx.recorder.model_refused(used.model, &lineage, is_rate_limit);
+                let may_retry = matches!(fault.status, None | Some(408 | 409 | 429 | 500..));
+                if self.try_model_again(cx, index, used, may_retry, is_rate_limit.then_some(SECOND)) {
+                    return false;
+                }
             }
             if let Some(counters) = work.tool.as_ref().and_then(|used| cx.recorder.tool(used.tool, &lineage)) {
                 (counters.calls, counters.errored) = (counters.calls + 1, counters.errored + 1);
@@ -117,9 +126,14 @@ impl<T> Host<T> {
     ) -> bool {
         let (tokens_in, picos) = match (self.tokens_in(&cx.plan, index, work, key), &work.model) {
             (tokens, Some(used)) => {
-                let (tokens, picos) = self.read_prompt(cx, index, used, tokens);
-                let in_all = tokens + self.tokens_out(&cx.plan, index, work, key);
-                cx.recorder.model_admitted(cx.now, used.model, &self.tasks[index].lineage, in_all);
+                let (tokens, cached, picos) = self.read_prompt(cx, index, used, tokens);
+                let tokens_out = self.tokens_out(&cx.plan, index, work, key);
+                cx.recorder.model_admitted(cx.now, used.model, &self.tasks[index].lineage, tokens + tokens_out);
+                if cx.plan.model(used.model).server.is_some() {
+                    self.bill(cx, index, picos, tokens, 0);
+                    self.start_on_server(cx, index, used.model, [tokens - cached, tokens_out]);
+                    return false;
+                }
                 (tokens, picos)
             }
             (0, None) => (0, 0),
@@ -137,7 +151,7 @@ impl<T> Host<T> {
         let end = self.done_at(&cx.plan, index, work, cx.now, before.saturating_add(writing));
         let task = &mut self.tasks[index];
         if end == cx.now {
-            self.end_work(cx, index, work, key, cx.now, 1.0);
+            self.end_work(cx, index, work, key, (cx.now, None), 1.0);
             return true;
         }
         task.phase = Phase::Working { since: cx.now };
@@ -145,7 +159,7 @@ impl<T> Host<T> {
         false
     }
 
-    /// `done` is the share of the output that was written.
+    /// `done` is the share of the output that was written. Only a server gives the time to the first token.
     #[inline(always)]
     pub(super) fn end_work<S: Sink<ServerHandle = T>>(
         &mut self,
@@ -153,7 +167,7 @@ impl<T> Host<T> {
         index: TaskIndex,
         work: &Work,
         key: Key,
-        since: Nanos,
+        (since, first_token): (Nanos, Option<Nanos>),
         done: f64,
     ) {
         let all = self.tokens_out(&cx.plan, index, work, key);
@@ -161,10 +175,17 @@ impl<T> Host<T> {
         let picos = if tokens == 0 { 0 } else { self.price(&cx.plan, index, work.model.as_ref()).of_tokens(0, tokens) };
         self.bill(cx, index, picos, 0, tokens);
         if let Some(used) = &work.model {
-            let first_token =
-                self.done_at(&cx.plan, index, work, since, self.work_times(cx, index, work, key).0) - since;
+            let first_token = first_token.unwrap_or_else(|| {
+                self.done_at(&cx.plan, index, work, since, self.work_times(cx, index, work, key).0) - since
+            });
             let output = Spend { picos: picos.into(), tokens_out: tokens, ..Spend::default() };
             self.end_model_call(cx, index, used, output, (done == 1.0).then_some((first_token, cx.now - since)));
+        }
+        if let Some(tool) = &work.tool {
+            match self.tokens(&cx.plan, index, &tool.returns, || key.to(Purpose::TokensOut), |row| row.tokens_out) {
+                0 => {}
+                tokens => self.extra(index).context.tokens += tokens,
+            }
         }
         let (task, worked) = (&mut self.tasks[index], cx.now - since);
         if let Some(counters) = work.tool.as_ref().and_then(|tool| cx.recorder.tool(tool.tool, &task.lineage)) {

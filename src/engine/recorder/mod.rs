@@ -20,6 +20,7 @@ pub struct Recorder {
     measured: (Nanos, Nanos),
     /// Tasks that wait for a slot or for a provider.
     queued: usize,
+    waiting_on_machines: usize,
 }
 
 /// A task's row in the ledger's depths.
@@ -36,6 +37,7 @@ impl Recorder {
             tracer: (traced_share > 0.0).then(|| Box::new(Tracer::new(traced_share))),
             measured: (0, Nanos::MAX),
             queued: 0,
+            waiting_on_machines: 0,
         }
     }
 
@@ -345,7 +347,11 @@ impl Recorder {
     }
 
     pub fn queued(&self) -> usize {
-        self.queued
+        self.queued + self.waiting_on_machines
+    }
+
+    pub fn set_waiting_on_machines(&mut self, count: usize) {
+        self.waiting_on_machines = count;
     }
 }
 

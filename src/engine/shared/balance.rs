@@ -46,10 +46,19 @@ impl Balancer {
         }
     }
 
+    /// A replica that has been scaled away is in no ranking, though it still ends its tasks.
+    #[inline]
+    fn ranking_with(&mut self, replica: u32) -> Option<&mut Ranking> {
+        match self {
+            Self::LeastLoaded(ranking) if (replica as usize) < ranking.order.len() => Some(ranking),
+            _ => None,
+        }
+    }
+
     /// Call it when a replica's load has gone up to `load`.
     #[inline]
     pub fn raised(&mut self, replica: u32, load: u32) {
-        if let Self::LeastLoaded(ranking) = self {
+        if let Some(ranking) = self.ranking_with(replica) {
             let level = load as usize - 1;
             if level == ranking.ends.len() {
                 ranking.ends.push(ranking.order.len() as u32);
@@ -62,7 +71,7 @@ impl Balancer {
     /// Call it when a replica's load has gone down to `load`.
     #[inline]
     pub fn lowered(&mut self, replica: u32, load: u32) {
-        if let Self::LeastLoaded(ranking) = self {
+        if let Some(ranking) = self.ranking_with(replica) {
             ranking.swap(replica, ranking.ends[load as usize]);
             ranking.ends[load as usize] += 1;
         }

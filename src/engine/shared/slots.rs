@@ -7,7 +7,7 @@ use crate::{
         Lineage,
         arena::{Arena, Index, TaskIndex, tag},
     },
-    scenario::{Agent, AgentId},
+    scenario::{Agent, AgentId, Balance},
 };
 
 pub type WaiterIndex = Index<tag::Waiter>;
@@ -21,6 +21,8 @@ pub struct Slots {
 /// The replicas of one agent.
 struct Pool {
     replicas: Vec<Replica>,
+    /// How many of them, from the first, get new tasks.
+    ready: usize,
     balancer: Balancer,
     /// For each replica.
     slots: u32,
@@ -57,6 +59,7 @@ impl Slots {
     pub fn new(agents: &[Agent], reserved_entries: usize) -> Self {
         let pool = |agent: &Agent| Pool {
             replicas: vec![Replica::default(); agent.replicas as usize],
+            ready: agent.replicas as usize,
             balancer: Balancer::new(agent.balance, agent.replicas),
             slots: agent.slots.unwrap_or(u32::MAX),
             queue: agent.queue.unwrap_or(u32::MAX),
@@ -69,7 +72,20 @@ impl Slots {
     #[inline(always)]
     pub fn pick_replica(&mut self, agent: AgentId, lineage: &Lineage) -> u32 {
         let pool = &mut self.pools[agent as usize];
-        pool.balancer.pick(&pool.replicas, lineage)
+        pool.balancer.pick(&pool.replicas[..pool.ready], lineage)
+    }
+
+    pub fn set_ready(&mut self, agent: AgentId, balance: Balance, ready: u32) {
+        let pool = &mut self.pools[agent as usize];
+        if std::mem::replace(&mut pool.ready, ready as usize) == ready as usize {
+            return;
+        }
+        pool.balancer = Balancer::new(balance, ready);
+        for (number, replica) in (0..ready).zip(&pool.replicas).filter(|_| balance == Balance::LeastLoaded) {
+            for load in 1..=replica.load() {
+                pool.balancer.raised(number, load);
+            }
+        }
     }
 
     /// Whether it has no room even in its queue.

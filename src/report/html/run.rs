@@ -138,6 +138,12 @@ fn agents(result: &RunResult) -> Markup {
                 &grid::agents(result, MOST_ROWS),
             ),
             depths.and_then(|grid| table("Depths", &cut(result.depths.len(), "first"), &grid)),
+            table("Service level and bill", "A stretch is about a twenty-fourth of the run.", &grid::sizing(result)),
+            table(
+                "Replicas",
+                "One that is starting is paid for, and is not yet used.",
+                &grid::replicas(result, MOST_ROWS),
+            ),
             table(
                 "Real agents",
                 "Overhead is a task’s time outside its model, its tools and its calls: what its framework costs.",

@@ -5,7 +5,7 @@ mod tokens;
 
 use self::{
     rules::RuleShares,
-    tokens::{MeanBill, mean_tokens},
+    tokens::{MeanBill, ModelDemand, mean_tokens},
 };
 use super::{Action, AgentId, Call, Delegate, Failure, OnInterrupt, Pc, Plan, Shape, Work};
 use crate::base::{
@@ -45,15 +45,16 @@ pub struct Edge {
 pub struct AgentLoad {
     /// For each request.
     pub tasks: f64,
-    /// Requests a second at which its slots are all in use.
+    /// Requests a second at which its slots or its cores are all in use.
     pub capacity: Option<f64>,
 }
 
-/// The mean times of a task: in all, and holding a slot.
+/// The mean times of a task: in all, holding a slot, and on a core.
 #[derive(Clone, Copy, Default)]
 struct Times {
     total: f64,
     held: f64,
+    cpu: f64,
 }
 
 fn attempts(call: &Call) -> f64 {
@@ -100,8 +101,12 @@ impl Analysis {
                 let (mut worst, mut mean) = (0.0_f64, Times::default());
                 for (program, share) in shares.programs(plan, agent) {
                     worst = worst.max(worst_tasks(plan, agent, program.start, &below));
-                    let Times { total, held } = mean_times(plan, agent, program.start, &below);
-                    mean = Times { total: mean.total + times(share, total), held: mean.held + times(share, held) };
+                    let Times { total, held, cpu } = mean_times(plan, agent, program.start, &below);
+                    mean = Times {
+                        total: mean.total + times(share, total),
+                        held: mean.held + times(share, held),
+                        cpu: mean.cpu + times(share, cpu),
+                    };
                 }
                 (1.0 + worst, mean)
             };
@@ -121,9 +126,12 @@ impl Analysis {
             }
         }
         for ((load, agent), (_, time)) in agents.iter_mut().zip(&plan.agents).zip(&below) {
-            let demand = load.tasks * time.held / SECOND as f64;
-            load.capacity =
-                agent.slots.filter(|_| demand > 0.0).map(|slots| f64::from(slots) * f64::from(agent.replicas) / demand);
+            let rate = |room: f64, time: f64| {
+                let demand = load.tasks * time / SECOND as f64;
+                (demand > 0.0).then(|| room * f64::from(agent.replicas) / demand)
+            };
+            let of_slots = agent.slots.and_then(|slots| rate(slots.into(), time.held));
+            load.capacity = of_slots.into_iter().chain(rate(agent.cores, time.cpu)).reduce(f64::min);
         }
         let round_trip = |agent: AgentId| below[agent as usize].1.total + 2.0 * plan.agent(agent).network.mean();
         let worst = |agent: AgentId| {
@@ -213,8 +221,9 @@ impl Analysis {
         {
             let (share, capacity) = (percent(rate / capacity), number(capacity));
             warnings.push(format!(
-                "{} is overloaded: the load needs {share} of its slots, which serve about {capacity}/s.",
-                name(agent)
+                "{} is overloaded: the load needs {share} of its {}, which serve about {capacity}/s.",
+                name(agent),
+                if plan.uses_cores(agent) { "replicas" } else { "slots" }
             ));
         }
         if let Some(((limit, most), rate)) =
@@ -328,12 +337,16 @@ fn work_time(plan: &Plan, work: &Work) -> f64 {
     let Some(model) = work.model.as_ref().map(|used| &plan.models[used.model as usize]) else {
         return work.time.mean();
     };
-    work.time.mean() + model.first_token.mean() + times(mean_tokens(plan, work)[1], model.token_time)
+    let [input, output] = mean_tokens(plan, work);
+    if let Some((server, used)) = model.server.zip(work.model.as_ref()) {
+        return times(input * (1.0 - used.cached), server.per_prompt_token as f64)
+            + times(output, server.token_time(1.0));
+    }
+    work.time.mean() + model.first_token.mean() + times(output, model.token_time)
 }
 
-/// `demands` are each model's calls and tokens, for one request.
-fn tightest_limit(plan: &Plan, loads: &[AgentLoad], demands: &[(f64, f64)]) -> Option<(String, f64)> {
-    let of_models = plan.models.iter().zip(demands).flat_map(|(model, &(requests, tokens))| {
+fn tightest_limit(plan: &Plan, loads: &[AgentLoad], demands: &[ModelDemand]) -> Option<(String, f64)> {
+    let of_models = plan.models.iter().zip(demands).flat_map(|(model, &ModelDemand { requests, tokens, .. })| {
         [(model.requests, requests), (model.tokens, tokens)]
             .map(|(limit, demand)| ("limits of the model", &model.name, limit, demand))
     });
@@ -342,14 +355,22 @@ fn tightest_limit(plan: &Plan, loads: &[AgentLoad], demands: &[(f64, f64)]) -> O
     let rates = of_models
         .chain(of_agents)
         .filter_map(|(kind, name, limit, demand)| Some((kind, name, limit.filter(|_| demand > 0.0)?.per_s / demand)));
-    rates.min_by(|a, b| a.2.total_cmp(&b.2)).map(|(kind, name, rate)| (format!("the {kind} {name}"), rate))
+    let of_servers = plan.models.iter().zip(demands).filter_map(|(model, demand)| {
+        let server = model.server.filter(|_| demand.server_time > 0.0)?;
+        Some(("server of the model", &model.name, f64::from(server.replicas) * SECOND as f64 / demand.server_time))
+    });
+    rates
+        .chain(of_servers)
+        .min_by(|a, b| a.2.total_cmp(&b.2))
+        .map(|(kind, name, rate)| (format!("the {kind} {name}"), rate))
 }
 
 fn mean_times(plan: &Plan, agent: AgentId, start: Pc, below: &[(f64, Times)]) -> Times {
     let spec = plan.agent(agent);
-    let (mut own, mut waiting) = (0.0, 0.0);
+    let (mut own, mut waiting, mut cpu) = (0.0, 0.0, 0.0);
     visit(plan, start, 1.0, &mut |pc, often| match &plan.op(pc).action {
         Action::Work(work) => own += times(often, work_time(plan, work)),
+        Action::Cpu(time) => cpu += times(often, time.mean()),
         Action::Emit(emit) => own += times(often, times(emit.chunks.mean(), emit.every.mean())),
         Action::Delegate(step) => {
             let targets = step.targets.iter().filter_map(|&target| spec.resolve(target));
@@ -360,5 +381,6 @@ fn mean_times(plan: &Plan, agent: AgentId, start: Pc, below: &[(f64, Times)]) ->
         }
         _ => {}
     });
-    Times { total: own + waiting, held: if spec.hold_slot { own + waiting } else { own } }
+    own += cpu / spec.cores.min(1.0);
+    Times { total: own + waiting, held: if spec.hold_slot { own + waiting } else { own }, cpu }
 }

@@ -4,7 +4,7 @@ use super::{RuleShares, block, times};
 use crate::{
     base::{limits, random::Key},
     import::TraceRow,
-    scenario::{Action, AgentId, Dist, Pc, Plan, Tokens, Work},
+    scenario::{Action, AgentId, Dist, ModelId, Pc, Plan, Tokens, Work},
 };
 
 /// For one request.
@@ -18,22 +18,37 @@ pub struct MeanBill {
 #[derive(Default)]
 pub struct Demand {
     pub bill: MeanBill,
-    /// By model: its calls, and its tokens.
-    pub models: Vec<(f64, f64)>,
+    pub models: Vec<ModelDemand>,
+}
+
+/// For one request.
+#[derive(Clone, Copy, Default)]
+pub struct ModelDemand {
+    pub requests: f64,
+    pub tokens: f64,
+    /// Of a replica whose batch is full.
+    pub server_time: f64,
 }
 
 /// In and out, less any context.
 pub fn mean_tokens(plan: &Plan, work: &Work) -> [f64; 2] {
+    [mean(plan, &work.tokens_in, |row| row.tokens_in), mean(plan, &work.tokens_out, |row| row.tokens_out)]
+}
+
+fn mean(plan: &Plan, tokens: &Tokens, column: fn(TraceRow) -> u32) -> f64 {
     const ROWS: u64 = 1000;
-    let mean = |tokens: &Tokens, column: fn(TraceRow) -> u32| match (tokens, &plan.load) {
+    match (tokens, &plan.load) {
         (Tokens::Drawn(count), _) => count.mean(),
         (Tokens::Traced, Some(load)) => {
             let rows = load.trace().iter().step_by(load.trace().len().div_ceil(ROWS as usize).max(1));
             rows.clone().map(|&row| f64::from(column(row))).sum::<f64>() / rows.len().max(1) as f64
         }
         (Tokens::Traced, None) => 0.0,
-    };
-    [mean(&work.tokens_in, |row| row.tokens_in), mean(&work.tokens_out, |row| row.tokens_out)]
+    }
+}
+
+fn has_cache(plan: &Plan, model: ModelId) -> bool {
+    plan.model(model).price.is_some_and(|price| price.cached.is_some())
 }
 
 /// How many rounds have gone before one of a loop's, on average. A long loop has more of them, and so counts for more.
@@ -58,13 +73,15 @@ struct Progress {
     context: f64,
     /// The output of its last model step.
     answer: f64,
+    /// The part of the context that no model has read yet.
+    unread: f64,
 }
 
 struct Walk<'a> {
     plan: &'a Plan,
     demand: Demand,
     deeper: Vec<Arrivals>,
-    /// By agent: what a forwarding caller gets back.
+    /// By agent: what a caller gets back.
     answers: Vec<f64>,
 }
 
@@ -72,7 +89,7 @@ impl Walk<'_> {
     /// With `often` at zero it counts nothing, and only finds how the context grows.
     fn steps(&mut self, agent: AgentId, start: Pc, often: f64, context: f64) -> Progress {
         let plan = self.plan;
-        let mut now = Progress { through: 1.0, context, answer: 0.0 };
+        let mut now = Progress { through: 1.0, context, answer: 0.0, unread: 0.0 };
         for pc in block(plan, start) {
             let op = plan.op(pc);
             let often = times(often, now.through * op.chance);
@@ -85,16 +102,16 @@ impl Walk<'_> {
                         let calls = times(often, step.fanout.mean());
                         self.deeper[to as usize].tasks += calls;
                         self.deeper[to as usize].context += times(calls, forward * now.context);
-                        if forward > 0.0 {
-                            let answers = step
-                                .quorum
-                                .map_or(step.fanout.mean(), |quorum| f64::from(quorum) / step.targets.len() as f64);
-                            taken.context += times(answers, self.answers[to as usize]);
-                        }
+                        let answers = step
+                            .quorum
+                            .map_or(step.fanout.mean(), |quorum| f64::from(quorum) / step.targets.len() as f64);
+                        let returns = plan.call(step.call).returns.as_ref();
+                        let returned = times(answers, returns.map_or(self.answers[to as usize], Dist::mean));
+                        (taken.context, taken.unread) = (taken.context + returned, taken.unread + returned);
                     }
                 }
                 Action::Choose(branches) => {
-                    taken = Progress { through: 0.0, context: 0.0, answer: 0.0 };
+                    taken = Progress { through: 0.0, context: 0.0, answer: 0.0, unread: 0.0 };
                     for (share, &branch) in branches.shares() {
                         let end = self.steps(agent, branch, often * share, now.context);
                         taken.through += share * end.through;
@@ -108,6 +125,11 @@ impl Walk<'_> {
                         let mean_context = now.context + times(one.context, mean_earlier_rounds(rounds));
                         self.steps(agent, pc + 1, times(often, rounds.mean()), mean_context);
                     }
+                    // Each round but the first reads what the round before it left.
+                    if often > 0.0 {
+                        self.read_between_rounds(pc + 1, times(often, one.unread * (rounds.mean() - 1.0).max(0.0)));
+                    }
+                    taken.unread = one.unread;
                     taken.through = one.through.powf(rounds.mean());
                     taken.context += times(one.context, rounds.mean());
                     taken.answer = if one.answer > 0.0 { one.answer } else { now.answer };
@@ -117,22 +139,46 @@ impl Walk<'_> {
             }
             now.through *= 1.0 - op.chance * (1.0 - taken.through);
             now.context = times(1.0 - op.chance, now.context) + times(op.chance, taken.context);
+            now.unread = times(1.0 - op.chance, now.unread) + times(op.chance, taken.unread);
             now.answer = times(1.0 - op.chance, now.answer) + times(op.chance, taken.answer);
         }
         now
+    }
+
+    fn read_between_rounds(&mut self, start: Pc, tokens: f64) {
+        let plan = self.plan;
+        let first = block(plan, start).find_map(|pc| match &plan.op(pc).action {
+            Action::Work(work) => work.model.as_ref().filter(|used| used.context),
+            _ => None,
+        });
+        let Some(model) = first.map(|used| used.model) else { return };
+        if let Some(server) = plan.model(model).server.filter(|_| has_cache(plan, model)) {
+            self.demand.models[model as usize].server_time += tokens * server.per_prompt_token as f64;
+        }
     }
 
     fn work(&mut self, agent: AgentId, work: &Work, often: f64, mut progress: Progress) -> Progress {
         let [mut input, output] = mean_tokens(self.plan, work);
         let model_price = work.model.as_ref().and_then(|used| self.plan.models[used.model as usize].price);
         if let Some(used) = &work.model {
+            let mut uncached = input * (1.0 - used.cached);
             if used.context {
+                uncached += if has_cache(self.plan, used.model) { progress.unread } else { progress.context };
                 input += progress.context;
-                progress.context = input + output;
+                (progress.context, progress.unread) = (input + output, output);
             }
             progress.answer = output;
-            let (calls, tokens) = &mut self.demand.models[used.model as usize];
-            (*calls, *tokens) = (*calls + often, *tokens + times(often, input + output));
+            let demand = &mut self.demand.models[used.model as usize];
+            demand.requests += often;
+            demand.tokens += times(often, input + output);
+            if let Some(server) = self.plan.model(used.model).server {
+                let each = server.token_time(server.batch.into()) / f64::from(server.batch);
+                demand.server_time += times(often, times(uncached, server.per_prompt_token as f64) + output * each);
+            }
+        }
+        if let Some(tool) = &work.tool {
+            let returned = mean(self.plan, &tool.returns, |row| row.tokens_out);
+            (progress.context, progress.unread) = (progress.context + returned, progress.unread + returned);
         }
         let price = model_price.or(self.plan.agent(agent).price).unwrap_or_default();
         let flat = model_price.map_or(0, |price| price.task) + work.tool.as_ref().map_or(0, |tool| tool.price);
@@ -144,7 +190,7 @@ impl Walk<'_> {
 
     /// The mean over an agent's own steps and its rules'.
     fn task(&mut self, agent: AgentId, shares: &RuleShares, often: f64, context: f64) -> Progress {
-        let mut mean = Progress { through: 1.0, context: 0.0, answer: 0.0 };
+        let mut mean = Progress { through: 1.0, context: 0.0, answer: 0.0, unread: 0.0 };
         for (program, share) in shares.programs(self.plan, agent) {
             let end = self.steps(agent, program.start, times(often, share), context);
             mean.context += times(share, end.context);
@@ -158,7 +204,7 @@ impl Walk<'_> {
 /// `entries` are the load's targets, with their shares.
 pub fn demand(plan: &Plan, shares: &RuleShares, entries: &[(f64, AgentId)]) -> Demand {
     let nobody = vec![Arrivals::default(); plan.agents.len()];
-    let demand = Demand { models: vec![(0.0, 0.0); plan.models.len()], ..Demand::default() };
+    let demand = Demand { models: vec![ModelDemand::default(); plan.models.len()], ..Demand::default() };
     let mut walk = Walk { plan, demand, deeper: nobody.clone(), answers: vec![0.0; plan.agents.len()] };
     for agent in plan.agent_ids() {
         walk.answers[agent as usize] = walk.task(agent, shares, 0.0, 0.0).answer;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use regex::Regex;
 
-use super::{AgentId, ColdStart, Command, Dist, Faults, Pc, Price, RateLimit, Remote, Serving, Target};
-use crate::base::units::Nanos;
+use super::{AgentId, Autoscale, ColdStart, Command, Dist, Faults, Pc, Price, RateLimit, Remote, Serving, Target};
+use crate::base::units::{Nanos, Picos};
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -15,7 +15,12 @@ pub struct Agent {
     pub next_layer: Option<AgentId>,
     pub program: Program,
     pub rules: Arc<[Rule]>,
+    /// The most that it can have.
     pub replicas: u32,
+    pub autoscale: Option<Autoscale>,
+    /// Of one replica, as is the price of an hour.
+    pub cores: f64,
+    pub hour: Picos,
     pub slots: Option<u32>,
     pub queue: Option<u32>,
     pub hold_slot: bool,

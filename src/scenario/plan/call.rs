@@ -41,6 +41,8 @@ pub struct Call {
     pub deadline: Option<Nanos>,
     /// The share of the caller's context that goes down with the call. The callee's last output comes back into it.
     pub forward: f64,
+    /// The tokens that a success adds to the caller's context, if not the callee's last output.
+    pub returns: Option<Dist>,
     pub hedge: Option<Nanos>,
     pub cancel: bool,
     pub on_interrupt: OnInterrupt,

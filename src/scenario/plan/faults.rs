@@ -55,15 +55,19 @@ impl Faults {
         if self.is_empty() { start.saturating_add(time) } else { self.finish_slowed(replica, start, time) }
     }
 
+    /// How many times as long work takes at a time, and when that may next change.
+    fn slowdown(&self, replica: u32, at: Nanos) -> (f64, Nanos) {
+        let slowdowns = self.at(replica, at).filter_map(|(_, fault)| {
+            if let FaultEffect::Slowdown(factor) = fault.effect { Some(factor) } else { None }
+        });
+        let edges = self.0.iter().flat_map(|fault| [fault.from, fault.to]);
+        (slowdowns.product(), edges.filter(|&edge| edge > at).min().unwrap_or(Nanos::MAX))
+    }
+
     fn finish_slowed(&self, replica: u32, mut at: Nanos, time: Nanos) -> Nanos {
         let mut left = time as f64;
         while at < Nanos::MAX {
-            let slowdowns = self.at(replica, at).filter_map(|(_, fault)| {
-                if let FaultEffect::Slowdown(factor) = fault.effect { Some(factor) } else { None }
-            });
-            let factor: f64 = slowdowns.product();
-            let edges = self.0.iter().flat_map(|fault| [fault.from, fault.to]);
-            let change = edges.filter(|&edge| edge > at).min().unwrap_or(Nanos::MAX);
+            let (factor, change) = self.slowdown(replica, at);
             let possible = (change - at) as f64 / factor;
             if factor.is_finite() && left <= possible {
                 return at.saturating_add((left * factor).round() as Nanos);
@@ -71,6 +75,17 @@ impl Faults {
             (left, at) = (left - possible, change);
         }
         at
+    }
+
+    /// How long the work that is done between two times would take at full speed.
+    pub fn work_done(&self, replica: u32, mut at: Nanos, until: Nanos) -> f64 {
+        let mut done = 0.0;
+        while at < until {
+            let (factor, change) = self.slowdown(replica, at);
+            done += (change.min(until) - at) as f64 / factor;
+            at = change;
+        }
+        done
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Load {
     pub requests: Option<u64>,
     pub warmup: Nanos,
     pub drain: Option<Nanos>,
+    /// The latency within which a request counts as goodput.
+    pub slo: Option<Nanos>,
     /// Arrivals beyond this many open requests are dropped.
     pub max_in_flight: Option<u64>,
     pub budget: Budget,

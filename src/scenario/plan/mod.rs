@@ -13,6 +13,7 @@ mod placement;
 mod policy;
 mod price;
 mod program;
+mod sizing;
 mod turns;
 
 use std::borrow::Cow;
@@ -29,6 +30,7 @@ pub use model::*;
 pub use policy::*;
 pub use price::Price;
 pub use program::*;
+pub use sizing::*;
 pub use turns::Turns;
 
 use crate::{

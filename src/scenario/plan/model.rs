@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{AgentId, Budget, Dist, Faults, Plan, Price, RateLimit};
+use super::{AgentId, Budget, Dist, Faults, ModelServer, Plan, Price, RateLimit};
 use crate::base::{
     random::{Key, Purpose},
     units::{Nanos, Picos},
@@ -31,6 +31,8 @@ pub struct Model {
     pub first_token: Dist,
     /// Nanoseconds for each output token.
     pub token_time: f64,
+    /// It takes the place of those two times.
+    pub server: Option<ModelServer>,
     pub tokens_in: Option<Dist>,
     pub tokens_out: Option<Dist>,
     /// The share of each prompt that is cached, whatever has been read before.

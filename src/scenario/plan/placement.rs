@@ -37,16 +37,22 @@ impl Plan {
         })
     }
 
-    /// The models with limits that an agent uses.
-    fn limited_models(&self, agent: AgentId) -> Vec<&str> {
+    /// Those of an agent's steps and its rules', fallbacks included.
+    pub(super) fn actions_of(&self, agent: AgentId) -> impl Iterator<Item = &Action> {
         let agent = self.agent(agent);
         let programs = std::iter::once(agent.program).chain(agent.rules.iter().map(|rule| rule.program));
-        let ops = |start: Pc| self.ops[start as usize..].iter().take_while(|op| !matches!(op.action, Action::End));
-        let used = programs.flat_map(|program| ops(program.start)).filter_map(|op| match &op.action {
+        let actions = |start: Pc| self.ops[start as usize..].iter().map(|op| &op.action);
+        programs.flat_map(move |program| actions(program.start).take_while(|action| !matches!(action, Action::End)))
+    }
+
+    /// The models with limits or a server that an agent uses.
+    fn limited_models(&self, agent: AgentId) -> Vec<&str> {
+        let used = self.actions_of(agent).filter_map(|action| match action {
             Action::Work(work) => Some(&self.models[work.model.as_ref()?.model as usize]),
             _ => None,
         });
-        used.filter(|model| model.requests.or(model.tokens).is_some()).map(|model| model.name.as_str()).collect()
+        let limited = used.filter(|model| model.requests.or(model.tokens).is_some() || model.server.is_some());
+        limited.map(|model| model.name.as_str()).collect()
     }
 
     /// What a mock keeps from one request to the next, if anything. A copy in each shard would multiply it.
@@ -56,6 +62,8 @@ impl Plan {
         let own = [
             (agent.slots.is_some(), "`slots`"),
             (agent.rate_limit.is_some(), "`rate_limit`"),
+            (agent.autoscale.is_some(), "`autoscale`"),
+            (self.uses_cores(id), "`cores`"),
             (agent.cold_start.is_some(), "`cold_start`"),
             (
                 !is_balanced_by_draw && agent.faults.0.iter().any(|fault| fault.replicas < agent.replicas),

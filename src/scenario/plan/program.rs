@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{AgentId, CallId, Dist, Faults, ModelId, Part, Pc, Plan, ToolId, Weighted};
-use crate::base::units::Picos;
+use crate::base::units::{Nanos, Picos};
 
 #[derive(Debug)]
 pub struct Op {
@@ -18,6 +18,8 @@ pub struct Op {
 #[derive(Debug)]
 pub enum Action {
     Work(Work),
+    /// Processor time.
+    Cpu(Dist),
     Delegate(Delegate),
     Interrupt(Question),
     Emit(Emit),
@@ -67,9 +69,20 @@ pub struct ModelUse {
     pub context: bool,
     /// The share of its own input that the provider has cached.
     pub cached: f64,
+    pub policy: Option<ModelPolicy>,
 }
 
-#[derive(Debug)]
+/// What a model step does about a call that fails.
+#[derive(Clone, Copy, Debug)]
+pub struct ModelPolicy {
+    pub timeout: Option<Nanos>,
+    pub retries: u32,
+    pub backoff: Nanos,
+    /// The op after the step's own is the same step on another model.
+    pub has_fallback: bool,
+}
+
+#[derive(Clone, Debug)]
 pub enum Tokens {
     Drawn(Dist),
     /// The count in the request's row of the load's trace.
@@ -80,6 +93,8 @@ pub enum Tokens {
 pub struct ToolUse {
     pub tool: ToolId,
     pub price: Picos,
+    /// The tokens that it adds to the task's context.
+    pub returns: Tokens,
 }
 
 #[derive(Debug)]

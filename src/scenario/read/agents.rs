@@ -9,13 +9,14 @@ use super::{
     access, dist,
     field::{Field, Table},
     models, policy,
+    sizing::read_replicas,
     steps::{Code, Compiler},
 };
 use crate::{
     base::{
         limits,
         text::{count, shorten, suggest},
-        units::picos,
+        units::{Picos, picos},
     },
     scenario::{Agent, AgentId, Balance, Faults, Price, Rule},
 };
@@ -128,19 +129,25 @@ fn read_agent<'a>(name: &str, table: &Table<'a>, compiler: &mut Compiler<'_, 'a>
         ("sticky", Balance::Sticky),
     ];
     let most = u64::from(u32::MAX - 1);
-    Agent {
+    let (replicas, autoscale) = read_replicas(table, limits::REPLICAS);
+    let (price, hour) =
+        table.read("price", |field| Some(read_agents_price(&field.table()?, table.has("url")))).unwrap_or_default();
+    let agent = Agent {
         name: name.to_owned(),
         layer: 1,
         next_layer: None,
         program: compiler.program(table.get("steps").as_ref()),
         rules: table.each("rules", |field| read_rule(&field.table()?, compiler)).into(),
-        replicas: table.read("replicas", |field| field.whole(1..=limits::REPLICAS)).unwrap_or(1),
+        replicas,
+        autoscale,
+        cores: table.read("cores", |field| field.number(0.001..=1e6)).unwrap_or(1.0),
+        hour,
         slots: table.read("slots", |field| field.whole(1..=most)),
         queue: table.read("queue", |field| field.whole(0..=most)),
         hold_slot: table.flag("hold_slot", true),
         balance: table.read("balance", |field| field.choice(&BALANCES)).unwrap_or(Balance::RoundRobin),
         network: table.read("network", dist::time).unwrap_or_default(),
-        price: table.read("price", |field| Some(read_price(&field.table()?, table.has("url")))),
+        price,
         rate_limit: table.read("rate_limit", policy::read_rate_limit),
         cold_start: table.read("cold_start", policy::read_cold_start),
         dedupe: table.read("dedupe", policy::read_dedupe),
@@ -149,7 +156,24 @@ fn read_agent<'a>(name: &str, table: &Table<'a>, compiler: &mut Compiler<'_, 'a>
         remote: access::read_remote(table).map(Arc::new),
         command: table.read("command", access::read_command).map(Arc::new),
         serving: Arc::new(access::read_serving(table)),
+    };
+    if !compiler.uses_cores {
+        table.forbid("cores", "a `cpu` step");
+        if agent.slots.is_none() {
+            table.forbid("autoscale", "`slots` or a `cpu` step");
+        }
+    } else if u64::from(replicas) > limits::SERVER_REPLICAS {
+        let what = format!("an agent with a `cpu` step has more than {} replicas", count(limits::SERVER_REPLICAS));
+        table.field.complain(what, "use fewer, with more `cores`");
     }
+    agent
+}
+
+/// That of its tasks, and that of a replica's hour. The second alone says nothing of the first.
+fn read_agents_price(table: &Table<'_>, is_real: bool) -> (Option<Price>, Picos) {
+    let (price, hour) = (read_price(table, is_real), table.read("hour", Field::usd).map(picos));
+    let is_only_hourly = hour.is_some() && table.field.entries().is_some_and(|keys| keys.len() == 1);
+    ((!is_only_hourly).then_some(price), hour.unwrap_or(0))
 }
 
 fn read_rule<'a>(table: &Table<'a>, compiler: &mut Compiler<'_, 'a>) -> Option<Rule> {

@@ -69,6 +69,9 @@ pub fn read(table: &Table<'_>, caller: Caller, names: &Names) -> (Call, Option<T
         fallback: table.read("fallback", |field| names.resolve(field.text()?, field)),
         deadline: table.read("deadline", Field::positive_time),
         forward: (!is_load).then(|| table.read("forward", read_forward)).flatten().unwrap_or(0.0),
+        returns: (!is_load)
+            .then(|| table.read("returns", |field| dist::read(field, dist::Unit::Count(limits::TOKENS))))
+            .flatten(),
         hedge: table.read("hedge", Field::time),
         cancel: table.flag("cancel", is_load),
         on_interrupt: on_interrupt.unwrap_or(if is_load { OnInterrupt::Answer } else { OnInterrupt::Escalate }),

@@ -23,9 +23,10 @@ pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>, has_real_agen
     let targets = table.require("target", "\"NAME\"", |field| read_targets(field, names));
     let shape = read_shape(table);
     let traced = matches!(&shape, Some(Shape::Trace(rows)) if rows.iter().any(|row| row.tokens_in > 0));
-    let asked_turns = table.read("turns", |field| field.whole(1..=limits::COUNT));
+    let asked_turns = table.read("turns", read_turns);
+    let longest = asked_turns.iter().flatten().copied().max();
     // Each row of a trace is one request, unless the user says otherwise.
-    let most_turns = asked_turns.unwrap_or(if table.has("trace") { 1 } else { limits::COUNT });
+    let most_turns = longest.unwrap_or(if table.has("trace") { 1 } else { limits::COUNT });
     let is_sampled = has_real_agents && table.has("budget");
     let (call, prompted_turns) = call::read(table, Caller::Load { traced, most_turns, is_sampled }, names);
     let call = code.add_call(call);
@@ -48,12 +49,13 @@ pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>, has_real_agen
         ),
         (warmup, _) => Some(warmup),
     });
-    let turns = prompted_turns.unwrap_or_else(|| Turns::new([asked_turns.unwrap_or(1)]));
+    let turns = prompted_turns.unwrap_or_else(|| Turns::new(asked_turns.unwrap_or(vec![1])));
     if !table.has("users") && !table.has("turns") && turns.is_single() {
         table.forbid("think", "`users` or `turns`");
     }
     let think = table.read("think", dist::time).unwrap_or_default();
     let drain = table.read("drain", Field::time);
+    let slo = table.read("slo", Field::positive_time);
     let max_in_flight = table.read("max_in_flight", |field| field.whole(1..=u64::from(u32::MAX)));
     if table.has("users") {
         table.forbid("max_in_flight", "an open loop (`rate`, `stages` or `trace`)");
@@ -71,10 +73,21 @@ pub fn read(table: &Table<'_>, names: &Names, code: &mut Code<'_>, has_real_agen
         requests,
         warmup,
         drain,
+        slo,
         max_in_flight,
         budget,
         expect,
     })
+}
+
+/// The lengths of a cycle of conversations.
+fn read_turns(field: &Field<'_>) -> Option<Vec<u64>> {
+    const DRAWS: u64 = 20_000;
+    if !field.is_table() {
+        return field.whole(1..=limits::COUNT).map(|turns| vec![turns]);
+    }
+    let turns = dist::read(field, dist::Unit::Count(limits::COUNT))?;
+    Some((0..DRAWS).map(|draw| turns.count(crate::base::random::Key(0).at(draw), limits::COUNT).max(1)).collect())
 }
 
 fn read_targets(field: &Field<'_>, names: &Names) -> Option<Weighted<AgentId>> {

@@ -12,6 +12,7 @@ mod models;
 mod policy;
 mod redact;
 mod schema;
+mod sizing;
 mod steps;
 
 use self::field::{Findings, Table};

@@ -10,6 +10,7 @@ use super::{
     field::{Field, Table},
     load::read_budget,
     policy::positive_rate,
+    sizing::read_server,
 };
 use crate::{
     base::{
@@ -51,6 +52,7 @@ fn read_model(name: &str, table: &Table<'_>, names: &Names) -> Model {
         token_time: table
             .read("tokens_per_s", |field| field.number(1e-3..=1e9))
             .map_or(0.0, |speed| SECOND as f64 / speed),
+        server: table.read("server", |field| read_server(&field.table()?)),
         tokens_in: tokens("tokens_in"),
         tokens_out: tokens("tokens_out"),
         cached: table.read("cached", Field::share),
@@ -66,6 +68,11 @@ fn read_model(name: &str, table: &Table<'_>, names: &Names) -> Model {
     };
     if model.upstream.is_some() {
         table.forbid("rules", "a mock model, which has no `url`");
+    }
+    for field in
+        ["first_token", "tokens_per_s"].into_iter().filter_map(|key| table.get(key)).filter(|_| table.has("server"))
+    {
+        field.complain("a `server` sets the model's times", "remove this, or the `server`");
     }
     if let Some(limits) = table.read("limits", Field::table) {
         let burst = limits.read("burst", Field::positive_time);

@@ -15,15 +15,16 @@ use crate::{
     base::{
         limits,
         text::{nearest, suggest},
-        units::picos,
+        units::{MILLISECOND, picos},
     },
     scenario::{
-        Action, Break, Call, CallId, Delegate, Dist, Emit, Failure, Load, Model, ModelUse, Op, Pc, Program, Question,
-        Reply, Shape, Target, Tokens, Tool, ToolUse, Work, tree::Value,
+        Action, Break, Call, CallId, Delegate, Dist, Emit, Failure, Load, Model, ModelPolicy, ModelUse, Op, Pc,
+        Program, Question, Reply, Shape, Target, Tokens, Tool, ToolUse, Work, tree::Value,
     },
 };
 
-const KINDS: [&str; 10] = ["tool", "model", "work", "call", "interrupt", "emit", "reply", "fail", "choose", "repeat"];
+const KINDS: [&str; 11] =
+    ["tool", "model", "work", "cpu", "call", "interrupt", "emit", "reply", "fail", "choose", "repeat"];
 
 /// What all agents' steps compile to.
 #[derive(Default)]
@@ -63,11 +64,12 @@ pub struct Compiler<'c, 'a> {
     layered: bool,
     first: Pc,
     may_send_message: bool,
+    pub uses_cores: bool,
 }
 
 impl<'c, 'a> Compiler<'c, 'a> {
     pub fn new(code: &'c mut Code<'a>, names: &'c Names, layered: bool) -> Self {
-        Self { first: code.ops.len() as Pc, code, names, layered, may_send_message: false }
+        Self { first: code.ops.len() as Pc, code, names, layered, may_send_message: false, uses_cores: false }
     }
 
     pub fn program(&mut self, steps: Option<&Field<'a>>) -> Program {
@@ -108,7 +110,12 @@ impl<'c, 'a> Compiler<'c, 'a> {
         // The op comes before the bodies that it leads to, so it is filled in after them.
         let pc = self.push(Action::Jump);
         let action = match kind {
-            "tool" | "model" | "work" => Some(Action::Work(self.work(&table, kind))),
+            "model" => Some(Action::Work(self.model_step(&table, pc))),
+            "tool" | "work" => Some(Action::Work(self.work(&table, kind, None))),
+            "cpu" => {
+                self.uses_cores = true;
+                dist::time(&field).map(Action::Cpu)
+            }
             "call" => self.delegate(&table, &field).map(Action::Delegate),
             "interrupt" => field.choice(&[("input", Question::Input), ("auth", Question::Auth)]).map(Action::Interrupt),
             "emit" => emit(&table, &field).map(Action::Emit),
@@ -126,30 +133,57 @@ impl<'c, 'a> Compiler<'c, 'a> {
             Op { action: action.unwrap_or(Action::Jump), chance, next: self.here(), salt: pc - self.first };
     }
 
-    fn model(&self, table: &Table<'a>) -> Option<ModelUse> {
+    /// A fallback is a second op, which only a failure leads to. It has the step's own draws.
+    fn model_step(&mut self, table: &Table<'a>, pc: Pc) -> Work {
+        let policy = ModelPolicy {
+            timeout: table.read("timeout", Field::positive_time),
+            retries: table.read("retries", |field| field.whole(0..=1000)).unwrap_or(0),
+            backoff: table.read("backoff", Field::time).unwrap_or(500 * MILLISECOND),
+            has_fallback: table.has("fallback"),
+        };
+        let has_policy = policy.timeout.is_some() || policy.retries > 0 || policy.has_fallback;
+        let used = self.model(table, "model", has_policy.then_some(policy));
+        let work = self.work(table, "model", used);
+        if let Some(used) =
+            self.model(table, "fallback", Some(ModelPolicy { retries: 0, has_fallback: false, ..policy }))
+        {
+            let fallback = self.work(table, "model", Some(used));
+            let place = self.push(Action::Work(fallback));
+            self.code.ops[place as usize].salt = pc - self.first;
+        }
+        work
+    }
+
+    fn model(&self, table: &Table<'a>, key: &'static str, policy: Option<ModelPolicy>) -> Option<ModelUse> {
         let (context, cached) = (table.flag("context", false), table.read("cached", Field::share));
-        let model =
-            find_named(&table.get("model")?, "model", self.code.models.iter().map(|model| model.name.as_str()))?;
-        Some(ModelUse { model, context, cached: cached.or(self.code.models[model as usize].cached).unwrap_or(0.0) })
+        let id = find_named(&table.get(key)?, "model", self.code.models.iter().map(|model| model.name.as_str()))?;
+        let model = &self.code.models[id as usize];
+        if let Some(field) = table.get("work").filter(|_| model.server.is_some()) {
+            field.complain("the model's `server` sets this step's time", "make `work` a step of its own");
+        }
+        Some(ModelUse { model: id, context, cached: cached.or(model.cached).unwrap_or(0.0), policy })
     }
 
     fn tool(&mut self, table: &Table<'a>) -> ToolUse {
         let name = table.read("tool", Field::string).unwrap_or_default();
         let entry = self.code.tools.entry(name.clone());
         let (place, tool) = (entry.index(), entry.or_insert_with(|| Tool { name, ..Tool::default() }));
-        ToolUse { tool: place as u32, price: table.read("usd", Field::usd).map_or(tool.price, picos) }
+        ToolUse {
+            tool: place as u32,
+            price: table.read("usd", Field::usd).map_or(tool.price, picos),
+            returns: Tokens::Drawn(Dist::default()),
+        }
     }
 
     /// What the step doesn't say comes from the table of its model or tool.
-    fn work(&mut self, table: &Table<'a>, kind: &str) -> Work {
-        let model = (kind == "model").then(|| self.model(table)).flatten();
-        let tool = (kind == "tool").then(|| self.tool(table));
+    fn work(&mut self, table: &Table<'a>, kind: &str, model: Option<ModelUse>) -> Work {
+        let mut tool = (kind == "tool").then(|| self.tool(table));
         let of_model = model.as_ref().map(|used| &self.code.models[used.model as usize]);
         let usual = [
             ("tokens_in", of_model.and_then(|model| model.tokens_in.clone())),
             ("tokens_out", of_model.and_then(|model| model.tokens_out.clone())),
         ];
-        let [tokens_in, tokens_out] = usual.map(|(key, usual)| match table.get(key) {
+        let [tokens_in, mut tokens_out] = usual.map(|(key, usual)| match table.get(key) {
             Some(field) if matches!(field.value(), Value::Text(text) if text.eq_ignore_ascii_case("trace")) => {
                 self.code.traced.push((key, field));
                 Tokens::Traced
@@ -160,6 +194,9 @@ impl<'c, 'a> Compiler<'c, 'a> {
         });
         let usual_time = || tool.as_ref().map(|used| self.code.tools[used.tool as usize].work.clone());
         let time = table.read("work", dist::time).or_else(usual_time).unwrap_or_default();
+        if let Some(tool) = &mut tool {
+            std::mem::swap(&mut tool.returns, &mut tokens_out);
+        }
         Work { time, tokens_in, tokens_out, tool, model }
     }
 

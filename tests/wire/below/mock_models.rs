@@ -195,3 +195,21 @@ fn arguments_fit_their_schema_and_no_schema_makes_them_huge() {
         assert!(of(schema).to_string().len() < 1_000_000);
     }
 }
+
+#[test]
+fn real_calls_share_a_models_server_and_wait_beyond_its_batch() {
+    let fleet =
+        serve("[models.default]\ntokens_out = 20\nserver = { batch = 2, step = '10ms', per_sequence = '20ms' }");
+    let url = format!("{}/llm/v1/chat/completions", fleet.base_url());
+    let started = Instant::now();
+    std::thread::scope(|scope| {
+        for streams in [false, true, true] {
+            let url = &url;
+            scope.spawn(move || assert_eq!(post(url, &with(asking("x"), "stream", streams.into())).status(), 200));
+        }
+    });
+    // However they are staggered, two at once write 40 tokens a second at best. One alone would take 600 ms.
+    assert!(started.elapsed().as_millis() >= 1500);
+    let model = &fleet.stop().models["default"];
+    assert_eq!((model.counts.calls, model.bill.tokens_out), (3, Some(60)));
+}

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::{
-        units::{Nanos, SECOND},
+        units::{MILLISECOND, Nanos, SECOND},
         usage::Usage,
     },
     engine::{Admitted, CallEnd, ModelBill, ModelRequest},
@@ -27,17 +27,53 @@ const LARGEST_FRAME: usize = 32 << 10;
 struct MockCall {
     open: OpenCall,
     reading: Reading,
+    is_on_server: bool,
     is_answered: bool,
 }
 
 impl MockCall {
-    async fn wait_until(&self, at: impl Fn(&Admitted) -> Nanos) {
-        wait_until(&self.open.worker, at(&self.open.admitted)).await;
+    /// On a server, a call's times change as others come and go.
+    fn new(open: OpenCall, reading: Reading) -> Self {
+        let (shared, usage) = (&open.worker.shared, reading.usage.unwrap_or_default());
+        let is_on_server = shared.plan.model(open.model).server.is_some() && shared.origin.get().is_some();
+        if is_on_server {
+            let tokens = [usage.input - usage.cached, usage.output];
+            open.worker.engine(|engine, now| engine.serve_model_call(now, open.admitted.id, open.model, tokens));
+        }
+        Self { open, reading, is_on_server, is_answered: false }
+    }
+
+    fn update_times(&mut self) {
+        let OpenCall { worker, admitted, .. } = &mut self.open;
+        if self.is_on_server
+            && let Some(times) = worker.engine(|engine, now| engine.served_call_times(now, admitted.id))
+        {
+            [admitted.first_token_at, admitted.end_at] = times;
+        }
+    }
+
+    /// Returns the time at which that was last checked, if it is on a server.
+    async fn wait_until(&mut self, at: impl Fn(&Admitted) -> Nanos) -> Option<Nanos> {
+        if !self.is_on_server {
+            wait_until(&self.open.worker, at(&self.open.admitted)).await;
+            return None;
+        }
+        loop {
+            let now = self.open.worker.shared.now();
+            self.update_times();
+            let left = at(&self.open.admitted).saturating_sub(now);
+            if left == 0 {
+                return Some(now);
+            }
+            // Others may leave, so it looks again well before its time.
+            wait_until(&self.open.worker, now + (left / 4).clamp(MILLISECOND, 50 * MILLISECOND)).await;
+        }
     }
 }
 
 impl Drop for MockCall {
     fn drop(&mut self) {
+        self.update_times();
         let Admitted { first_token_at, end_at, .. } = self.open.admitted;
         if let Some(usage) = self.reading.usage.as_mut().filter(|_| !self.is_answered) {
             let written = self.open.worker.shared.now().saturating_sub(first_token_at) as f64
@@ -109,7 +145,7 @@ async fn embed(call: &ModelCall<'_>) -> Answered {
     };
     let open = call.admit(call.request.caller(call.agent, &call.request.head.headers, None), request).await?;
     let usage = Usage { input: open.admitted.tokens_in, ..Usage::default() };
-    let mut mock = MockCall { open, reading: Reading::of(name, usage), is_answered: false };
+    let mut mock = MockCall::new(open, Reading::of(name, usage));
     mock.wait_until(|times| times.end_at).await;
     mock.is_answered = true;
     Ok(json_response(200, &asked.reply(usage.input)))
@@ -166,7 +202,7 @@ async fn compose(call: &ModelCall<'_>) -> Result<(Answer, bool, MockCall), Box<R
         is_capped: admitted.is_capped,
         wants_usage: prompt.wants_usage,
     };
-    let mock = MockCall { open, reading: Reading::of(&prompt.model, answer.usage), is_answered: false };
+    let mock = MockCall::new(open, Reading::of(&prompt.model, answer.usage));
     Ok((answer, prompt.streams, mock))
 }
 
@@ -197,16 +233,17 @@ fn stream(answer: Answer, mock: MockCall) -> Body {
     let events = AnswerStream::open(answer, &mut opening);
     let next = async |state: Option<(AnswerStream, MockCall, Vec<u8>)>| {
         let (mut events, mut mock, mut out) = state?;
-        let Admitted { first_token_at, end_at, .. } = mock.open.admitted;
-        let gap = (end_at - first_token_at) as f64 / events.progress().1.max(1) as f64;
-        let due = |(written, pieces): (u64, u64)| {
+        let due_by = |&Admitted { first_token_at, end_at, .. }: &Admitted, (written, pieces): (u64, u64)| {
+            let gap = (end_at - first_token_at) as f64 / pieces.max(1) as f64;
             if written == pieces { end_at } else { first_token_at + (gap * written as f64) as Nanos }
         };
-        if out.is_empty() {
-            mock.wait_until(|_| due(events.progress())).await;
+        let (progress, mut checked) = (events.progress(), None);
+        if out.is_empty() || mock.is_on_server {
+            checked = mock.wait_until(|times| due_by(times, progress)).await;
         }
-        let shared = &mock.open.worker.shared;
-        let now = if shared.origin.get().is_some() { shared.now() } else { Nanos::MAX };
+        let (times, shared) = (mock.open.admitted, &mock.open.worker.shared);
+        let (end_at, due) = (times.end_at, |progress| due_by(&times, progress));
+        let now = checked.unwrap_or_else(|| if shared.origin.get().is_some() { shared.now() } else { Nanos::MAX });
         if end_at <= now {
             out.reserve(LARGEST_FRAME);
         }
