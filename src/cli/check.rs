@@ -161,7 +161,8 @@ fn describe_scenario(title: &str, plan: &Plan, analysis: &Analysis) -> String {
         line(&mut out, "Latency", format!("about {} before any queueing or tail", duration(analysis.latency as Nanos)));
     }
     let bottleneck = analysis.bottleneck().map(|(agent, rate)| {
-        format!("{}, whose slots fill at about {} requests/s", plan.agent(agent).name, number(rate))
+        let room = if plan.uses_cores(agent) { "replicas" } else { "slots" };
+        format!("{}, whose {room} fill at about {} requests/s", plan.agent(agent).name, number(rate))
     });
     let limit = analysis.tightest_limit.as_ref().filter(|(_, rate)| analysis.most_rate() == Some(*rate));
     let bottleneck = limit.map(|(limit, rate)| format!("{limit}: at most {} requests/s", number(*rate))).or(bottleneck);
@@ -215,7 +216,8 @@ fn describe_node(plan: &Plan, id: AgentId, edge: Option<&Edge>, is_new: bool) ->
     }
     if is_new {
         facts.extend(agent.remote.as_ref().map(|_| "real".to_owned()));
-        facts.extend((agent.replicas > 1).then(|| counted(agent.replicas.into(), "replica")));
+        let least = agent.autoscale.map(|rule| format!("{} to ", rule.min)).unwrap_or_default();
+        facts.extend((agent.replicas > 1).then(|| least + &counted(agent.replicas.into(), "replica")));
         facts.extend(agent.slots.map(|slots| counted(slots.into(), "slot")));
     } else {
         facts.push("see above".to_owned());

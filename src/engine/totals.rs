@@ -99,7 +99,10 @@ impl<S: Sink> Engine<S> {
         }
         let until = load.ended.map_or(end, |ended| ended.at);
         for (lineage, due) in self.load.open_requests() {
-            ledger.requests.unfinished += u64::from(lineage.is_measured());
+            if lineage.is_measured() {
+                ledger.requests.unfinished += 1;
+                ledger.timeline.at(due).lost += 1;
+            }
             // A user whose request never ended was held up for as long as the others went on.
             if ledger.pace.users > 0 {
                 ledger.pace.user_time += u128::from(until.saturating_sub(self.cx.recorder.clip(due)));

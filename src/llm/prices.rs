@@ -19,11 +19,14 @@ pub fn provider_of(url: &url::Url) -> Option<&'static str> {
     Calculator::bundled().find_provider(None, Some(url.as_str())).ok().flatten().map(ProviderInfo::id)
 }
 
+/// By the provider and by thousands of input tokens, since long prompts may cost more.
+type Tiers = FxHashMap<(Option<&'static str>, u64), Option<Price>>;
+
 /// Looking a model up takes longer than the rest of a call, so its prices are remembered for a minute.
 #[derive(Default)]
 pub struct PriceList {
-    /// By the model's name, and then by the provider and by thousands of input tokens, since long prompts may cost more.
-    known: FxHashMap<String, FxHashMap<(Option<&'static str>, u64), Option<Price>>>,
+    /// By the model's name.
+    known: FxHashMap<String, Tiers>,
     minute: u64,
 }
 

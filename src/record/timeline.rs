@@ -21,6 +21,9 @@ pub struct Timeline {
 pub struct Interval {
     pub offered: u64,
     pub unsuccessful: u64,
+    /// Of those that were offered in it, whenever they ended.
+    #[serde(default)]
+    pub lost: u64,
     #[serde(with = "As::<DisplayFromStr>")]
     pub picos: u128,
     /// Of completed requests.
@@ -37,6 +40,7 @@ impl Interval {
     pub(crate) fn merge(&mut self, other: &Self) {
         self.offered += other.offered;
         self.unsuccessful += other.unsuccessful;
+        self.lost += other.lost;
         self.picos += other.picos;
         self.latency.merge(&other.latency);
     }
@@ -55,7 +59,12 @@ impl Timeline {
     #[inline]
     pub fn end(&mut self, time: Nanos, outcome: Outcome, latency: Nanos) {
         let interval = self.at(time);
-        if outcome == Outcome::Completed { interval.latency.record(latency) } else { interval.unsuccessful += 1 }
+        if outcome == Outcome::Completed {
+            interval.latency.record(latency);
+        } else {
+            interval.unsuccessful += 1;
+            self.at(time.saturating_sub(latency)).lost += 1;
+        }
     }
 
     /// Adds one whose clock started `offset` later. An interval can't be divided, so the offset is rounded to whole ones.

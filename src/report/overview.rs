@@ -49,7 +49,9 @@ pub fn mode(mode: Mode) -> &'static str {
 /// How long a run was, and of what.
 pub fn facts(result: &RunResult) -> Vec<String> {
     let agents = |real| result.agents.values().filter(move |agent| agent.real == real);
-    let mocks = agents(false).map(|agent| u64::from(agent.replicas)).sum();
+    let mocks = agents(false)
+        .map(|agent| u64::from(agent.compute.map_or(agent.replicas, |compute| compute.peak_replicas)))
+        .sum();
     let sizes =
         [(mocks, "mock agent"), (agents(true).count() as u64, "real agent"), (result.requests.offered, "request")];
     let mut facts = vec![format!("{} {}", duration_ms(result.elapsed_s * 1e3), mode(result.mode))];

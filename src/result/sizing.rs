@@ -63,8 +63,10 @@ impl Ledger {
         let compute_usd = result.computes().fold(0.0, |sum, (_, compute)| sum + compute.usd);
         let cost = &mut result.cost;
         // A window that includes the last requests' latency would understate the pace.
-        let by_requests = cost.usd_per_completed.zip(result.throughput_per_s).map(|(each, rate)| each * rate * 3600.0);
-        let hourly = by_requests.or_else(|| ratio(cost.bill.usd?, hours)).zip(ratio(compute_usd, hours));
+        let arrivals =
+            self.pace.arrivals(self.window, self.offered).filter(|(_, length)| self.pace.users == 0 && *length > 0.0);
+        let of_tasks = cost.bill.usd.and_then(|usd| ratio(usd, arrivals.map_or(hours, |(_, length)| length / 3600.0)));
+        let hourly = of_tasks.zip(ratio(compute_usd, hours));
         cost.compute_usd = Some(compute_usd);
         cost.total_usd = cost.bill.usd.map(|usd| usd + compute_usd);
         cost.usd_per_month = hourly.map(|(tasks, replicas)| (tasks + replicas) * HOURS_IN_A_MONTH);

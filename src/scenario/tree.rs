@@ -95,7 +95,7 @@ impl Source {
     pub fn set(&mut self, flag: &str, path: &str, text: &str) -> Result<(), Problems> {
         if let Some((key, parent)) = split_path(path).split_last().filter(|_| ["--set", "--vary"].contains(&flag)) {
             let is_key = |name: &&str| name.eq_ignore_ascii_case(key);
-            if text.eq_ignore_ascii_case("off") && POLICIES.iter().any(is_key) && self.get(parent).is_some() {
+            if text.eq_ignore_ascii_case("off") && self.policies_at(parent).iter().any(is_key) {
                 self.remove(parent, key);
                 return Ok(());
             }
@@ -109,6 +109,23 @@ impl Source {
             Err(_) => Node { value: Value::Text(text.to_owned()), origin },
         };
         self.put(&split_path(path), node).map_err(|diagnostic| Problems::one(flag, path, diagnostic))
+    }
+
+    /// The keys of a table that the value `off` removes. Any other key gets the usual complaint.
+    fn policies_at(&self, path: &[&str]) -> Vec<&'static str> {
+        const OF_A_CALL: [&str; 7] = ["timeout", "deadline", "retries", "retry_budget", "hedge", "breaker", "fallback"];
+        let has = |key| self.get(&[path, &[key]].concat()).is_some();
+        match (path.first().map(|table| table.to_ascii_lowercase()).as_deref(), path.len()) {
+            _ if self.get(path).is_none() => Vec::new(),
+            (None, _) => vec!["faults"],
+            (Some("load"), 1) => [&OF_A_CALL[..], &["budget", "max_in_flight", "slo"]].concat(),
+            (Some("agents"), 2) => vec!["slots", "queue", "rate_limit", "cold_start", "dedupe", "autoscale"],
+            (Some("models"), 2) => vec!["limits", "budget"],
+            (Some("models"), 3) if has("step") => vec!["autoscale"],
+            _ if has("call") => OF_A_CALL.into(),
+            _ if has("model") => vec!["timeout", "retries", "fallback"],
+            _ => Vec::new(),
+        }
     }
 
     /// Takes out the keys of the other kind of load.
@@ -196,28 +213,6 @@ impl Source {
         Ok(node)
     }
 }
-
-/// The keys that the value `off` removes.
-const POLICIES: [&str; 18] = [
-    "timeout",
-    "deadline",
-    "retries",
-    "retry_budget",
-    "hedge",
-    "breaker",
-    "fallback",
-    "slots",
-    "queue",
-    "rate_limit",
-    "cold_start",
-    "dedupe",
-    "autoscale",
-    "limits",
-    "budget",
-    "max_in_flight",
-    "slo",
-    "faults",
-];
 
 /// Takes `a.steps.0.work` and `a.steps[0].work` alike.
 fn split_path(path: &str) -> Vec<&str> {

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{
     Plan, Problems, RunResult,
-    result::{Estimate, StopCause, Threshold, Variant, lookup, mean_and_deviation, student_quantile},
+    result::{Estimate, ModelRow, StopCause, Threshold, Variant, lookup, mean_and_deviation, student_quantile},
     scenario::{AgentId, Analysis, Budget, Load, Shape},
     sim::Simulation,
 };
@@ -59,7 +59,6 @@ impl RunSummary {
         let json: Value = serde_json::to_value(&result).expect("a result has only string keys");
         let keys = ALWAYS_MEASURED
             .into_iter()
-            .chain(["cost.total_usd", "cost.usd_per_month"].into_iter().filter(|_| plan.has_hourly_price()))
             .chain(plan.load.as_ref().and_then(|load| load.slo).map(|_| "goodput_per_s"))
             .chain(thresholds.iter().map(Threshold::key))
             .chain(extra.iter().map(String::as_str));
@@ -77,8 +76,7 @@ impl RunSummary {
                 .collect(),
             fullest: fullest(&result, plan, &analysis),
             throttled: result.attempts.rate_limited as f64 > 0.005 * result.requests.offered as f64
-                || fullest_server(&result) > Some(0.5)
-                    && analysis.most_rate() == analysis.tightest_limit.as_ref().map(|limit| limit.1),
+                || is_bound_by_a_server(&result, &analysis),
         }
     }
 }
@@ -88,8 +86,13 @@ fn utilization(result: &RunResult, plan: &Plan, agent: AgentId) -> Option<f64> {
     row.utilization.into_iter().chain(row.compute.and_then(|compute| compute.utilization)).reduce(f64::max)
 }
 
-fn fullest_server(result: &RunResult) -> Option<f64> {
-    result.models.values().filter_map(|model| model.compute?.utilization).reduce(f64::max)
+/// A server slows long before its batch is full.
+fn is_bound_by_a_server(result: &RunResult, analysis: &Analysis) -> bool {
+    analysis.tightest_limit.as_ref().is_some_and(|(limit, rate)| {
+        let is_it =
+            |(name, model): (&String, &ModelRow)| model.compute.is_some() && limit.ends_with(&format!(" {name}"));
+        analysis.most_rate() == Some(*rate) && result.models.iter().any(is_it)
+    })
 }
 
 /// Agents that hold their slots fill up above the one that is really short, so a full one with none below it is taken.

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const MOST_VARIANTS: usize = 100_000;
+const OFFERED: &str = "requests.offered";
+const TOTAL: &str = "cost.total_usd";
 
 /// One key, and the values to try as `--set` would take them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,17 +129,20 @@ pub fn sweep_shard(
         source.compile_with_load()
     };
     // Every variant is checked before any is run.
-    let outline = |index| make(index).map(|plan: Plan| (size(&plan), plan.thresholds));
+    let outline = |index| make(index).map(|plan: Plan| (size(&plan), plan.has_hourly_price(), plan.thresholds));
     let outlines = (0..count).map(outline).collect::<Result<Vec<_>, _>>()?;
     let last = make(count - 1)?;
-    let metrics = metrics.iter().map(|key| result_key(key, &last)).collect::<Result<Vec<_>, _>>()?;
+    let mut metrics = metrics.iter().map(|key| result_key(key, &last)).collect::<Result<Vec<_>, _>>()?;
+    if outlines.iter().any(|(_, has_hourly_price, _)| *has_hourly_price) {
+        metrics.extend([OFFERED, TOTAL, "cost.usd_per_month"].map(str::to_owned));
+    }
 
     let dealt = shard.unwrap_or_default();
     let own: Vec<_> = (0..count).filter(|&index| dealt.owns(index as u64)).collect();
     let runs = options.run(own.len(), &metrics, |taken| make(own[taken]))?;
     let value = |(key, text): (String, String)| (key, serde_json::from_str(&text).unwrap_or(Value::String(text)));
     let summed = |(&index, runs): (&usize, &Vec<_>)| {
-        variant(choices(index).into_iter().map(value).collect(), runs, &outlines[index].1)
+        variant(choices(index).into_iter().map(value).collect(), runs, &outlines[index].2)
     };
     let mut variants: Vec<_> = own.iter().zip(&runs).map(summed).collect();
     let sizes: Vec<_> = own.iter().map(|&index| outlines[index].0).collect();
@@ -191,14 +196,19 @@ fn size(plan: &Plan) -> u64 {
 }
 
 /// Of the variants that pass on every seed: those whose cost can't be told from the least, and of these the smallest.
-/// Where replicas have a price, it is the whole bill that counts, and their number is already in that.
+/// Where replicas have a price, it is the whole bill that counts. That is taken for each request, as variants may differ in load.
 pub fn mark_cheapest(variants: &mut [Variant], sizes: &[u64]) {
-    let by_total = variants.iter().any(|variant| variant.metrics.contains_key("cost.total_usd"));
-    let key = if by_total { "cost.total_usd" } else { "cost.usd_per_completed" };
-    let cost = |variant: &Variant| variant.metrics.get(key)?.filter(|_| variant.passed && !variant.narrow);
-    let Some(least) = variants.iter().filter_map(cost).min_by(|a, b| a.mean.total_cmp(&b.mean)) else { return };
-    let most = least.high.filter(|_| !by_total).unwrap_or(least.mean);
-    let is_cheap = |variant: &Variant| cost(variant).is_some_and(|cost| cost.mean <= most * (1.0 + 1e-9));
+    // The cost, and the top of its interval. The seeds are shared, so the least total is the cheapest however wide that is.
+    let cost = |variant: &Variant| {
+        let figure = |key: &str| variant.metrics.get(key)?.filter(|_| variant.passed && !variant.narrow);
+        if variant.metrics.contains_key(TOTAL) && variant.metrics.contains_key(OFFERED) {
+            let each = figure(TOTAL)?.mean / figure(OFFERED)?.mean;
+            return Some((each, each));
+        }
+        figure("cost.usd_per_completed").map(|cost| (cost.mean, cost.high.unwrap_or(cost.mean)))
+    };
+    let Some((_, most)) = variants.iter().filter_map(cost).min_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+    let is_cheap = |variant: &Variant| cost(variant).is_some_and(|(cost, _)| cost <= most * (1.0 + 1e-9));
     let smallest = variants.iter().zip(sizes).filter(|(variant, _)| is_cheap(variant)).map(|(_, size)| *size).min();
     for (variant, size) in variants.iter_mut().zip(sizes) {
         variant.cheapest = is_cheap(variant) && Some(*size) == smallest;

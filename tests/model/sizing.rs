@@ -205,4 +205,35 @@ fn set_switches_a_policy_off_and_swaps_the_kind_of_load() {
         hopmeter(folder.path(), &["sim", "a.toml", "--json", "--set", "load.timeout=off", "--set", "load.users=1"])
             .json();
     assert!(result["success_rate"] == 1.0 && result["elapsed_s"] == 20.0, "{result}");
+    assert_eq!(hopmeter(folder.path(), &["check", "a.toml", "--set", "agents.a.timeout=off"]).code, 2);
+}
+
+#[test]
+fn a_prompt_that_was_given_up_is_neither_read_nor_cached() {
+    let result = sim("load = { target = 'a', users = 1, requests = 1 }
+        models.m = { price.cached = 0, server = { step = '10ms', per_prompt_token = '1ms' } }
+        agents.a.steps = [{ call = 'b', on_failure = 'continue' }, { model = 'm', tokens_in = 10, tokens_out = 10 }]
+        agents.b.steps = [{ model = 'm', context = true, tokens_in = 10000, timeout = '500ms', retries = 3, backoff = 0 }]");
+    assert_eq!((result.latency_ms.max, result.cost.tokens_cached), (Some(2110.0), 0));
+}
+
+#[test]
+fn a_fault_is_seen_in_requests_that_end_long_after_it() {
+    let scenario = |fault: &str| {
+        sim(&format!(
+            "load = {{ target = 'a', rate = 50, duration = '10min', timeout = '2min' }}
+             agents = {{ a.steps = [{{ call = 'b' }}, {{ work = '60s' }}], b.steps = [{{ work = '1s' }}] }}
+             faults = [{{ agent = 'b', outage = 'freeze', {fault} }}]"
+        ))
+    };
+    assert_near(scenario("from = '180s', to = '230s'").recovery_s, 61.0, 8.0);
+    assert_eq!(scenario("from = '9min', to = '1h'").worst.unwrap().success_rate, Some(0.0));
+}
+
+#[test]
+fn a_faults_share_is_of_the_replicas_that_an_autoscaler_starts_with() {
+    let result = sim("load = { target = 'a', rate = 1, requests = 100 }
+        agents.a = { slots = 9, autoscale = { min = 4, max = 40 } }
+        faults = [{ agent = 'a', replicas = '25%', outage = 'error' }]");
+    assert_eq!(result.success_rate, Some(0.75));
 }

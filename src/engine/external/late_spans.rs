@@ -85,7 +85,8 @@ impl ExternalTasks {
     #[inline(never)]
     pub fn on_spans_due<S: Sink>(&mut self, cx: &mut Context<S>) {
         cx.cancel_timer(&mut self.late_spans.timer);
-        while let Some((_, task)) = self.late_spans.awaited.pop_front_if(|(due, _)| *due <= cx.now) {
+        while let Some(&(_, task)) = self.late_spans.awaited.front().filter(|(due, _)| *due <= cx.now) {
+            self.late_spans.awaited.pop_front();
             self.late_spans.waited_for.insert(task.agent);
             self.release(cx, task);
         }

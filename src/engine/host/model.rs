@@ -19,6 +19,17 @@ pub struct ModelContext {
     pub tokens: u64,
     /// How many of them each model has in its own cache, and when it last read them.
     cached: Vec<(u32, u64, Nanos)>,
+    /// The entry that the last one replaced.
+    replaced: Option<(u32, u64, Nanos)>,
+}
+
+impl ModelContext {
+    /// The last prompt was given up before it had been read.
+    pub fn forget_last_read(&mut self, model: u32) {
+        if self.cached.pop_if(|(other, ..)| *other == model).is_some() {
+            self.cached.extend(self.replaced.take());
+        }
+    }
 }
 
 impl<T> Host<T> {
@@ -130,7 +141,7 @@ impl<T> Host<T> {
             let context = &mut self.extra(index).context;
             context.tokens = tokens;
             if price.cached.is_some() {
-                context.cached.retain(|(model, ..)| *model != used.model);
+                context.replaced = context.cached.extract_if(.., |(model, ..)| *model == used.model).next();
                 context.cached.push((used.model, tokens, cx.now));
             }
         }

@@ -183,6 +183,9 @@ impl<T> Host<T> {
         let op = plan.op(task.pc);
         if let Action::Work(work) = &op.action {
             let (key, first_token) = (task.step_key(op), job.first_token_at.unwrap_or(cx.now).saturating_sub(since));
+            if let Some(used) = work.model.as_ref().filter(|used| used.context && job.first_token_at.is_none()) {
+                self.extra(index).context.forget_last_read(used.model);
+            }
             self.end_work(cx, index, work, key, (since, Some(first_token)), done);
         } else {
             task.own_time = task.own_time.wrapping_add(cx.now - since);

@@ -96,9 +96,9 @@ impl Autoscaler {
         // Replicas that are still starting count as idle for scaling up, and give no reason to scale down.
         let keeps = (f64::from(self.ready) * (1.0 - TOLERANCE)..=f64::from(paid) * (1.0 + TOLERANCE)).contains(&needed);
         let wanted = if keeps { paid } else { ((needed - 1e-9).ceil() as u32).clamp(min, max) };
-        while self.wanted.pop_back_if(|(_, earlier)| *earlier <= wanted).is_some() {}
+        self.wanted.truncate(self.wanted.partition_point(|(_, earlier)| *earlier > wanted));
         self.wanted.push_back((at, wanted));
-        while self.wanted.pop_front_if(|(when, _)| *when + STABILIZATION <= at).is_some() {}
+        self.wanted.drain(..self.wanted.partition_point(|(when, _)| *when + STABILIZATION <= at));
 
         let before =
             self.changes.iter().rfind(|change| change.at + GROWTH_PERIOD <= at).unwrap_or(&self.changes[0]).paid;

@@ -203,8 +203,9 @@ impl Machines {
                 && let Some((_, next)) = machine.queue.pop_first()
                 && let Some(job) = self.jobs.get_mut(&next)
             {
-                machine.running.stall(job.prompt_time);
-                job.place = Place::Running(machine.running.insert(next, job.units.clamp(2.0 * ROUNDING, 1.0)));
+                let mark = machine.running.insert(next, job.units.clamp(2.0 * ROUNDING, 1.0));
+                machine.running.stall_for(mark, job.prompt_time);
+                job.place = Place::Running(mark);
                 self.started.push(next);
             }
         }

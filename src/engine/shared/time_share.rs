@@ -3,7 +3,7 @@
 //! One counter holds the progress of every job, and each ends at its own mark on that. So an event costs O(log n), and
 //! only the nearest mark needs a timer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 /// Fewer units than this are left only by the rounding of times.
 pub const ROUNDING: f64 = 1e-4;
@@ -15,14 +15,15 @@ pub struct Mark(u64, u64);
 pub struct TimeShare<J> {
     jobs: BTreeMap<Mark, J>,
     progress: f64,
-    /// Nanoseconds for which every job stands still.
+    /// The jobs that make all stand still, in turn, each with the nanoseconds that it has left. `stall` is their sum.
+    stalls: VecDeque<(Mark, f64)>,
     stall: f64,
     serial: u64,
 }
 
 impl<J> Default for TimeShare<J> {
     fn default() -> Self {
-        Self { jobs: BTreeMap::new(), progress: 0.0, stall: 0.0, serial: 0 }
+        Self { jobs: BTreeMap::new(), progress: 0.0, stalls: VecDeque::new(), stall: 0.0, serial: 0 }
     }
 }
 
@@ -35,10 +36,20 @@ impl<J> TimeShare<J> {
     pub fn advance(&mut self, time: f64, pace: f64) {
         let stalled = self.stall.min(time);
         self.stall -= stalled;
+        let mut passed = time;
+        while let Some(&(_, left)) = self.stalls.front().filter(|(_, left)| *left <= passed) {
+            self.stalls.pop_front();
+            passed -= left;
+        }
+        match self.stalls.front_mut() {
+            Some((_, left)) => *left -= passed,
+            None => self.stall = 0.0,
+        }
         self.progress = if self.jobs.is_empty() { 0.0 } else { self.progress + (time - stalled) / pace };
     }
 
-    pub fn stall(&mut self, time: f64) {
+    pub fn stall_for(&mut self, mark: Mark, time: f64) {
+        self.stalls.push_back((mark, time));
         self.stall += time;
     }
 
@@ -51,6 +62,10 @@ impl<J> TimeShare<J> {
 
     pub fn remove(&mut self, mark: Mark) {
         self.jobs.remove(&mark);
+        let place = self.stalls.iter().position(|(other, _)| *other == mark);
+        if let Some((_, left)) = place.and_then(|place| self.stalls.remove(place)) {
+            self.stall = (self.stall - left).max(0.0);
+        }
     }
 
     pub fn units_left(&self, mark: Mark) -> f64 {

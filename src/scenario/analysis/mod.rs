@@ -205,6 +205,14 @@ impl Analysis {
                 break;
             }
         }
+        let of_servers =
+            plan.models.iter().map(|model| (&model.name, model.server.and_then(|server| server.autoscale)));
+        let mut rules = plan.agents.iter().map(|agent| (&agent.name, agent.autoscale)).chain(of_servers);
+        if let Some((name, _)) = rules.find(|(_, rule)| rule.is_some_and(|rule| rule.target * 1.1 >= 1.0)) {
+            warnings.push(format!(
+                "`{name}` never scales up, since full use is within a tenth of its `target`. Use 90% or less."
+            ));
+        }
         let holds_slots = |&agent: &AgentId| plan.agent(agent).slots.is_some() && plan.agent(agent).hold_slot;
         // A cycle needs an edge that leads back, which spares most agents the search.
         let has_back_edge = plan.agent_ids().any(|from| self.edges[from as usize].iter().any(|edge| edge.to <= from));

@@ -16,10 +16,13 @@ pub fn read(root: &Table<'_>, names: &Names, agents: &mut [Agent], code: &mut Co
     root.each("faults", |field| {
         let table = field.table()?;
         let victim = table.one_of(&["agent", "model", "tool"]);
+        let mut at_first = None;
         let found = match &victim {
             Some(("agent", name)) => {
                 let agent = name.text().and_then(|text| names.resolve(text, name));
-                agent.and_then(|agent| agents.get_mut(agent as usize)).map(|agent| (agent.replicas, &mut agent.faults))
+                let agent = agent.and_then(|agent| agents.get_mut(agent as usize));
+                at_first = agent.as_ref().and_then(|agent| agent.autoscale).map(|rule| rule.first);
+                agent.map(|agent| (agent.replicas, &mut agent.faults))
             }
             Some(("model", name)) => find_named(name, "model", code.models.iter().map(|model| model.name.as_str()))
                 .map(|model| (1, &mut code.models[model as usize].faults)),
@@ -27,16 +30,18 @@ pub fn read(root: &Table<'_>, names: &Names, agents: &mut [Agent], code: &mut Co
                 .map(|tool| (1, &mut code.tools[tool as usize].faults)),
             None => table.field.refuse("the fault hits nothing", "add agent = \"NAME\", or a `model` or a `tool`"),
         };
-        let fault = read_fault(&table, found.as_ref().map_or(u32::MAX, |(replicas, _)| *replicas));
+        let fault = read_fault(&table, found.as_ref().map_or(u32::MAX, |(replicas, _)| *replicas), at_first);
         found?.1.0.push(fault?);
         Some(())
     });
 }
 
-/// `all` is how many replicas there are.
-fn read_fault(table: &Table<'_>, all: u32) -> Option<Fault> {
+/// `all` is how many replicas there can be. A share is of those that an autoscaler has `at_first`.
+fn read_fault(table: &Table<'_>, all: u32, at_first: Option<u32>) -> Option<Fault> {
+    let of_share =
+        |share: f64| if share < 1.0 { (share * f64::from(at_first.unwrap_or(all))).round() as u32 } else { all };
     let replicas = table.read("replicas", |field| match field.value() {
-        Value::Text(text) if text.ends_with('%') => field.share().map(|share| (share * f64::from(all)).round() as u32),
+        Value::Text(text) if text.ends_with('%') => field.share().map(of_share),
         _ => field.whole(1..=all.into()),
     });
     let from = table.read("from", Field::time).unwrap_or(0);

@@ -25,7 +25,13 @@ fn read_autoscale(table: &Table<'_>, replicas: Option<u32>, most: u64) -> Option
         every => Some(every),
     });
     let (every, startup) = (every.unwrap_or(15 * SECOND), table.read("startup", Field::time).unwrap_or(0));
-    Some(Autoscale { min, max: max?, first: replicas.unwrap_or(min).clamp(min, max?), target, every, startup })
+    let (first, max) = (replicas.unwrap_or(min), max?);
+    if !(min..=max).contains(&first) {
+        return table
+            .field
+            .refuse(format!("`replicas` is {first}, outside `min` and `max`"), "change it, or remove `autoscale`");
+    }
+    Some(Autoscale { min, max, first, target, every, startup })
 }
 
 pub fn read_server(table: &Table<'_>) -> Option<ModelServer> {

@@ -19,6 +19,15 @@ fn distribution(times: &Latencies, less_ms: f64) -> Option<String> {
     Some(time_distribution(times.count(), (times.mean_ms()? - less_ms).max(0.0), at))
 }
 
+/// The times less the longest, if that stands far out. A framework loads much of itself in its first task.
+fn without_cold_start(times: &Latencies) -> Option<String> {
+    let (count, rest) = (times.count() as f64, times.count().checked_sub(1).filter(|rest| *rest >= 2)?);
+    let at = |share: f64| times.quantiles_ms(&[share * (rest as f64 - 0.5) / count])[0];
+    let longest = times.quantiles_ms(&[1.0])[0];
+    let mean = (times.mean_ms()? * count - longest) / rest as f64;
+    (longest > 3.0 * at(1.0)).then(|| time_distribution(rest, mean, at))
+}
+
 /// A count with this mean.
 fn per_call(total: u64, calls: u64) -> String {
     let (whole, rest) = (total / calls, total % calls);
@@ -153,7 +162,13 @@ fn times_a_task(step: &str, taken: u64, tasks: u64) -> String {
 pub fn steps(result: &RunResult, name: &str, gaps: &mut Vec<String>) -> Vec<String> {
     let agent = &result.agents[name];
     let (tasks, mut steps) = (tasks_of(result, agent).max(1), Vec::new());
-    let overhead = distribution(&histogram(result, &format!("agents.{name}.overhead_ms")), 0.0);
+    let times = histogram(result, &format!("agents.{name}.overhead_ms"));
+    let is_fresh = agent.process.is_some() && result.scenario["load"]["warmup"].is_null();
+    let warm = without_cold_start(&times).filter(|_| is_fresh);
+    if warm.is_some() {
+        gaps.push(format!("One task of `{name}` took far longer than the rest, as a first one does. It is left out."));
+    }
+    let overhead = warm.or_else(|| distribution(&times, 0.0));
     match overhead.or_else(|| agent.overhead_ms?.mean.map(|mean| time_distribution(1, mean, |_| mean))) {
         Some(time) => steps.push(format!("work = {time}")),
         None => gaps.push(format!("The time that `{name}` takes outside its model is unknown, so it is too quick. Meter it with one user, through taps.")),
@@ -191,4 +206,22 @@ pub fn steps(result: &RunResult, name: &str, gaps: &mut Vec<String>) -> Vec<Stri
         }
     }
     steps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_time_that_stands_far_out_is_taken_for_a_cold_start() {
+        let fitted = |all: &[u64]| {
+            let mut times = Latencies::default();
+            for ms in all {
+                times.record(ms * 1_000_000);
+            }
+            without_cold_start(&times)
+        };
+        assert_eq!(fitted(&[2000, 90, 100, 110]).as_deref(), Some("\"100ms\""));
+        assert_eq!([fitted(&[200, 90, 100, 110]), fitted(&[2000, 100])], [None, None]);
+    }
 }
