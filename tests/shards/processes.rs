@@ -126,7 +126,9 @@ impl Site {
 /// A result less whatever is a time, or depends on one.
 pub fn counts(result: &Value) -> Value {
     fn without_times(value: &Value) -> Value {
-        let is_count = |key: &str| !key.ends_with("_ms") && !["utilization", "latency", "usd_deviation"].contains(&key);
+        let is_count = |key: &str| {
+            !key.ends_with("_ms") && !["utilization", "latency", "usd_deviation", "usd_per_month"].contains(&key)
+        };
         match value {
             Value::Object(entries) => entries
                 .iter()
