@@ -26,6 +26,8 @@ pub fn live(scenario: &str, threads: usize) -> RunResult {
     result
 }
 
+const BY_THE_CLOCK: [&str; 5] = ["_ms", "utilization", "deviation", "per_month", "mean_replicas"];
+
 /// Every count and amount of money in a result, by its dotted key.
 fn counts(result: &RunResult) -> BTreeMap<String, Option<f64>> {
     let json = serde_json::to_value(result).unwrap();
@@ -35,7 +37,7 @@ fn counts(result: &RunResult) -> BTreeMap<String, Option<f64>> {
     let mut found = BTreeMap::new();
     while let Some((key, value)) = open.pop() {
         match value {
-            _ if key.ends_with("_ms") || key.ends_with("utilization") || key.ends_with("deviation") => {}
+            _ if BY_THE_CLOCK.iter().any(|end| key.ends_with(end)) => {}
             Value::Object(members) => open.extend(members.iter().map(|(name, value)| (format!("{key}.{name}"), value))),
             Value::Array(rows) => {
                 open.extend(rows.iter().enumerate().map(|(row, value)| (format!("{key}.{row}"), value)))

@@ -211,10 +211,13 @@ fn a_chain_of_three_frameworks_is_three_calls_through_taps_and_in_a_fit() {
     });
     let fit = hopmeter(folder.path(), &["fit", "maf", "adk", "strands"]);
     assert_eq!(fit.code, 0, "{}", fit.err);
-    let (fitted, truth) = (sim(&fit.out), &model.take_truth()["total"]);
+    println!("{}", fit.out);
+    // Steps whose order varied are drawn, so one request need not take them all.
+    let (fitted, truth) = (sim(&fit.out.replace("requests = 1\n", "requests = 5000\n")), &model.take_truth()["total"]);
     assert_eq!((fitted.depths.len(), fitted.multipliers.calls), (3, Some(3.0)), "{}", fit.out);
     let tokens = [fitted.cost.bill.tokens_in.unwrap(), fitted.cost.tokens_cached, fitted.cost.bill.tokens_out.unwrap()];
     for (tokens, key) in tokens.into_iter().zip(["in", "cached", "out"]) {
-        assert_near(tokens as f64 / fitted.requests.offered as f64, truth[key].as_f64().unwrap() / 4.0, 0.5);
+        let each = truth[key].as_f64().unwrap() / 4.0;
+        assert_near(tokens as f64 / fitted.requests.offered as f64, each, 0.015 * each);
     }
 }

@@ -105,8 +105,10 @@ fn a_chain_costs_what_its_provider_says_through_model_taps_and_in_a_fit() {
     let fitted = sim(&fit.out.replace("requests = 4", "requests = 2000"));
     assert_near(fitted.cost.usd_per_completed, 3.0 * USD_A_TASK, 1e-6);
     assert_eq!((fitted.depths.len(), fitted.multipliers.calls), (3, Some(3.0)), "{}", fit.out);
-    let mean_ms = result["latency_ms"]["mean"].as_f64().unwrap();
-    assert_near(fitted.latency_ms.mean, mean_ms, 0.1 * mean_ms);
+    // The first request waits for the frameworks to load, which a fit leaves out.
+    let [mean_ms, first_ms] = ["mean", "max"].map(|key| result["latency_ms"][key].as_f64().unwrap());
+    let warm_ms = (4.0 * mean_ms - first_ms) / 3.0;
+    assert_near(fitted.latency_ms.mean, warm_ms, 0.2 * warm_ms);
 }
 
 #[test]

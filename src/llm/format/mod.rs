@@ -62,7 +62,10 @@ impl Format {
                 json!({ "id": name, "object": "model", "created": 0, "owned_by": "hopmeter" })
             }
             Self::Messages => {
-                json!({ "id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z" })
+                json!({
+                    "id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+                    "lifecycle": "active",
+                })
             }
             Self::Gemini => json!({
                 "name": format!("models/{name}"), "displayName": name,

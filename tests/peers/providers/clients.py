@@ -172,6 +172,7 @@ def gemini():
 
 
 def through_litellm():
+    litellm.suppress_debug_info = True
     tools = [{"type": "function", "function": {"name": "lookup", "parameters": SCHEMA}}]
     for provider, base in [("openai", f"{BASE}/v1"), ("anthropic", BASE), ("gemini", f"{BASE}/v1beta")]:
         keys = {"model": f"{provider}/plain", "api_base": base, "api_key": "k", "tools": tools}
